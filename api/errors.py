@@ -1,0 +1,54 @@
+"""Every way in which opkiln says no."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of all of opkiln's errors."""
+
+
+class InvalidValueError(Error, ValueError):
+    """An argument breaks a rule about shapes or values."""
+
+
+class InvalidTypeError(Error, TypeError):
+    """An argument is missing, unknown, or of the wrong type or dtype."""
+
+
+class UnsupportedError(Error, ValueError):
+    """The request may be valid, but opkiln cannot carry it out."""
+
+
+class FileError(Error, ValueError):
+    """A file cannot be read or written, or does not hold what it should."""
+
+
+class BackendError(Error):
+    """IREE failed to compile or to run a program that passed opkiln's checks."""
+
+
+def require(condition: object, rule: str) -> None:
+    """Refuse with `rule` unless `condition` holds."""
+    if not condition:
+        raise InvalidValueError(rule)
+
+
+@contextmanager
+def blame(culprit: str) -> Iterator[None]:
+    """Put the op, node or file at fault in front of any error raised inside."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{culprit}: {error}",)
+        raise
+
+
+@contextmanager
+def accessing(path: object) -> Iterator[None]:
+    """Blame `path` for any error raised inside, the operating system's included."""
+    with blame(str(path)):
+        try:
+            yield
+        except OSError as error:
+            raise FileError(error.strerror or str(error)) from None

@@ -1,0 +1,111 @@
+"""Shapes and dtypes, as every layer spells them."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from opkiln.errors import InvalidTypeError, require
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+# None is the batch: the one size that a compiled module may leave open.
+Shape = tuple[int | None, ...]
+
+
+def dtypes(names: str) -> tuple[DType, ...]:
+    return tuple(np.dtype(name) for name in names.split())
+
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+HALVES = (np.dtype("float16"), BFLOAT16)
+FLOATS = dtypes("float32 float64") + HALVES
+INTEGERS = dtypes("int32 int64 int8 int16 uint8 uint16 uint32 uint64")
+COMPLEXES = dtypes("complex64 complex128")
+NUMBERS = FLOATS + INTEGERS + COMPLEXES
+DTYPES = NUMBERS + dtypes("bool")
+
+_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+_BY_NAME |= {f"q{name}": _BY_NAME[name] for name in ("int8", "uint8", "int16", "uint16", "int32")}
+_BY_NAME |= {"half": _BY_NAME["float16"], "float": _BY_NAME["float32"], "double": _BY_NAME["float64"]}
+_NARROWED = dict(zip(dtypes("float64 int64"), dtypes("float32 int32"), strict=True))
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The NumPy dtype for a NumPy dtype or scalar type, a `tf.DType`, or TensorFlow's name for one."""
+    name = np.dtype(dtype).name if isinstance(dtype, type) else getattr(dtype, "name", dtype)
+    if not isinstance(name, str) or name not in _BY_NAME:
+        raise InvalidTypeError(f"dtype {name!r} is not supported; the dtypes are {', '.join(_BY_NAME)}")
+    return _BY_NAME[name]
+
+
+def is_typed(value: Any) -> bool:
+    """Whether `value` has a dtype of its own, unlike a Python number or a list of them."""
+    return hasattr(value, "dtype")
+
+
+def as_array(value: Any, natural: DType | None = None) -> Array:
+    """`value` as an array of a supported dtype, in the machine's byte order.
+
+    Python numbers and lists take the dtype `natural`. Without one they are float32 or int32, as in TensorFlow.
+    """
+    try:
+        array = np.asarray(value)
+    except InvalidTypeError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InvalidTypeError(f"expected an array of numbers: {error}") from None
+    if array.dtype not in DTYPES:
+        array = array.astype(as_dtype(array.dtype))
+    if is_typed(value):
+        return array
+    if natural is None:
+        natural = _NARROWED.get(array.dtype, array.dtype)
+    if natural in INTEGERS and array.dtype in INTEGERS:
+        cast = array.astype(natural)
+        require((cast == array).all(), f"a value is outside the range of {natural}")
+        return cast
+    fits = np.can_cast(array.dtype, np.float32 if natural in FLOATS else natural, "same_kind")
+    return array.astype(natural) if fits or array.size == 0 else array
+
+
+def format_shape(shape: Iterable[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """The shape and dtype of an argument or result. A leading size of None stands for any batch size."""
+
+    shape: Shape
+    dtype: DType
+    name: str | None
+
+    def __init__(self, shape: Iterable[int | None], dtype: Any = "float32", name: str | None = None) -> None:
+        try:
+            sizes = tuple(None if size is None else operator.index(size) for size in shape)
+        except TypeError:
+            raise InvalidTypeError(f"a shape is a sequence of whole numbers, got {shape!r}") from None
+        require(all(size is None or size >= 0 for size in sizes), f"shape {list(sizes)} has a negative size")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "name", name)
+
+    @classmethod
+    def of(cls, example: Any) -> "TensorSpec":
+        """`example` itself if it is a spec, or else the spec of that array."""
+        if isinstance(example, TensorSpec):
+            return example
+        if isinstance(example, tuple):
+            raise InvalidTypeError(
+                f"expected a TensorSpec or an array; for a shape, pass TensorSpec({example})"
+            )
+        array = as_array(example)
+        return cls(array.shape, array.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"

@@ -1,0 +1,1 @@
+"""Checks compiled ops against NumPy references."""

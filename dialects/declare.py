@@ -1,0 +1,213 @@
+"""How an op is declared: as its emitter, whose annotations say what each parameter is.
+
+`Annotated[Tensor, Operand(...)]` is an operand that may arrive at run time, and `Annotated[..., Known(...)]`
+one that fixes shapes. Both are inputs of a graph node, in order. Any other parameter is an attribute.
+"""
+
+import difflib
+import inspect
+import numbers
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from opkiln.dialects import hlo, program
+from opkiln.dialects.attributes import Ints, Pairs
+from opkiln.dialects.hlo import Tensor
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame
+from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor of one of `dtypes`. Parameters that share an Operand share a dtype, like TensorFlow's `T`."""
+
+    dtypes: tuple[DType, ...]
+
+
+@dataclass(frozen=True)
+class Known:
+    """Integers of one of these ranks that must be known at compile time. They arrive as nested tuples."""
+
+    ranks: Ints
+
+    def __call__(self, value: Any) -> Hashable:
+        if isinstance(value, Tensor):
+            if value.array is None:
+                raise InvalidValueError("fixes shapes, so it must be known at compile time")
+            value = value.array
+        array = as_array(value, _INT64)
+        if array.size and array.dtype.kind not in "iu":
+            raise InvalidTypeError(f"must hold integers, got {array.dtype}")
+        if array.ndim not in self.ranks and array.shape != (0,):
+            raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
+        if array.ndim == 2 and array.shape[1] != 2:
+            raise InvalidValueError(f"must hold (before, after) pairs, got shape {list(array.shape)}")
+        listed = array.tolist()
+        return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else int(listed)
+
+
+_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+Anything = Annotated[Tensor, Operand(DTYPES)]
+Number = Annotated[Tensor, Operand(NUMBERS)]
+Float = Annotated[Tensor, Operand(FLOATS)]
+Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
+KnownInt = Annotated[int, Known((0,))]
+KnownInts = Annotated[Ints, Known((1,))]
+KnownPairs = Annotated[Pairs, Known((2,))]
+
+
+def _instance(kinds: Any, description: str, cast: Callable[[Any], Hashable], value: Any) -> Hashable:
+    if not isinstance(value, kinds):
+        raise InvalidTypeError(f"must be {description}, got {value!r}")
+    return cast(value)
+
+
+def _choice(options: tuple[str, ...], value: Any) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    if not isinstance(text, str) or text not in options:
+        raise InvalidValueError(f"must be one of {', '.join(options)}, got {text!r}")
+    return text
+
+
+def _ints(value: Any) -> Hashable:
+    if value is None:
+        return ()
+    if type(value) in (list, tuple) and all(type(item) is int for item in value):
+        return tuple(value)
+    return Known((1,))(value)
+
+
+_ATTRIBUTE_READERS: dict[Any, Callable[[Any], Hashable]] = {
+    bool: partial(_instance, (bool, np.bool_), "True or False", bool),
+    int: partial(_instance, numbers.Integral, "a whole number", int),
+    float: partial(_instance, numbers.Real, "a number", float),
+    Ints: _ints,
+    DType: as_dtype,
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: Any
+    default: Any
+    # What the annotation says: an Operand, or the function that checks a value and makes it hashable.
+    role: Operand | Callable[[Any], Hashable]
+
+    @classmethod
+    def of(cls, name: str, annotation: Any, default: Any = REQUIRED) -> "Parameter":
+        if get_origin(annotation) is Annotated:
+            return cls(name, annotation, default, get_args(annotation)[1])
+        if get_origin(annotation) is Literal:
+            return cls(name, annotation, default, partial(_choice, get_args(annotation)))
+        return cls(name, annotation, default, _ATTRIBUTE_READERS[annotation])
+
+    @property
+    def is_input(self) -> bool:
+        return isinstance(self.role, Operand | Known)
+
+
+class Op:
+    """One TensorFlow op. `raw_ops`, the graph reader, the docs and the conformance runner all read this."""
+
+    def __init__(
+        self, name: str, emitter: Callable[..., Any], parameters: Iterable[Parameter], returns: Any, doc: str
+    ) -> None:
+        self.name, self.emitter, self.returns, self.doc = name, emitter, returns, doc
+        self.parameters = {parameter.name: parameter for parameter in parameters}
+        # Whether TensorFlow runs it only through oneDNN, and what it computes in a graph with such an op.
+        self.needs_onednn = False
+        self.onednn_emitter = emitter
+        self._operands: dict[Operand, list[str]] = {}
+        self._readers: dict[str, Callable[[Any], Hashable]] = {}
+        for parameter in self.parameters.values():
+            if isinstance(parameter.role, Operand):
+                self._operands.setdefault(parameter.role, []).append(parameter.name)
+            else:
+                self._readers[parameter.name] = parameter.role
+        self.operand_names = [name for name in self.parameters if name not in self._readers]
+        self._defaults = {
+            p.name: self._readers[p.name](p.default)
+            for p in self.parameters.values()
+            if p.default is not REQUIRED
+        }
+        self._required = self.parameters.keys() - self._defaults.keys()
+        OPS[name] = self
+
+    def bind(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Hashable]]:
+        """Check a call, and split it into operands and the settings that compiled code is specialised to."""
+        if not self._required <= arguments.keys() <= self.parameters.keys():
+            self._refuse_names(arguments)
+        operands: dict[str, Tensor | Array] = {}
+        settings, name = dict(self._defaults), ""
+        try:
+            for name, read in self._readers.items():
+                if name in arguments:
+                    settings[name] = read(arguments[name])
+            for role, names in self._operands.items():
+                first = None
+                for name in sorted(names, key=lambda name: not is_typed(arguments[name])):
+                    operands[name] = _operand(arguments[name], role, first and (first, operands[first].dtype))
+                    first = first or name
+        except Error:
+            with blame(name):
+                raise
+        return operands, settings
+
+    def emit(self, arguments: Mapping[str, Any], onednn: bool = False) -> Any:
+        """Add the op to the program being traced."""
+        with blame(self.name), program.named(self.name):
+            operands, settings = self.bind(arguments)
+            # Copied, since a constant is read only at its first use, and the caller may change the array.
+            tensors = {k: x if isinstance(x, Tensor) else hlo.constant(x.copy()) for k, x in operands.items()}
+            return (self.onednn_emitter if onednn else self.emitter)(**tensors, **settings)
+
+    def _refuse_names(self, arguments: Mapping[str, Any]) -> None:
+        for name in arguments:
+            if name not in self.parameters:
+                raise InvalidTypeError(f"has no parameter {name!r}{suggestion(name, self.parameters)}")
+        missing = [name for name in self.parameters if name in self._required and name not in arguments]
+        raise InvalidTypeError(f"needs a value for {', '.join(missing)}")
+
+
+def _operand(value: Any, role: Operand, sibling: Any) -> Tensor | Array:
+    only = role.dtypes[0] if len(role.dtypes) == 1 else None
+    operand = value if isinstance(value, Tensor) else as_array(value, sibling[1] if sibling else only)
+    if operand.dtype not in role.dtypes and not is_typed(value):
+        operand = as_array(value, role.dtypes[0])
+    if (
+        only == _FLOAT32
+        and isinstance(operand, np.ndarray)
+        and operand.dtype == np.float64
+        and operand.ndim < 2
+    ):
+        # A quantisation range worked out in NumPy, which TensorFlow takes too.
+        return operand.astype(_FLOAT32)
+    if operand.dtype not in role.dtypes:
+        raise InvalidTypeError(f"must have dtype {' or '.join(map(str, role.dtypes))}, got {operand.dtype}")
+    if sibling and operand.dtype != sibling[1]:
+        raise InvalidTypeError(f"must have the dtype of {sibling[0]}, {sibling[1]}, got {operand.dtype}")
+    return operand
+
+
+def suggestion(name: str, options: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(options), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+OPS: dict[str, Op] = {}
+_Emitter = TypeVar("_Emitter", bound=Callable[..., Any])
+
+
+def op(emitter: _Emitter) -> _Emitter:
+    """Declare the op that has this function's name, parameters and docstring."""
+    signature = inspect.signature(emitter)
+    parameters = [Parameter.of(p.name, p.annotation, p.default) for p in signature.parameters.values()]
+    Op(emitter.__name__, emitter, parameters, signature.return_annotation, inspect.getdoc(emitter) or "")
+    return emitter

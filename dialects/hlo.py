@@ -1,0 +1,490 @@
+"""Typed builders for StableHLO, at MLIR's current insertion point.
+
+A builder whose operands are all known at compile time computes with NumPy and emits nothing.
+Builders trust their callers: the rules that users can break are checked by the ops.
+"""
+
+import builtins
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.dialects import attributes, mlir
+from opkiln.dialects.attributes import Convolution, DotDimensions, Ints, Pairs, Window
+from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError, require
+from opkiln.signature import Array, DType, Shape, as_array, format_shape
+
+MAX_TENSOR_BYTES = 1 << 35
+_BOOL, _INT32 = np.dtype(np.bool_), np.dtype(np.int32)
+
+
+class Tensor:
+    """A value in a program being traced: an IR value, or an array that becomes one at its first use."""
+
+    # Makes NumPy leave `array + tensor` to us.
+    __array_ufunc__ = None
+
+    def __init__(self, shape: Shape, dtype: DType, value: Any = None, array: Array | None = None) -> None:
+        check_size(shape, dtype)
+        self.shape, self.dtype, self.array, self._value = shape, dtype, array, value
+
+    @classmethod
+    def of(cls, value: Any) -> "Tensor":
+        owner = producer(value, "constant")
+        array = None if owner is None else mlir.array_of(owner.attributes["value"])
+        return cls(mlir.shape_of(value.type), mlir.dtype_of(value.type), value, array)
+
+    @property
+    def value(self) -> Any:
+        if self._value is not None and self._value.context is ir.Context.current:
+            return self._value
+        if self.array is None:
+            raise InvalidValueError("a traced tensor was used outside the function that it was traced in")
+        # At the top of the block, where it comes before any later use too.
+        with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
+            self._value = _create("constant", [], self.shape, self.dtype, {"value": mlir.dense(self.array)})
+        return self._value
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def size(self, axis: int) -> int:
+        """The size along an axis that cannot be the open batch."""
+        size = self.shape[axis]
+        if size is None:
+            raise UnsupportedError(f"needs a fixed size along axis {axis} of {self}; give the batch a size")
+        return size
+
+    @property
+    def sizes(self) -> Ints:
+        return tuple(map(self.size, range(self.ndim)))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"
+
+    def __repr__(self) -> str:
+        return f"<traced {self}>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InvalidTypeError(f"{self!r} has no value until the compiled function runs; use raw_ops on it")
+
+    def __bool__(self) -> NoReturn:
+        self.__array__()
+
+    def __add__(self, other: Any) -> "Tensor":
+        return binary("add", self, other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return binary("subtract", self, other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return binary("multiply", self, other)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        return binary("divide", self._floating(), other)
+
+    def __radd__(self, other: Any) -> "Tensor":
+        return binary("add", other, self)
+
+    def __rsub__(self, other: Any) -> "Tensor":
+        return binary("subtract", other, self)
+
+    def __rmul__(self, other: Any) -> "Tensor":
+        return binary("multiply", other, self)
+
+    def __rtruediv__(self, other: Any) -> "Tensor":
+        return binary("divide", other, self._floating())
+
+    def __neg__(self) -> "Tensor":
+        return unary("negate", self)
+
+    def _floating(self) -> "Tensor":
+        if self.dtype.kind in "biu":
+            raise InvalidTypeError(f"`/` takes floating-point tensors, got {self}")
+        return self
+
+
+def check_size(shape: Shape, dtype: DType) -> None:
+    size = math.prod(size or 1 for size in shape) * dtype.itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise UnsupportedError(
+            f"a {dtype}{format_shape(shape)} tensor takes {size} bytes; the limit is {MAX_TENSOR_BYTES} (32 GiB)"
+        )
+
+
+def producer(value: Any, name: str) -> Any:
+    """The op that made an IR value, if it is the StableHLO op of that name."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) or owner.name != f"stablehlo.{name}" else owner
+
+
+def constant(value: Any, dtype: DType | None = None) -> Tensor:
+    array = np.asarray(value, dtype)
+    return Tensor(array.shape, array.dtype, array=array)
+
+
+def full(shape: Shape, value: Any, dtype: DType, like: Sequence[Tensor] = ()) -> Tensor:
+    """One value throughout. An open batch takes its size from a tensor in `like`."""
+    if None in shape:
+        return broadcast(constant(value, dtype), shape, (), like)
+    check_size(shape, dtype)
+    return constant(np.broadcast_to(np.asarray(value, dtype), [size or 0 for size in shape]))
+
+
+def _create(
+    name: str, operands: Sequence[Any], shape: Shape, dtype: DType, attrs: Mapping[str, Any], regions: int = 0
+) -> Any:
+    result = mlir.tensor_type(shape, dtype)
+    return ir.Operation.create(f"stablehlo.{name}", [result], operands, dict(attrs), regions=regions).result
+
+
+def emit(
+    name: str,
+    operands: Sequence[Tensor],
+    shape: Shape,
+    dtype: DType,
+    attrs: Mapping[str, Any] | None = None,
+    fold: Callable[..., Any] | None = None,
+) -> Tensor:
+    """One op, or its result if that is empty or if `fold` can compute it now."""
+    check_size(shape, dtype)
+    if 0 in shape and None not in shape:
+        return full(shape, 0, dtype)
+    if fold and all(x.array is not None for x in operands):
+        with np.errstate(all="ignore"):
+            return constant(fold(*(x.array for x in operands)), dtype)
+    return Tensor(shape, dtype, _create(name, [x.value for x in operands], shape, dtype, attrs or {}))
+
+
+# Elementwise ops.
+
+
+def _round_away(x: Array) -> Array:
+    whole: Array = np.trunc(x)
+    return whole + np.trunc(2 * np.where(np.isfinite(x), x - whole, 0))
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+UNARY: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "negate": np.negative,
+    "floor": np.floor,
+    "round_nearest_even": np.rint,
+    "round_nearest_afz": _round_away,
+    "real": np.real,
+    "imag": np.imag,
+}
+BINARY: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": _divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "xor": np.bitwise_xor,
+    "and": np.bitwise_and,
+}
+_COMPARISONS = {"EQ": np.equal, "GT": np.greater, "LT": np.less}
+
+
+def unary(name: str, x: Tensor) -> Tensor:
+    return emit(
+        name, [x], x.shape, np.zeros(0, x.dtype).real.dtype if name != "negate" else x.dtype, fold=UNARY[name]
+    )
+
+
+def binary(name: str, a: Any, b: Any) -> Tensor:
+    """Operands broadcast as in NumPy, and one of them may be a Python number."""
+    a, b = _alike(name, a, b)
+    return _elementwise(name, [a, b], a.dtype, BINARY[name])
+
+
+def maximum(a: Any, b: Any) -> Tensor:
+    return binary("maximum", a, b)
+
+
+def minimum(a: Any, b: Any) -> Tensor:
+    return binary("minimum", a, b)
+
+
+def clip(x: Tensor, low: Any, high: Any) -> Tensor:
+    return minimum(maximum(x, low), high)
+
+
+def compare(a: Any, direction: str, b: Any) -> Tensor:
+    attrs = {"comparison_direction": attributes.enum("comparison_direction", direction)}
+    return _elementwise("compare", _alike("compare", a, b), _BOOL, _COMPARISONS[direction], attrs)
+
+
+def select(condition: Tensor, a: Any, b: Any) -> Tensor:
+    a, b = _alike("select", a, b)
+    return _elementwise("select", [condition, a, b], a.dtype, np.where)
+
+
+def make_complex(real: Tensor, imaginary: Tensor) -> Tensor:
+    return emit("complex", [real, imaginary], real.shape, np.result_type(real.dtype, np.complex64))
+
+
+def convert(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else emit("convert", [x], x.shape, dtype, fold=lambda a: a.astype(dtype))
+
+
+def bitcast(x: Tensor, dtype: DType) -> Tensor:
+    """The same bits as another dtype of the same width."""
+    return (
+        x if x.dtype == dtype else emit("bitcast_convert", [x], x.shape, dtype, fold=lambda a: a.view(dtype))
+    )
+
+
+def barrier(x: Tensor) -> Tensor:
+    return emit("optimization_barrier", [x], x.shape, x.dtype)
+
+
+def _alike(name: str, a: Any, b: Any) -> list[Tensor]:
+    dtype = (a if isinstance(a, Tensor) else b).dtype
+    a, b = (x if isinstance(x, Tensor) else constant(np.array(as_array(x, dtype))) for x in (a, b))
+    if a.dtype != b.dtype:
+        raise InvalidTypeError(f"cannot {name} {a} and {b}: the dtypes must be equal")
+    return [a, b]
+
+
+def _elementwise(
+    name: str,
+    xs: Sequence[Tensor],
+    dtype: DType,
+    fold: Callable[..., Any],
+    attrs: Mapping[str, Any] | None = None,
+) -> Tensor:
+    rank = max(x.ndim for x in xs)
+    options = [{x.shape[axis] for x in xs if x.ndim >= -axis} - {1} for axis in range(-rank, 0)]
+    shapes = " and ".join(format_shape(x.shape) for x in xs)
+    require(all(len(sizes) < 2 for sizes in options), f"shapes {shapes} do not broadcast")
+    shape = tuple(sizes.pop() if sizes else 1 for sizes in options)
+    if any(x.array is None for x in xs):
+        xs = [broadcast(x, shape, tuple(range(rank - x.ndim, rank)), like=xs) for x in xs]
+    return emit(name, xs, shape, dtype, attrs, fold)
+
+
+# Ops that move data.
+
+
+def _extents(shape: Shape, like: Sequence[Tensor]) -> Tensor:
+    """A shape with an open batch, as a tensor."""
+    x = next(x for x in like if None in x.shape)
+    batch = emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
+    return concatenate(
+        [reshape(batch, (1,)) if size is None else constant([size], _INT32) for size in shape], 0
+    )
+
+
+def broadcast(x: Tensor, shape: Shape, axes: Ints, like: Sequence[Tensor] = ()) -> Tensor:
+    """Put x's axes at `axes` and repeat it along the others. Never folded: that would grow constants."""
+    if x.shape == shape:
+        return x
+    attrs = {"broadcast_dimensions": mlir.integers(axes)}
+    if None not in shape:
+        return emit("broadcast_in_dim", [x], shape, x.dtype, attrs)
+    grows = [size != shape[axis] for size, axis in zip(x.shape, axes, strict=True)]
+    attrs["known_expanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if grows[i])
+    attrs["known_nonexpanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if not grows[i])
+    return emit("dynamic_broadcast_in_dim", [x, _extents(shape, [x, *like])], shape, x.dtype, attrs)
+
+
+def reshape(x: Tensor, shape: Shape) -> Tensor:
+    if x.shape == shape:
+        return x
+    if None in shape:
+        return emit("dynamic_reshape", [x, _extents(shape, [x])], shape, x.dtype)
+    return emit("reshape", [x], shape, x.dtype, fold=lambda a: a.reshape(shape))
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector (or a scalar), shaped to broadcast along one axis of a tensor of that rank."""
+    return reshape(vector, vector.shape + (1,) * (rank - 1 - axis)) if vector.ndim else vector
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    if list(order) == sorted(order):
+        return x
+    shape, attrs = tuple(x.shape[axis] for axis in order), {"permutation": mlir.integers(order)}
+    return emit("transpose", [x], shape, x.dtype, attrs, lambda a: a.transpose(order))
+
+
+def reverse(x: Tensor, axes: Ints) -> Tensor:
+    attrs = {"dimensions": mlir.integers(axes)}
+    return emit("reverse", [x], x.shape, x.dtype, attrs, lambda a: np.flip(a, axes)) if axes else x
+
+
+def slice(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
+    """The given ranges of the given axes, and the whole of the others."""
+    ranges = {axis: part for axis, part in ranges.items() if part != range(x.size(axis))}
+    if not ranges:
+        return x
+    shape = tuple(len(ranges[axis]) if axis in ranges else size for axis, size in enumerate(x.shape))
+    parts = [ranges.get(axis, range(size or 0)) for axis, size in enumerate(x.shape)]
+    starts, steps = [part.start for part in parts], [part.step for part in parts]
+    stops = [part[-1] + 1 if part else part.start for part in parts]
+    if None in shape:
+        limits = _extents(
+            tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)), [x]
+        )
+        operands = [x, constant(starts, _INT32), limits, constant(steps, _INT32)]
+        return emit("real_dynamic_slice", operands, shape, x.dtype)
+    names = ("start_indices", "limit_indices", "strides")
+    attrs = dict(zip(names, map(mlir.integers, (starts, stops, steps)), strict=True))
+    return emit(
+        "slice", [x], shape, x.dtype, attrs, lambda a: a[tuple(map(builtins.slice, starts, stops, steps))]
+    )
+
+
+def concatenate(xs: Sequence[Tensor], axis: int) -> Tensor:
+    shape = (*xs[0].shape[:axis], sum(x.size(axis) for x in xs), *xs[0].shape[axis + 1 :])
+    attrs = {"dimension": mlir.integer(axis)}
+    return emit("concatenate", xs, shape, xs[0].dtype, attrs, lambda *arrays: np.concatenate(arrays, axis))
+
+
+def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
+    """Pad each axis before and after (a negative amount crops), and between elements."""
+    interior = interior or (0,) * x.ndim
+    if not any(map(any, edges)) and not any(interior):
+        return x
+    shape = tuple(
+        max(0, x.size(axis) + sum(edge) + gap * max(0, x.size(axis) - 1))
+        if any(edge) or gap
+        else x.shape[axis]
+        for axis, (edge, gap) in enumerate(zip(edges, interior, strict=True))
+    )
+    filler = value if isinstance(value, Tensor) else constant(value, x.dtype)
+    if 0 in x.shape:
+        return broadcast(filler, shape, (), like=[x])
+    attrs = {
+        "edge_padding_low": mlir.integers(before for before, _ in edges),
+        "edge_padding_high": mlir.integers(after for _, after in edges),
+        "interior_padding": mlir.integers(interior),
+    }
+    plain = not any(interior) and min(map(min, edges)) >= 0
+    fold = (lambda a, v: np.pad(a, edges, constant_values=v)) if plain else None
+    return emit("pad", [x, filler], shape, x.dtype, attrs, fold)
+
+
+def take(x: Tensor, indices: Array, axis: int) -> Tensor:
+    """The slices at `indices` along an axis."""
+    shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+    one = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    operands = [x, constant(indices[:, None], _INT32)]
+    attrs = {"dimension_numbers": attributes.take_dimensions(x.ndim, axis)}
+    if None in shape:
+        return emit("dynamic_gather", [*operands, _extents(one, [x])], shape, x.dtype, attrs)
+    attrs["slice_sizes"] = mlir.integers(size or 0 for size in one)
+    return emit("gather", operands, shape, x.dtype, attrs, lambda a, _: np.take(a, indices, axis))
+
+
+# Ops that reduce.
+
+
+def identity_of(combiner: str, dtype: DType) -> Any:
+    """The value that `combiner`, which is "add" or "maximum", leaves others unchanged by."""
+    return 0 if combiner == "add" else np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
+def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping[str, Any]) -> Tensor:
+    start = identity_of(combiner, x.dtype)
+    if 0 in x.shape or 0 in shape:
+        return full(shape, start, x.dtype, like=[x])
+    result = _create(name, [x.value, constant(start, x.dtype).value], shape, x.dtype, attrs, regions=1)
+    body = result.owner.regions[0].blocks.append(*[mlir.tensor_type((), x.dtype)] * 2)
+    with ir.InsertionPoint(body):
+        ir.Operation.create("stablehlo.return", [], [binary(combiner, *map(Tensor.of, body.arguments)).value])
+    return Tensor(shape, x.dtype, result)
+
+
+def total(x: Tensor, axes: Ints) -> Tensor:
+    """The sum over `axes`, in x's dtype."""
+    if x.array is not None:
+        return constant(x.array.sum(axes, x.dtype))
+    shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    return _reduction("reduce", x, "add", shape, {"dimensions": mlir.integers(axes)}) if axes else x
+
+
+def reduce_window(x: Tensor, combiner: str, taps: Ints, window: Window) -> Tensor:
+    shape = tuple(None if n is None else window.extent(axis, n, taps[axis]) for axis, n in enumerate(x.shape))
+    attrs = window.to_attributes("base_dilations", "window_dilations")
+    return _reduction("reduce_window", x, combiner, shape, attrs | {"window_dimensions": mlir.integers(taps)})
+
+
+def _contraction(
+    name: str, lhs: Tensor, rhs: Tensor, shape: Shape, dtype: DType, attrs: Mapping[str, Any]
+) -> Tensor:
+    if 0 in lhs.shape or 0 in rhs.shape:
+        return full(shape, 0, dtype, like=[lhs, rhs])
+    if lhs.dtype != rhs.dtype:
+        # StableHLO wants one operand type. These converts are not folded, so that weights stay narrow.
+        lhs, rhs = (x if x.dtype == dtype else emit("convert", [x], x.shape, dtype) for x in (lhs, rhs))
+    return emit(name, [lhs, rhs], shape, dtype, attrs)
+
+
+def convolution(lhs: Tensor, rhs: Tensor, conv: Convolution, dtype: DType) -> Tensor:
+    """A convolution that sums in `dtype`."""
+    image, kernel, out = conv.dimensions
+    batch = lhs.shape[image.batch] if conv.batch_groups == 1 else lhs.size(image.batch) // conv.batch_groups
+    sizes = {out.batch: batch, out.feature: rhs.size(kernel.batch)}
+    for i, axis in enumerate(out.spatial):
+        sizes[axis] = conv.window.extent(i, lhs.size(image.spatial[i]), rhs.size(kernel.spatial[i]))
+    shape = tuple(sizes[axis] for axis in range(lhs.ndim))
+    return _contraction("convolution", lhs, rhs, shape, dtype, conv.to_attributes())
+
+
+def matmul(
+    a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False
+) -> Tensor:
+    """The product of two matrices, summed in `dtype`."""
+    numbers = DotDimensions((), (), (int(not transpose_a),), (int(transpose_b),))
+    shape = (a.shape[transpose_a], b.shape[not transpose_b])
+    attrs = {"dot_dimension_numbers": ir.Attribute.parse(numbers.to_text())}
+    return _contraction("dot_general", a, b, shape, dtype, attrs)
+
+
+def composite(
+    name: str, x: Tensor, settings: Mapping[str, Any], meaning: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """`meaning(x)`, kept in one piece under a name so that a rewrite can recognise it."""
+    if x.array is not None or 0 in x.shape:
+        return meaning(x)
+    module = ir.InsertionPoint.current.block.owner.parent
+    body = module.regions[0].blocks[0]
+    symbol = f"{name}.{len(body.operations)}"
+    with ir.InsertionPoint(body):
+        (result,) = function(symbol, [x], lambda x: [meaning(x)], private=True)
+    attrs = {
+        "name": ir.StringAttr.get(name),
+        "composite_attributes": ir.DictAttr.get(
+            {key: mlir.dense(np.asarray(v)) for key, v in settings.items()}
+        ),
+        "decomposition": ir.FlatSymbolRefAttr.get(symbol),
+    }
+    return emit("composite", [x], result.shape, result.dtype, attrs)
+
+
+def function(
+    name: str, parameters: Sequence[Any], body: Callable[..., Sequence[Tensor]], private: bool = False
+) -> Sequence[Tensor]:
+    """Define a function on tensors with the shapes and dtypes of `parameters`. Gives its results."""
+    inputs = [mlir.tensor_type(x.shape, x.dtype) for x in parameters]
+    attrs = {"sym_name": ir.StringAttr.get(name)}
+    if private:
+        attrs["sym_visibility"] = ir.StringAttr.get("private")
+    op = ir.Operation.create("func.func", attributes=attrs, regions=1)
+    block = op.regions[0].blocks.append(*inputs)
+    with ir.InsertionPoint(block):
+        results = body(*map(Tensor.of, block.arguments))
+        values = [result.value for result in results]
+        ir.Operation.create("func.return", [], values)
+    op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, [v.type for v in values]))
+    return results

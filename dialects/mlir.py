@@ -1,0 +1,64 @@
+"""NumPy's dtypes and arrays as MLIR's types and attributes, and back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.signature import BFLOAT16, Array, DType, Shape, as_dtype
+
+_SPELLINGS = {
+    as_dtype(name): text
+    for name, text in {
+        "bool": "i1",
+        "bfloat16": "bf16",
+        **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+        **{f"complex{2 * bits}": f"complex<f{bits}>" for bits in (32, 64)},
+        **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+        **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    }.items()
+}
+_DTYPES = {text: dtype for dtype, text in _SPELLINGS.items()}
+
+
+def signed(dtype: DType) -> DType:
+    """The signed integer as wide as an unsigned one; any other dtype as it is."""
+    return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+
+
+def element_type(dtype: DType) -> Any:
+    return ir.Type.parse(_SPELLINGS[dtype])
+
+
+def tensor_type(shape: Shape, dtype: DType) -> Any:
+    dynamic = ir.ShapedType.get_dynamic_size()
+    return ir.RankedTensorType.get([dynamic if size is None else size for size in shape], element_type(dtype))
+
+
+def shape_of(type_: Any) -> Shape:
+    return tuple(None if size < 0 else size for size in type_.shape)
+
+
+def dtype_of(type_: Any) -> DType:
+    return _DTYPES[str(type_.element_type)]
+
+
+def dense(array: Array) -> Any:
+    raw = np.ascontiguousarray(array)
+    raw = raw.view(np.uint16) if raw.dtype == BFLOAT16 else raw
+    return ir.DenseElementsAttr.get(raw, type=tensor_type(array.shape, array.dtype))
+
+
+def array_of(attribute: Any) -> Array | None:
+    """A view of a dense attribute, or None for the dtypes that the bindings cannot read."""
+    dtype = dtype_of(attribute.type)
+    return None if dtype == BFLOAT16 or dtype.kind == "c" else np.asarray(memoryview(attribute))
+
+
+def integer(value: int) -> Any:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
+def integers(values: Iterable[int]) -> Any:
+    return ir.DenseI64ArrayAttr.get(list(values))

@@ -1,0 +1,23 @@
+"""Message classes for schema.proto.
+
+They come from a compiled descriptor in a pool of our own. Generated code would tie users to one protobuf release.
+"""
+
+from importlib.resources import files
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_pool = descriptor_pool.DescriptorPool()
+_schema = files("opkiln.dialects").joinpath("schema.binpb").read_bytes()
+_pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_schema).file[0])
+
+
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"opkiln.{name}"))
+
+
+GraphDef = _message("GraphDef")
+ConvolutionDimensionNumbers = _message("ConvolutionDimensionNumbers")
+PrecisionConfig = _message("PrecisionConfig")
+DataType: Any = _pool.FindEnumTypeByName("opkiln.DataType")

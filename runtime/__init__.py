@@ -1,0 +1,1 @@
+"""Loads compiled modules and calls them on NumPy arrays. Needs no compiler."""
