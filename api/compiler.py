@@ -1,0 +1,110 @@
+"""From a function or a graph to StableHLO, and on to a module."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opkiln.dialects import program
+from opkiln.dialects.graph import Graph, Model
+from opkiln.errors import InvalidTypeError
+from opkiln.lowering import iree, pipeline, targets
+from opkiln.runtime import processor
+from opkiln.runtime.module import Module
+from opkiln.runtime.module_file import Layer, Manifest
+from opkiln.signature import TensorSpec
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A program as portable StableHLO, which knows no target."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    bytecode: bytes = field(repr=False)
+
+    @property
+    def stablehlo(self) -> str:
+        return program.text(self.bytecode)
+
+    def compile(
+        self,
+        *,
+        target: str = "cpu",
+        arch: str | None = None,
+        threads: int | None = None,
+        kernels: bool = True,
+    ) -> Module:
+        """See `opkiln.compile`."""
+        chosen = find_target(target, arch)
+        prepared = pipeline.prepare(self.bytecode, chosen, kernels)
+        manifest = Manifest(
+            inputs=self.inputs,
+            outputs=self.outputs,
+            target=chosen.name,
+            arch=chosen.arch,
+            machine=chosen.machine,
+            cpu_features=chosen.features,
+            input_alignments=prepared.input_alignments,
+            threaded=prepared.threaded,
+            versions=iree.versions(),
+            layers=tuple(Layer(*placement) for placement in prepared.placements),
+        )
+        return Module(np.frombuffer(prepared.compile(chosen), np.uint8), manifest, threads)
+
+    def __str__(self) -> str:
+        return self.stablehlo
+
+
+def find_target(target: str, arch: str | None) -> targets.Target:
+    return targets.find(target, arch, processor.machine(), processor.features())
+
+
+def lower(function: Callable[..., Any], *specs: Any) -> Lowered:
+    """Trace a function on `TensorSpec`s or example arrays. A graph from `import_graph` needs none."""
+    if not callable(function):
+        raise InvalidTypeError(f"expected a function, or a graph from import_graph, got {function!r}")
+    inputs, names = [TensorSpec.of(spec) for spec in specs], tuple[str, ...]()
+    if isinstance(function, Graph):
+        inputs, names = function.specialised(inputs), function.output_names
+    traced = program.trace(function, inputs, names)
+    return Lowered(traced.inputs, traced.outputs, traced.bytecode)
+
+
+def compile(
+    function: Callable[..., Any],
+    *specs: Any,
+    target: str = "cpu",
+    arch: str | None = None,
+    threads: int | None = None,
+    kernels: bool = True,
+) -> Module:
+    """Compile a function for `TensorSpec`s or example arrays, or compile a graph from `import_graph`.
+
+    Args:
+        target: The kind of device.
+        arch: The processor, such as "x86-64-v3" or "aarch64". By default, this machine's.
+        threads: How many threads the module runs on. By default, one for each core that the process may use.
+        kernels: False leaves every op to IREE's own code generator, which is much slower.
+    """
+    find_target(target, arch)
+    return lower(function, *specs).compile(target=target, arch=arch, threads=threads, kernels=kernels)
+
+
+def import_graph(
+    path: str | os.PathLike[str],
+    inputs: Mapping[str, Any] | Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """Read a frozen GraphDef.
+
+    Args:
+        inputs: Tensor names, each with a shape, a `TensorSpec` or an example array. Placeholders whose shape
+            the graph gives in full may be left out.
+        outputs: Tensor names. By default, the nodes that no other node reads.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"expected the path of a GraphDef file, got {type(path).__name__}")
+    return Graph(Model(path), inputs, outputs)

@@ -1,0 +1,77 @@
+"""Compiling at the first call, once for each set of shapes and dtypes."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from opkiln import compiler
+from opkiln.dialects import program
+from opkiln.dialects.graph import Graph
+from opkiln.errors import InvalidTypeError
+from opkiln.signature import Array, TensorSpec, as_array
+
+# Modules that stay loaded for each function. One that drops out comes back from the cache on disk.
+KEPT_MODULES = 256
+
+
+class Specialised:
+    """A function compiled for some specs, whose results keep the lists and tuples that they came in."""
+
+    def __init__(self, function: Callable[..., Any], specs: list[TensorSpec], **options: Any) -> None:
+        def noting_structure(*arguments: Any) -> Any:
+            results = function(*arguments)
+            self._structure = _restructure(results, iter(lambda: None, 0))
+            return results
+
+        if isinstance(function, Graph):
+            specs = function.specialised(specs)
+        program.check_arity(function, len(specs))
+        self._module = compiler.compile(noting_structure, *specs, **options)
+
+    def __call__(self, arrays: list[Array]) -> Any:
+        return _restructure(self._structure, iter(self._module.run(arrays)))
+
+
+def _restructure(structure: Any, leaves: Iterator[Any]) -> Any:
+    if not isinstance(structure, list | tuple):
+        return next(leaves)
+    parts = [_restructure(part, leaves) for part in structure]
+    return type(structure)(*parts) if hasattr(structure, "_fields") else type(structure)(parts)
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: str = "cpu",
+    arch: str | None = None,
+    threads: int | None = None,
+) -> Callable[..., Any]:
+    """Compile `function` for the shapes and dtypes that it is called with. Also serves as a decorator.
+
+    Arguments are run-time tensors. Arrays that the function closes over are constants, read when it compiles.
+    """
+    if function is None:
+        return functools.partial(jit, target=target, arch=arch, threads=threads)
+    if not callable(function):
+        raise InvalidTypeError(f"expected a function, or a graph from import_graph, got {function!r}")
+    compiler.find_target(target, arch)
+
+    @functools.lru_cache(KEPT_MODULES)
+    def specialise(names: tuple[str, ...], *types: Any) -> Specialised:
+        def positional(*tensors: Any) -> Any:
+            unnamed = len(tensors) - len(names)
+            return function(*tensors[:unnamed], **dict(zip(names, tensors[unnamed:], strict=True)))
+
+        specs = [TensorSpec(shape, dtype) for shape, dtype in types]
+        return Specialised(
+            positional if names else function, specs, target=target, arch=arch, threads=threads
+        )
+
+    @functools.wraps(function, updated=())
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if program.is_tracing():
+            return function(*arguments, **keywords)
+        arrays = [as_array(argument) for argument in (*arguments, *keywords.values())]
+        return specialise(tuple(keywords), *[(array.shape, array.dtype) for array in arrays])(arrays)
+
+    return call

@@ -1,0 +1,1 @@
+"""Generators of vector kernels for the CPU. docs/architecture.md says how the pieces fit."""

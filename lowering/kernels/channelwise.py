@@ -1,0 +1,137 @@
+"""Windows that keep channels apart: pools and depthwise convolutions.
+
+A tile is a few neighbouring pixels of one output row, which share the columns that they load.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from opkiln.dialects import hlo
+from opkiln.lowering.kernels import code, elementwise
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, loop
+from opkiln.lowering.kernels.direct import USUAL_BATCH
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.geometry import Axis, Geometry
+from opkiln.lowering.kernels.tile import ceil
+from opkiln.lowering.kernels.units import VectorUnit
+from opkiln.signature import DType
+
+# The most taps, or padded columns, along a row that are worth unrolling.
+_MOST_UNROLLED = 16
+
+
+@dataclass(frozen=True)
+class Channelwise:
+    """Operands: the image and, to convolve, weights [tap, channel] of `dtype`. Padding is skipped."""
+
+    unit: VectorUnit
+    combiner: Literal["add", "maximum", "convolve"]
+    geometry: Geometry
+    batch: int | None
+    channels: int
+    dtype: DType
+    name = "channelwise"
+
+    @cached_property
+    def _split(self) -> tuple[Geometry, Axis]:
+        """The axes that are looped over, and the one that is unrolled."""
+        axes = self.geometry.axes
+        if axes:
+            last = axes[-1]
+            beyond = last.position(last.outputs - 1, last.taps - 1) - last.size
+            if max(last.taps, last.before, beyond) <= _MOST_UNROLLED:
+                return replace(self.geometry, axes=axes[:-1]), last
+        return self.geometry, Axis(1, 1, 1, 1, 1, 0, self.channels)
+
+    @cached_property
+    def _tile(self) -> tuple[int, int]:
+        """Pixels and channels."""
+        sums, row = min(8, self.unit.registers // 2 - 2), self._split[1]
+        pixels = ceil(row.outputs, ceil(row.outputs, sums))
+        return pixels, min(self.channels, self.unit.lanes(self.dtype) * (sums // pixels))
+
+    @property
+    def cycles(self) -> float:
+        vectors = ceil(self.channels, self.unit.lanes(self.dtype))
+        return (self.batch or USUAL_BATCH) * self.geometry.pixels * vectors * (self.geometry.taps + 4)
+
+    def items(self, batch: Index) -> Index:
+        return batch * self._split[0].pixels
+
+    def emit(
+        self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output
+    ) -> None:
+        row_axis, (pixels, width) = self._split[1], self._tile
+        whole = self.channels // width * width
+
+        def columns(first: int) -> tuple[tuple[int | None, ...], ...]:
+            """For each pixel of a tile and each tap: its column from the tile's first, or None in the padding."""
+            outputs, origin = range(first, min(first + pixels, row_axis.outputs)), first * row_axis.stride
+            places = [[row_axis.position(output, tap) for tap in range(row_axis.taps)] for output in outputs]
+            return tuple(
+                tuple(at - origin if 0 <= at < row_axis.size else None for at in taps) for taps in places
+            )
+
+        # Only the tiles at a row's ends differ from the rest.
+        runs = [
+            (key, list(run)) for key, run in itertools.groupby(range(0, row_axis.outputs, pixels), columns)
+        ]
+        for row in loop(start, stop):
+            for pattern, firsts in runs:
+                for first in loop(firsts[0], firsts[-1] + 1, pixels):
+                    for channel in loop(0, whole, width):
+                        self._emit_tile(row, first, pattern, channel, width, operands, output)
+                    if whole < self.channels:
+                        self._emit_tile(row, first, pattern, whole, self.channels - whole, operands, output)
+
+    def _emit_tile(
+        self,
+        row: Index,
+        first: Index,
+        pattern: Sequence[Sequence[int | None]],
+        channel: Index,
+        width: int,
+        operands: Sequence[Pointer],
+        output: Output,
+    ) -> None:
+        outer, row_axis = self._split
+        corner = outer.corner(row)
+        image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
+
+        def add_row(index: Index, before: list[Vec]) -> list[Vec]:
+            tap = outer.tap(index)
+
+            def add() -> list[Vec]:
+                line, sums, loaded = image + tap.offset, list(before), dict[int, Vec]()
+                weights = [
+                    (pointer + ((index * row_axis.taps + i) * self.channels + channel)).load(width)
+                    for pointer in operands[1:]
+                    for i in range(row_axis.taps)
+                ]
+                for pixel, taps in enumerate(pattern):
+                    for i, column in enumerate(taps):
+                        if column is not None:
+                            if column not in loaded:
+                                loaded[column] = elementwise.convert(
+                                    (line + column * row_axis.pitch).load(width), self.dtype
+                                )
+                            if weights:
+                                sums[pixel] = sums[pixel].add_product(loaded[column], weights[i])
+                            else:
+                                sums[pixel] = elementwise.ANY_DTYPE[self.combiner](
+                                    sums[pixel], loaded[column]
+                                )
+                return sums
+
+            return code.update_if(outer.is_inside(corner, tap), before, add)
+
+        nothing = hlo.identity_of("maximum", self.dtype) if self.combiner == "maximum" else 0
+        sums = code.fold(0, outer.taps, [Vec.full(nothing, self.dtype, width)] * len(pattern), add_row)
+        for pixel, vector in enumerate(sums):
+            output.write(vector, row * row_axis.outputs + first + pixel, channel)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}, {self._tile[0]} x {self._tile[1]} tile"

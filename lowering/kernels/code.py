@@ -1,0 +1,347 @@
+"""A small typed layer over MLIR's builders, so that kernels read like loops.
+
+An `Index` is a Python int where it is known while generating, and arithmetic on it then emits nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith, scf
+
+from opkiln.dialects import mlir
+from opkiln.signature import DType
+
+BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
+
+
+def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
+    op = ir.Operation.create(name, [] if type_ is None else [type_], operands, attributes)
+    return None if type_ is None else op.result
+
+
+def scalar_type(dtype: DType) -> Any:
+    # Arithmetic is signless here: `Vec` remembers the sign.
+    return mlir.element_type(mlir.signed(dtype))
+
+
+def vector_type(dtype: DType, lanes: int) -> Any:
+    return ir.VectorType.get([lanes], scalar_type(dtype))
+
+
+# Integers, for addressing.
+
+
+@dataclass(frozen=True)
+class Int:
+    """A 64-bit integer that is known at run time. `//` and `%` are for values that are not negative."""
+
+    value: Any
+
+    def _with(self, name: str, other: "Index") -> "Int":
+        return Int(create(name, self.value.type, self.value, raw(other)))
+
+    def __add__(self, other: "Index") -> "Index":
+        return self if other == 0 else self._with("arith.addi", other)
+
+    def __sub__(self, other: "Index") -> "Index":
+        return self if other == 0 else self._with("arith.subi", other)
+
+    def __rsub__(self, other: int) -> "Index":
+        return Int(raw(other)) - self
+
+    def __mul__(self, other: "Index") -> "Index":
+        return 0 if other == 0 else self if other == 1 else self._with("arith.muli", other)
+
+    def __floordiv__(self, other: "Index") -> "Index":
+        return self if other == 1 else self._with("arith.divui", other)
+
+    def __rfloordiv__(self, other: int) -> "Index":
+        return Int(raw(other)) // self
+
+    def __mod__(self, other: "Index") -> "Index":
+        return 0 if other == 1 else self._with("arith.remui", other)
+
+    def __rmod__(self, other: int) -> "Index":
+        return Int(raw(other)) % self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+Index = int | Int
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A condition that is known at run time."""
+
+    value: Any
+
+    def __and__(self, other: "Condition") -> "Condition":
+        if isinstance(other, bool):
+            return self if other else False
+        return Flag(create("arith.andi", self.value.type, self.value, other.value))
+
+    __rand__ = __and__
+
+
+Condition = bool | Flag
+
+
+def raw(index: Index) -> Any:
+    return index.value if isinstance(index, Int) else arith.constant(scalar_type(INT64), index)
+
+
+def _compare(predicate: str, a: Index, b: Index) -> Flag:
+    return Flag(arith.cmpi(getattr(arith.CmpIPredicate, predicate), raw(a), raw(b)))
+
+
+def less(a: Index, b: Index) -> Condition:
+    return a < b if isinstance(a, int) and isinstance(b, int) else _compare("slt", a, b)
+
+
+def within(index: Index, size: Index) -> Condition:
+    """0 <= index < size."""
+    return (
+        0 <= index < size
+        if isinstance(index, int) and isinstance(size, int)
+        else _compare("ult", index, size)
+    )
+
+
+def smaller(a: Index, b: Index) -> Index:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.minsi(raw(a), raw(b)))
+
+
+def larger(a: Index, b: Index) -> Index:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.maxsi(raw(a), raw(b)))
+
+
+def ceil_div(a: Index, b: Index) -> Index:
+    return (a + (b - 1)) // b
+
+
+def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+    """Row-major coordinates. There is one more than `sizes`: the first, which has no bound."""
+    coordinates = []
+    for size in reversed(sizes):
+        index, remainder = index // size, index % size
+        coordinates.append(remainder)
+    return [index, *reversed(coordinates)]
+
+
+# Vectors and memory.
+
+
+@dataclass(frozen=True)
+class Vec:
+    """A vector of any length. LLVM cuts it into registers."""
+
+    value: Any
+    dtype: DType
+    lanes: int
+
+    @classmethod
+    def splat(cls, scalar: Any, dtype: DType, lanes: int) -> "Vec":
+        """From an IR scalar."""
+        return cls(create("vector.broadcast", vector_type(dtype, lanes), scalar), dtype, lanes)
+
+    @classmethod
+    def full(cls, number: Any, dtype: DType, lanes: int) -> "Vec":
+        return cls.splat(scalar_constant(number, dtype), dtype, lanes)
+
+    @classmethod
+    def join(cls, parts: Sequence["Vec"]) -> "Vec":
+        if len(parts) == 1:
+            return parts[0]
+        dtype, lanes = parts[0].dtype, sum(part.lanes for part in parts)
+        type_ = vector_type(dtype, lanes)
+        whole = create("llvm.mlir.poison", type_)
+        for i, part in enumerate(parts):
+            whole = create(
+                "llvm.intr.vector.insert", type_, whole, part.value, pos=mlir.integer(i * part.lanes)
+            )
+        return cls(whole, dtype, lanes)
+
+    def pick(self, lanes: Sequence[int]) -> "Vec":
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        type_, mask = vector_type(self.dtype, len(lanes)), ir.DenseI32ArrayAttr.get(list(lanes))
+        return Vec(
+            create("llvm.shufflevector", type_, self.value, self.value, mask=mask), self.dtype, len(lanes)
+        )
+
+    def apply(self, name: str, *others: "Vec", dtype: DType | None = None) -> "Vec":
+        """An elementwise MLIR op."""
+        dtype = dtype or self.dtype
+        operands = [x.value for x in (self, *others)]
+        return Vec(create(name, vector_type(dtype, self.lanes), *operands), dtype, self.lanes)
+
+    def bitcast(self, dtype: DType) -> "Vec":
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        if mlir.signed(dtype) == mlir.signed(self.dtype):
+            return replace(self, dtype=dtype)
+        return Vec(create("llvm.bitcast", vector_type(dtype, lanes), self.value), dtype, lanes)
+
+    def like(self, number: "Vec | float") -> "Vec":
+        return number if isinstance(number, Vec) else Vec.full(number, self.dtype, self.lanes)
+
+    def _arithmetic(self, name: str, other: "Vec | float") -> "Vec":
+        return self.apply(f"arith.{name}{'f' if self.dtype.kind == 'f' else 'i'}", self.like(other))
+
+    def __add__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("mul", other)
+
+    def add_product(self, a: "Vec", b: "Vec") -> "Vec":
+        return a.apply("vector.fma", b, self) if self.dtype.kind == "f" else self + a * b
+
+
+def scalar_constant(number: Any, dtype: DType) -> Any:
+    return arith.constant(scalar_type(dtype), np.array(number, dtype).view(mlir.signed(dtype)).item())
+
+
+def intrinsic(name: str, like: Vec, *operands: Vec) -> Vec:
+    """An instruction that LLVM does not find by itself."""
+    sizes = ir.DenseI32ArrayAttr.get
+    value = create(
+        "llvm.call_intrinsic",
+        like.value.type,
+        *(x.value for x in operands),
+        intrin=ir.StringAttr.get(name),
+        operandSegmentSizes=sizes([len(operands), 0]),
+        op_bundle_sizes=sizes([]),
+    )
+    return replace(like, value=value)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An address, of no particular alignment. Offsets count elements."""
+
+    value: Any
+    dtype: DType
+
+    @classmethod
+    def into(cls, memref: Any, dtype: DType) -> "Pointer":
+        address = create("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), memref)
+        return cls(create("llvm.inttoptr", ir.Type.parse("!llvm.ptr"), from_index(address).value), dtype)
+
+    def __add__(self, offset: Index) -> "Pointer":
+        if offset == 0:
+            return self
+        inline = isinstance(offset, int) and abs(offset) < 1 << 24
+        value = create(
+            "llvm.getelementptr",
+            self.value.type,
+            *([self.value] if inline else [self.value, raw(offset)]),
+            rawConstantIndices=ir.DenseI32ArrayAttr.get([offset if inline else -(1 << 31)]),
+            elem_type=ir.TypeAttr.get(scalar_type(self.dtype)),
+        )
+        return Pointer(value, self.dtype)
+
+    def where(self, condition: Condition, otherwise: "Pointer") -> "Pointer":
+        if isinstance(condition, bool):
+            return self if condition else otherwise
+        return Pointer(
+            create("llvm.select", self.value.type, condition.value, self.value, otherwise.value), self.dtype
+        )
+
+    def load(self, lanes: int) -> Vec:
+        return Vec(self._load(vector_type(self.dtype, lanes)), self.dtype, lanes)
+
+    def repeat(self, lanes: int, group: int = 1) -> Vec:
+        """`group` elements from here, `lanes` times over."""
+        word = self.dtype if group == 1 else np.dtype(f"i{self.dtype.itemsize * group}")
+        return Vec.splat(self._load(scalar_type(word)), word, lanes).bitcast(self.dtype)
+
+    def store(self, vector: Vec) -> None:
+        create("llvm.store", None, vector.value, self.value, alignment=mlir.integer(1))
+
+    def prefetch(self, write: bool = False) -> None:
+        """Start loading this line into the cache. Harmless at any address."""
+        i32 = ir.IntegerType.get_signless(32)
+        rw, hint, cache = (ir.IntegerAttr.get(i32, n) for n in (int(write), 3 if write else 2, 1))
+        create("llvm.intr.prefetch", None, self.value, rw=rw, hint=hint, cache=cache)
+
+    def _load(self, type_: Any) -> Any:
+        return create("llvm.load", type_, self.value, alignment=mlir.integer(1))
+
+
+def scratch(count: int, dtype: DType) -> Pointer:
+    """Memory that a workgroup has to itself. Ask for it outside any loop."""
+    space = ir.Attribute.parse("#iree_codegen.workgroup_local")
+    type_ = ir.MemRefType.get([count * dtype.itemsize], ir.IntegerType.get_signless(8), memory_space=space)
+    segments = ir.DenseI32ArrayAttr.get([0, 0])
+    return Pointer.into(
+        create("memref.alloc", type_, alignment=mlir.integer(64), operandSegmentSizes=segments), dtype
+    )
+
+
+def from_index(value: Any) -> Int:
+    return Int(arith.index_cast(scalar_type(INT64), value))
+
+
+def to_index(index: Index) -> Any:
+    return arith.index_cast(ir.IndexType.get(), raw(index))
+
+
+# Control flow.
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+    """`for i in loop(...)` emits the block under it once, as the body of a loop."""
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start + step >= stop:
+        yield from range(start, stop, step)
+        return
+    op = scf.ForOp(raw(start), raw(stop), raw(step))
+    with ir.InsertionPoint(op.body):
+        yield Int(op.induction_variable)
+        scf.YieldOp([])
+
+
+def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:
+    return [replace(vector, value=value) for vector, value in zip(state, values, strict=True)]
+
+
+def fold(
+    start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]]
+) -> list[Vec]:
+    """A loop that carries vectors, in registers, from each step to the next."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+        return step(start, state) if stop > start else state
+    op = scf.ForOp(raw(start), raw(stop), raw(1), [vector.value for vector in state])
+    with ir.InsertionPoint(op.body):
+        after = step(Int(op.induction_variable), _rebound(state, op.inner_iter_args))
+        scf.YieldOp([vector.value for vector in after])
+    return _rebound(state, op.results)
+
+
+def update_if(condition: Condition, state: list[Vec], update: Callable[[], list[Vec]]) -> list[Vec]:
+    if isinstance(condition, bool):
+        return update() if condition else state
+    op = scf.IfOp(condition.value, [vector.value.type for vector in state], has_else=True)
+    for block, vectors in ((op.then_block, update), (op.else_block, lambda: state)):
+        with ir.InsertionPoint(block):
+            scf.YieldOp([vector.value for vector in vectors()])
+    return _rebound(state, op.results)
+
+
+def branch(
+    condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None
+) -> None:
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    op = scf.IfOp(condition.value, has_else=True)
+    for block, emit in ((op.then_block, then), (op.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            emit()
+            scf.YieldOp([])
+    return None

@@ -1,0 +1,189 @@
+"""Putting generated kernels into a module, as IREE executables and dispatches.
+
+A rewrite asks for a kernel with `Launcher.call`, which leaves a stand-in op. Once all rewrites are done,
+`Launcher.finish` fuses an epilogue into each, generates its code, and dispatches it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, builtin, flow, func, iree_codegen, stream, tensor
+
+from opkiln.dialects import hlo, mlir
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Index, Pointer
+from opkiln.lowering.kernels.epilogue import Epilogue, Fusion, Output
+from opkiln.lowering.rewrites import driver
+from opkiln.signature import DType, Shape
+
+_STAND_IN = "opkiln.kernel"
+_WORKERS = "workers"
+# IREE hands out workgroups eight at a time once there are eight for each worker, which balances badly.
+_MOST_ROUNDS = 7
+_ROUND_CYCLES = 1_000_000
+
+
+class Kernel(Protocol):
+    """A frozen dataclass: equal kernels share their code. Its work is a row of independent items."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def batch(self) -> int | None:
+        """None if the batch is open. The methods then get it as a run-time value."""
+
+    @property
+    def cycles(self) -> float:
+        """About how long one core would take."""
+
+    def items(self, batch: Index) -> Index: ...
+
+    def emit(
+        self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output
+    ) -> None:
+        """Generate the code for the items from `start` to `stop`."""
+
+
+class Launcher:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._kernels: list[Kernel] = []
+        self._executables: dict[Any, str] = {}
+        self.cycles = 0.0
+
+    def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+        """What `kernel` writes. An open batch is that of the first operand."""
+        self._kernels.append(kernel)
+        attributes = {
+            "call_target_name": ir.StringAttr.get(_STAND_IN),
+            "index": mlir.integer(len(self._kernels) - 1),
+        }
+        return hlo.emit("custom_call", operands, shape, dtype, attributes)
+
+    def finish(self) -> None:
+        ops = [
+            op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"
+        ]
+        stand_ins = [op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]
+        if stand_ins:
+            self._define_workers()
+        # Last first, so that the sum of two branches joins the later one.
+        for op in reversed(stand_ins):
+            with op.location:
+                self._dispatch(op, self._kernels[op.attributes["index"].value])
+
+    def _dispatch(self, op: Any, kernel: Kernel) -> None:
+        fusion = Fusion(op.result)
+        self.cycles += kernel.cycles
+        with ir.InsertionPoint([op, *fusion.ops][-1]):
+            inputs = [*driver.operands(op), *fusion.tensors]
+            outputs = [Tensor.of(value) for value in fusion.outputs]
+            numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
+            index = ir.IndexType.get()
+            batch = []
+            if kernel.batch is None:
+                batch = [
+                    tensor.dim(_signless(inputs[0]).value, arith.constant(index, inputs[0].shape.index(None)))
+                ]
+            workers = code.create("util.global.load", index, **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
+            key = (kernel, fusion.epilogue, tuple(x.dtype for x in inputs))
+            if key not in self._executables:
+                self._executables[key] = f"{kernel.name}_{len(self._executables)}"
+                with ir.InsertionPoint.at_block_begin(self._module.body):
+                    _executable(self._executables[key], *key)
+            name = self._executables[key]
+            dispatch = flow.DispatchOp(
+                [mlir.tensor_type(y.shape, mlir.signed(y.dtype)) for y in outputs],
+                [workers, *batch],
+                ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
+                [*batch, *numbers, *(_signless(x).value for x in inputs)],
+                batch * sum(None in x.shape for x in inputs),
+                batch * sum(None in y.shape for y in outputs),
+            )
+            for old, new in zip(outputs, dispatch.results, strict=True):
+                old.value.replace_all_uses_with(hlo.bitcast(Tensor.of(new), old.dtype).value)
+        for fused in reversed([op, *fusion.ops]):
+            fused.erase()
+
+    def _define_workers(self) -> None:
+        """A global that holds how many workers the device has, so that one module suits any machine."""
+        index, symbol = ir.IndexType.get(), ir.StringAttr.get
+        with ir.InsertionPoint.at_block_begin(self._module.body):
+            attributes = {
+                "sym_name": symbol(_WORKERS),
+                "sym_visibility": symbol("private"),
+                "type": ir.TypeAttr.get(index),
+            }
+            ir.Operation.create("util.global", attributes=attributes)
+            signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
+            initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
+        with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+            device = code.create("hal.devices.get", ir.Type.parse("!hal.device"), arith.constant(index, 0))
+            query = ir.Operation.create(
+                "hal.device.query",
+                [ir.IntegerType.get_signless(1), index],
+                [device],
+                {
+                    "category": symbol("hal.dispatch"),
+                    "key": symbol("concurrency"),
+                    "default_value": ir.IntegerAttr.get(index, 1),
+                },
+            )
+            code.create(
+                "util.global.store", None, query.results[1], **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)}
+            )
+            code.create("util.return", None)
+
+
+def _signless(x: Tensor) -> Tensor:
+    """IREE takes signs off StableHLO's ops only. It then finds these casts to be nothing, and drops them."""
+    return hlo.bitcast(x, mlir.signed(x.dtype))
+
+
+def _executable(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
+    index, is_open = ir.IndexType.get(), kernel.batch is None
+    with ir.InsertionPoint(stream.ExecutableOp(name, sym_visibility="private").body.blocks.append()):
+        counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(
+            *[index] * (1 + is_open)
+        )
+        with ir.InsertionPoint(counting):
+            workers, *batch = map(code.from_index, counting.arguments)
+            rounds = max(1, min(_MOST_ROUNDS, int(kernel.cycles / _ROUND_CYCLES)))
+            items = kernel.items(batch[0] if kernel.batch is None else kernel.batch)
+            stream.ReturnOp([code.to_index(n) for n in (code.smaller(items, workers * rounds), 1, 1)])
+        with ir.InsertionPoint(builtin.ModuleOp().body):
+            _function(name, kernel, epilogue, input_dtypes)
+        stream.ExecutableEndOp()
+
+
+def _function(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
+    index = ir.IndexType.get()
+    numbers = [code.scalar_type(step.dtype) for step in epilogue.steps if step.kind == "number"]
+    buffers = [*input_dtypes, *(epilogue.steps[i].dtype for i in epilogue.outputs)]
+    types = [index] * (kernel.batch is None) + numbers + [ir.Type.parse("!stream.binding")] * len(buffers)
+    function = func.FuncOp(name, (types, []))
+    # IREE then neither tiles nor vectorises the body, and only lowers it to LLVM.
+    function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(
+        iree_codegen.NoPipelineAttr.get()
+    )
+    with ir.InsertionPoint(function.add_entry_block()):
+        arguments = iter(function.arguments)
+        batch = code.from_index(next(arguments)) if kernel.batch is None else kernel.batch
+        scalars = [next(arguments) for _ in numbers]
+        start = ir.MemRefType.get([1], ir.IntegerType.get_signless(8))
+        pointers = [
+            Pointer.into(stream.binding_subspan(start, binding, arith.constant(index, 0), []), dtype)
+            for binding, dtype in zip(arguments, buffers, strict=True)
+        ]
+        own = len(input_dtypes) - sum(step.kind in ("all", "channel", "each") for step in epilogue.steps)
+        output = Output(epilogue, scalars, pointers[own : len(input_dtypes)], pointers[len(input_dtypes) :])
+        group, groups = (
+            code.from_index(stream.dispatch_workgroup_id(0)),
+            code.from_index(stream.dispatch_workgroup_count(0)),
+        )
+        items = kernel.items(batch)
+        kernel.emit(group * items // groups, (group + 1) * items // groups, batch, pointers[:own], output)
+        func.ReturnOp([])

@@ -1,0 +1,111 @@
+"""The micro-kernel: a tile of sums that stays in registers while inputs and packed weights stream past."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from opkiln.dialects import hlo
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, fold
+from opkiln.lowering.kernels.units import Multiplier, VectorUnit
+
+_MOST_VECTORS = 4
+# Two multipliers, each busy for four cycles, is what current cores have.
+_ISSUE, _LATENCY = 2, 4
+
+
+def ceil(count: int, part: int) -> int:
+    """How many parts it takes to cover `count`."""
+    return -(-count // part)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` x `vectors` registers of sums. A row is one pixel, and a lane one output channel."""
+
+    unit: VectorUnit
+    multiplier: Multiplier
+    rows: int
+    vectors: int
+
+    @classmethod
+    def options(cls, unit: VectorUnit, multiplier: Multiplier, most_rows: int) -> Iterator["Tile"]:
+        for vectors in range(1, _MOST_VECTORS + 1):
+            # The weights, the broadcast input and any product not yet added need registers too.
+            free = unit.registers - vectors - 1 - (not multiplier.adds)
+            for rows in range(1, min(most_rows, free // vectors) + 1):
+                yield cls(unit, multiplier, rows, vectors)
+
+    @classmethod
+    def best(
+        cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int
+    ) -> "Tile":
+        """The tile that covers a rows x columns result in the least time."""
+        return min(cls.options(unit, multiplier, most_rows), key=lambda tile: tile.cycles(rows, columns, 1))
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.lanes(self.multiplier.sum)
+
+    @property
+    def width(self) -> int:
+        """Output channels in a tile, and so in a panel of packed weights."""
+        return self.vectors * self.lanes
+
+    @property
+    def step_weights(self) -> int:
+        """Packed weights that one step reads."""
+        return self.width * self.multiplier.depth
+
+    def cycles(self, rows: int, columns: int, steps: int) -> float:
+        """An estimate, for one core."""
+        products, loads = self.rows * self.vectors, self.rows + self.vectors
+        step = max(products / _ISSUE, loads / _ISSUE, _LATENCY) + 0.05 * self.rows + 0.1 * self.vectors
+        return ceil(rows, self.rows) * ceil(columns, self.width) * steps * step
+
+    def pack(self, weights: Tensor) -> Tensor:
+        """From [group, tap, input, output] to [group, panel, tap, step, lane, depth], filled up with zeros.
+
+        Folds for constant weights. For others, these ops are part of the module.
+        """
+        groups, taps, inputs, outputs = weights.sizes
+        depth = self.multiplier.depth
+        filled = hlo.pad(weights, ((0, 0), (0, 0), (0, -inputs % depth), (0, -outputs % self.width)))
+        split = hlo.reshape(
+            filled, (groups, taps, ceil(inputs, depth), depth, ceil(outputs, self.width), self.width)
+        )
+        return hlo.convert(hlo.transpose(split, (0, 4, 1, 2, 5, 3)), self.multiplier.weight)
+
+    def zeros(self) -> list[Vec]:
+        return [Vec.full(0, self.multiplier.sum, self.lanes)] * (self.rows * self.vectors)
+
+    def accumulate(
+        self,
+        sums: list[Vec],
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        steps: Index,
+        beside: Callable[[Index], None] | None = None,
+        input_pitch: int | None = None,
+    ) -> list[Vec]:
+        """Run `steps` steps, with a pointer for each row. `beside` emits side work, given the step."""
+        multiplier, depth = self.multiplier, self.multiplier.depth
+
+        def step(index: Index, sums: list[Vec]) -> list[Vec]:
+            at, offset = weights + index * self.step_weights, index * (input_pitch or depth)
+            columns = [(at + i * self.lanes * depth).load(self.lanes * depth) for i in range(self.vectors)]
+            after = []
+            for pointer, row in zip(inputs, self.split(sums), strict=True):
+                x = (pointer + offset).repeat(self.lanes, depth)
+                after += [multiplier.step(total, x, w) for total, w in zip(row, columns, strict=True)]
+            if beside:
+                beside(index)
+            return after
+
+        return fold(0, steps, sums, step)
+
+    def split(self, sums: list[Vec]) -> list[list[Vec]]:
+        """The sums, row by row."""
+        return [sums[i : i + self.vectors] for i in range(0, len(sums), self.vectors)]
+
+    def __str__(self) -> str:
+        return f"{self.multiplier.name}, {self.rows} x {self.width} tile"

@@ -1,0 +1,99 @@
+"""From a program's StableHLO to code for one target."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from iree.compiler import ir
+
+from opkiln.dialects import mlir, program
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering import entry_points, iree
+from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.select import Declined, Selector
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.algebra import ALGEBRA
+from opkiln.lowering.rewrites.iree_faults import reverse_filter_first
+from opkiln.lowering.targets import Target
+
+_LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
+# Waking the workers takes about as long as this much work.
+_THREADING_CYCLES = 200_000
+
+
+class Placement(NamedTuple):
+    """Where one convolution, matmul or pool went, and why."""
+
+    node: str
+    kind: str
+    shapes: str
+    kernel: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A program that is ready for IREE."""
+
+    bytecode: bytes
+    placements: tuple[Placement, ...]
+    input_alignments: tuple[int, ...]
+    threaded: bool
+
+    def compile(self, target: Target) -> bytes:
+        return iree.compile_bytecode(self.bytecode, target.flags)
+
+
+def prepare(stablehlo: bytes | str, target: Target, kernels: bool = True) -> Prepared:
+    with program.new_context(), ir.Location.unknown():
+        module = ir.Module.parse(stablehlo)
+        driver.apply(module, [reverse_filter_first, *ALGEBRA])
+        launcher = Launcher(module)
+        placements = _place_layers(
+            module, Selector(target.unit, launcher) if kernels and target.unit else None
+        )
+        launcher.finish()
+        driver.apply(module, target.workarounds)
+        driver.run_passes(module, "symbol-dce")
+        alignments, cycles = entry_points.input_alignments(module), launcher.cycles + _other_cycles(module)
+        entry_points.add_main_into(module)
+        return Prepared(program.bytecode(module), placements, alignments, cycles > _THREADING_CYCLES)
+
+
+def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ...]:
+    placements: dict[Any, Placement] = {}
+
+    @driver.rewrite(*_LAYERS)
+    def to_kernel(op: Any) -> Tensor | None:
+        sources = driver.operands(op)[: 1 if driver.kind(op) == "reduce_window" else 2]
+        shapes = f"{' * '.join(str(driver.before_widening(x)) for x in sources)} -> {driver.result(op)}"
+        layer = (program.name_of(op), _LAYERS[driver.kind(op)], shapes)
+        try:
+            if selector is None:
+                raise Declined("generated kernels are turned off")
+            result, kernel = selector.lower(op)
+        except Declined as reason:
+            placements[op.result] = Placement(*layer, None, str(reason))
+            return None
+        placements[object()] = Placement(*layer, kernel.name, str(kernel))
+        return result
+
+    driver.apply(module, [to_kernel])
+    return tuple(placements.values())
+
+
+def _other_cycles(module: Any) -> float:
+    """A rough cost of what IREE's own code generator gets."""
+    total = 0.0
+    for op in driver.body(module).operations:
+        if op.name.startswith("stablehlo.") and driver.kind(op) not in (
+            "constant",
+            "bitcast_convert",
+            "reshape",
+        ):
+            shapes = [mlir.shape_of(value.type) for value in (*op.operands, *op.results)]
+            elements = max(
+                math.prod(math.inf if size is None else size for size in shape) for shape in shapes
+            )
+            total += elements * (16 if driver.kind(op) in _LAYERS else 0.5)
+    return total

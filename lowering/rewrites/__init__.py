@@ -1,0 +1,1 @@
+"""Named rewrites from StableHLO to StableHLO."""

@@ -1,0 +1,94 @@
+"""Rewrites that are pure algebra, and so hold for every target."""
+
+from dataclasses import replace
+from typing import Any
+
+from iree.compiler import ir
+
+from opkiln.dialects import hlo
+from opkiln.dialects.attributes import Convolution, Pairs
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.driver import operands, result, rewrite
+
+
+def edge_padding(x: Tensor) -> tuple[Tensor, Pairs, Tensor] | None:
+    """The operand, edges and filler of the pad that made `x`, if that neither crops nor spreads."""
+    op = hlo.producer(x.value, "pad")
+    if op is None or any(op.attributes["interior_padding"]):
+        return None
+    edges = tuple(zip(op.attributes["edge_padding_low"], op.attributes["edge_padding_high"], strict=True))
+    source, filler = operands(op)
+    return (source, edges, filler) if min(map(min, edges), default=0) >= 0 else None
+
+
+def with_operands(op: Any, xs: list[Tensor], like: Tensor) -> Tensor:
+    """The same op on other operands, giving the shape and dtype of `like`."""
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    return hlo.emit(driver.kind(op), xs, like.shape, like.dtype, attributes)
+
+
+@rewrite("composite")
+def inline_composite(op: Any) -> Tensor:
+    """Spell out what no other rewrite has claimed."""
+    module = op.parent.parent
+    block = ir.SymbolTable(module)[op.attributes["decomposition"].value].regions[0].blocks[0]
+    values = dict(zip(block.arguments, op.operands, strict=True))
+    *steps, end = block.operations
+    for step in steps:
+        copy = step.operation.clone()
+        for index, operand in enumerate(step.operands):
+            copy.operands[index] = values[operand]
+        values.update(zip(step.results, copy.results, strict=True))
+    return Tensor.of(values[end.operands[0]])
+
+
+@rewrite("convolution", "dot_general")
+def complex_as_real(op: Any) -> Tensor | None:
+    """Four real products in place of a complex one."""
+    if result(op).dtype.kind != "c":
+        return None
+    (a, b), (c, d) = ([hlo.unary(part, x) for part in ("real", "imag")] for x in operands(op))
+    like = Tensor(result(op).shape, a.dtype)
+    ac, bd, ad, bc = (with_operands(op, [x, y], like) for x, y in ((a, c), (b, d), (a, d), (b, c)))
+    return hlo.make_complex(ac - bd, ad + bc)
+
+
+@rewrite(*hlo.UNARY, *hlo.BINARY, "convert")
+def pad_last(op: Any) -> Tensor | None:
+    """f(pad(x, c)) is pad(f(x), f(c)), if f's other operand is a known scalar.
+
+    The pad can then join the convolution after it, and f the one before: so goes Dequantize, Pad, Quantize.
+    """
+    first, *others = operands(op)
+    padding, scalars = edge_padding(first), [driver.uniform_value(x) for x in others]
+    if padding is None or any(scalar is None for scalar in scalars) or len(driver.users(first.value)) > 1:
+        return None
+    name, (source, edges, filler) = driver.kind(op), padding
+
+    def apply(x: Tensor) -> Tensor:
+        if name == "convert":
+            return hlo.convert(x, result(op).dtype)
+        return hlo.binary(name, x, hlo.constant(scalars[0])) if scalars else hlo.unary(name, x)
+
+    return hlo.pad(apply(source), edges, apply(filler))
+
+
+@rewrite("convolution")
+def pad_into_convolution(op: Any) -> Tensor | None:
+    """Zeros around the spatial axes become the convolution's own padding."""
+    lhs, rhs = operands(op)
+    conv, padding = Convolution.from_op(op), edge_padding(lhs)
+    if padding is None or set(conv.window.lhs_dilation) - {1} or "window_reversal" in op.attributes:
+        return None
+    (source, edges, filler), image = padding, conv.dimensions.lhs
+    if filler.array != 0 or any(edges[image.batch] + edges[image.feature]):
+        return None
+    pairs = zip(image.spatial, conv.window.padding, strict=True)
+    total = tuple((edges[axis][0] + before, edges[axis][1] + after) for axis, (before, after) in pairs)
+    return hlo.convolution(
+        source, rhs, replace(conv, window=replace(conv.window, padding=total)), result(op).dtype
+    )
+
+
+ALGEBRA = [inline_composite, complex_as_real, pad_last, pad_into_convolution]

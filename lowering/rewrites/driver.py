@@ -1,0 +1,106 @@
+"""Applying rewrites to a module's `main`, and what rewrites need to look at it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.passmanager import PassManager
+
+from opkiln.dialects import hlo
+from opkiln.dialects.hlo import Tensor
+from opkiln.errors import BackendError
+from opkiln.signature import Array
+
+Replace = Callable[[Any], Tensor | None]
+_MOST_SWEEPS = 100
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """`replace` builds what should stand for an op's result, or gives None to leave the op alone."""
+
+    ops: tuple[str, ...]
+    replace: Replace
+
+
+def rewrite(*ops: str) -> Callable[[Replace], Rewrite]:
+    return lambda replace: Rewrite(tuple(f"stablehlo.{name}" for name in ops), replace)
+
+
+def function(module: Any, name: str = "main") -> Any:
+    return ir.SymbolTable(module.operation)[name]
+
+
+def body(module: Any, name: str = "main") -> Any:
+    return function(module, name).regions[0].blocks[0]
+
+
+def run_passes(module: Any, passes: str) -> None:
+    PassManager.parse(f"builtin.module({passes})").run(module.operation)
+
+
+def apply(module: Any, rewrites: Sequence[Rewrite]) -> None:
+    """Rewrite until nothing matches. The first rewrite that takes an op wins."""
+    for _ in range(_MOST_SWEEPS):
+        # Also drops dead ops, which would count as users.
+        run_passes(module, "cse")
+        changes = [_rewrite_one(op.operation, rewrites) for op in list(body(module).operations)]
+        if not any(changes):
+            return
+    raise BackendError("opkiln's rewrites do not settle; please report this program")
+
+
+def _rewrite_one(op: Any, rewrites: Sequence[Rewrite]) -> bool:
+    name = op.name
+    for candidate in rewrites:
+        if name in candidate.ops:
+            with ir.InsertionPoint(op), op.location:
+                if (replacement := candidate.replace(op)) is not None:
+                    op.result.replace_all_uses_with(replacement.value)
+                    op.erase()
+                    return True
+    return False
+
+
+def operands(op: Any) -> list[Tensor]:
+    return [Tensor.of(value) for value in op.operands]
+
+
+def result(op: Any) -> Tensor:
+    return Tensor.of(op.result)
+
+
+def users(value: Any) -> list[Any]:
+    return [use.owner.operation for use in value.uses]
+
+
+def kind(op: Any) -> str:
+    return str(op.name).removeprefix("stablehlo.")
+
+
+def before_broadcast(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+    """The tensor that `x` repeats, and the axes of `x` that its axes became. May be `x` itself."""
+    op = hlo.producer(x.value, "broadcast_in_dim") or hlo.producer(x.value, "dynamic_broadcast_in_dim")
+    if op is None:
+        return x, tuple(range(x.ndim))
+    return Tensor.of(op.operands[0]), tuple(op.attributes["broadcast_dimensions"])
+
+
+def uniform_value(x: Tensor) -> Array | None:
+    """The one constant that all of `x` holds, if it is known to."""
+    array = before_broadcast(x)[0].array
+    if array is None or not array.size or (array.size > 1 and any(array.strides)):
+        return None
+    return array[(0,) * array.ndim + (...,)]
+
+
+def before_widening(x: Tensor) -> Tensor:
+    """The narrower integers or floats that `x` was converted from without loss, or else `x`."""
+    while (op := hlo.producer(x.value, "convert")) is not None:
+        source = Tensor.of(op.operands[0])
+        kinds = source.dtype.kind + x.dtype.kind
+        if source.dtype.itemsize >= x.dtype.itemsize or kinds not in ("ii", "ui", "uu", "ff", "Vf"):
+            break
+        x = source
+    return x
