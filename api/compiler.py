@@ -29,6 +29,10 @@ class Lowered:
     def stablehlo(self) -> str:
         return program.text(self.bytecode)
 
+    def plan(self, *, target: str = "cpu", arch: str | None = None) -> Manifest:
+        """What the compiled module would say about itself, such as each layer's kernel, without compiling."""
+        return self._prepare(find_target(target, arch), kernels=True)[1]
+
     def compile(
         self,
         *,
@@ -39,20 +43,23 @@ class Lowered:
     ) -> Module:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch)
-        prepared = pipeline.prepare(self.bytecode, chosen, kernels)
-        manifest = Manifest(
+        bytecode, manifest = self._prepare(chosen, kernels)
+        return Module(np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags), np.uint8), manifest, threads)
+
+    def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
+        prepared = pipeline.prepare(self.bytecode, target, kernels)
+        return prepared.bytecode, Manifest(
             inputs=self.inputs,
             outputs=self.outputs,
-            target=chosen.name,
-            arch=chosen.arch,
-            machine=chosen.machine,
-            cpu_features=chosen.features,
+            target=target.name,
+            arch=target.arch,
+            machine=target.machine,
+            cpu_features=target.features,
             input_alignments=prepared.input_alignments,
             threaded=prepared.threaded,
             versions=iree.versions(),
             layers=tuple(Layer(*placement) for placement in prepared.placements),
         )
-        return Module(np.frombuffer(prepared.compile(chosen), np.uint8), manifest, threads)
 
     def __str__(self) -> str:
         return self.stablehlo
@@ -60,6 +67,10 @@ class Lowered:
 
 def find_target(target: str, arch: str | None) -> targets.Target:
     return targets.find(target, arch, processor.machine(), processor.features())
+
+
+def runnable_archs() -> list[str]:
+    return [target.arch for target in targets.runnable(processor.machine(), processor.features())]
 
 
 def lower(function: Callable[..., Any], *specs: Any) -> Lowered:

@@ -63,9 +63,7 @@ def jit(
             return function(*tensors[:unnamed], **dict(zip(names, tensors[unnamed:], strict=True)))
 
         specs = [TensorSpec(shape, dtype) for shape, dtype in types]
-        return Specialised(
-            positional if names else function, specs, target=target, arch=arch, threads=threads
-        )
+        return Specialised(positional if names else function, specs, target=target, arch=arch, threads=threads)
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:

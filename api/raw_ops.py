@@ -1,52 +1,11 @@
-"""TensorFlow's raw ops. Called on arrays, one compiles, caches and runs. Inside a traced function it is recorded."""
+"""TensorFlow's raw ops, under the names and keywords of `tf.raw_ops`."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
-from opkiln.dialects import program
-from opkiln.dialects.declare import Op, suggestion
+from opkiln.dialects.declare import suggestion
 from opkiln.dialects.ops import OPS
-from opkiln.errors import Error, InvalidTypeError, UnsupportedError, blame
-from opkiln.jitting import KEPT_MODULES, Specialised
-from opkiln.signature import TensorSpec, as_array
-
-
-def _function(op: Op) -> Callable[..., Any]:
-    @functools.lru_cache(KEPT_MODULES)
-    def specialise(settings: tuple[Any, ...], *types: Any) -> Specialised:
-        specs = [TensorSpec(shape, dtype, name) for name, shape, dtype in types]
-
-        def traced(*tensors: Any) -> Any:
-            with program.named(op.name):
-                return op.emitter(
-                    **{name: x for (name, _, _), x in zip(types, tensors, strict=True)}, **dict(settings)
-                )
-
-        return Specialised(traced, specs)
-
-    def call(*positional: Any, name: str | None = None, **arguments: Any) -> Any:
-        if positional:
-            raise InvalidTypeError(f"{op.name}: takes only keyword arguments: {', '.join(op.parameters)}")
-        if program.is_tracing():
-            with program.named(str(name or op.name)):
-                return op.emit(arguments)
-        try:
-            operands, settings = op.bind(arguments)
-            arrays = {key: as_array(operands[key]) for key in op.operand_names}
-            types = [(key, array.shape, array.dtype) for key, array in arrays.items()]
-            return specialise(tuple(settings.items()), *types)(list(arrays.values()))
-        except Error:
-            with blame(op.name):
-                raise
-
-    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    parameters = [keyword(p.name, default=p.default) for p in op.parameters.values()]
-    call.__name__ = call.__qualname__ = op.name
-    call.__doc__ = op.doc
-    call.__dict__["__signature__"] = inspect.Signature([*parameters, keyword("name", default=None)])
-    return call
+from opkiln.eager import as_function
+from opkiln.errors import UnsupportedError
 
 
 class _NoSuchOpError(UnsupportedError, AttributeError):
@@ -58,4 +17,4 @@ def __getattr__(name: str) -> Any:
 
 
 __all__ = sorted(OPS)
-globals().update({name: _function(op) for name, op in OPS.items()})
+globals().update({name: as_function(op) for name, op in OPS.items()})

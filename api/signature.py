@@ -101,9 +101,7 @@ class TensorSpec:
         if isinstance(example, TensorSpec):
             return example
         if isinstance(example, tuple):
-            raise InvalidTypeError(
-                f"expected a TensorSpec or an array; for a shape, pass TensorSpec({example})"
-            )
+            raise InvalidTypeError(f"expected a TensorSpec or an array; for a shape, pass TensorSpec({example})")
         array = as_array(example)
         return cls(array.shape, array.dtype)
 

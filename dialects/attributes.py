@@ -27,9 +27,7 @@ class Layout(NamedTuple):
         return (self.batch, *self.spatial, self.feature)
 
     def to_text(self, batch: str, feature: str) -> str:
-        roles = {self.batch: batch, self.feature: feature} | {
-            axis: str(i) for i, axis in enumerate(self.spatial)
-        }
+        roles = {self.batch: batch, self.feature: feature} | {axis: str(i) for i, axis in enumerate(self.spatial)}
         return "[" + ", ".join(roles[axis] for axis in sorted(roles)) + "]"
 
     @classmethod
@@ -167,8 +165,7 @@ def take_dimensions(rank: int, axis: int) -> Any:
     others = [i for i in range(rank) if i != axis]
     offsets = f"offset_dims = {others}, " if others else ""
     return ir.Attribute.parse(
-        f"#stablehlo.gather<{offsets}collapsed_slice_dims = [{axis}], start_index_map = [{axis}], "
-        "index_vector_dim = 1>"
+        f"#stablehlo.gather<{offsets}collapsed_slice_dims = [{axis}], start_index_map = [{axis}], index_vector_dim = 1>"
     )
 
 

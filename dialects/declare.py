@@ -21,6 +21,8 @@ from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame
 from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
 
 REQUIRED = inspect.Parameter.empty
+# On strides, paddings and sizes, so that their products fit 64 bits.
+_LIMIT = 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,8 @@ class Known:
             raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
         if array.ndim == 2 and array.shape[1] != 2:
             raise InvalidValueError(f"must hold (before, after) pairs, got shape {list(array.shape)}")
+        if array.size and max(-int(array.min()), int(array.max())) >= _LIMIT:
+            raise InvalidValueError(f"must be smaller than {_LIMIT} in magnitude, got {array.tolist()}")
         listed = array.tolist()
         return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else int(listed)
 
@@ -78,7 +82,7 @@ def _choice(options: tuple[str, ...], value: Any) -> str:
 def _ints(value: Any) -> Hashable:
     if value is None:
         return ()
-    if type(value) in (list, tuple) and all(type(item) is int for item in value):
+    if type(value) in (list, tuple) and all(type(item) is int and -_LIMIT < item < _LIMIT for item in value):
         return tuple(value)
     return Known((1,))(value)
 
@@ -133,9 +137,7 @@ class Op:
                 self._readers[parameter.name] = parameter.role
         self.operand_names = [name for name in self.parameters if name not in self._readers]
         self._defaults = {
-            p.name: self._readers[p.name](p.default)
-            for p in self.parameters.values()
-            if p.default is not REQUIRED
+            p.name: self._readers[p.name](p.default) for p in self.parameters.values() if p.default is not REQUIRED
         }
         self._required = self.parameters.keys() - self._defaults.keys()
         OPS[name] = self
@@ -181,12 +183,7 @@ def _operand(value: Any, role: Operand, sibling: Any) -> Tensor | Array:
     operand = value if isinstance(value, Tensor) else as_array(value, sibling[1] if sibling else only)
     if operand.dtype not in role.dtypes and not is_typed(value):
         operand = as_array(value, role.dtypes[0])
-    if (
-        only == _FLOAT32
-        and isinstance(operand, np.ndarray)
-        and operand.dtype == np.float64
-        and operand.ndim < 2
-    ):
+    if only == _FLOAT32 and isinstance(operand, np.ndarray) and operand.dtype == np.float64 and operand.ndim < 2:
         # A quantisation range worked out in NumPy, which TensorFlow takes too.
         return operand.astype(_FLOAT32)
     if operand.dtype not in role.dtypes:

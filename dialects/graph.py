@@ -85,9 +85,7 @@ class Model:
             if (name := pending.pop()) not in needs:
                 needs[name] = [port.node for port in _sources(self.nodes[name]) if port not in fed]
                 for source in needs[name]:
-                    require(
-                        source in self.nodes, f"node {name!r} reads {source!r}, which is not in the graph"
-                    )
+                    require(source in self.nodes, f"node {name!r} reads {source!r}, which is not in the graph")
                 pending += needs[name]
         _require_supported([node for name, node in self.nodes.items() if name in needs])
         try:
@@ -101,9 +99,7 @@ def _require_supported(nodes: Sequence[Any]) -> None:
     if missing:
         example = {node.op: node.name for node in reversed(missing)}
         counts = sorted(Counter(node.op for node in missing).items())
-        lines = [
-            f"\n  {op}: {count} node{'s' * (count > 1)}, such as {example[op]!r}" for op, count in counts
-        ]
+        lines = [f"\n  {op}: {count} node{'s' * (count > 1)}, such as {example[op]!r}" for op, count in counts]
         raise UnsupportedError("the graph uses ops that opkiln does not support:" + "".join(lines))
 
 
@@ -136,9 +132,7 @@ class Graph:
         """`specs`, checked against the graph and named as its inputs. Without any, `inputs`."""
         if not specs:
             return list(self.inputs)
-        require(
-            len(specs) == len(self._inputs), f"the graph takes {len(self._inputs)} inputs, got {len(specs)}"
-        )
+        require(len(specs) == len(self._inputs), f"the graph takes {len(self._inputs)} inputs, got {len(specs)}")
         return [_input_spec(self._model, port, spec) for port, spec in zip(self._inputs, specs, strict=True)]
 
     def __call__(self, *arguments: Tensor) -> Any:

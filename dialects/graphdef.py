@@ -74,11 +74,10 @@ def tensor(proto: Any) -> Array:
     count, content = math.prod(sizes), proto.tensor_content
     if content:
         needed = count * kind.itemsize
-        require(
-            len(content) == needed, f"a {kind}{list(sizes)} constant needs {needed} bytes, got {len(content)}"
-        )
+        require(len(content) == needed, f"a {kind}{list(sizes)} constant needs {needed} bytes, got {len(content)}")
         return np.frombuffer(content, kind).reshape(sizes)
-    values = np.array(getattr(proto, _VALUE_FIELDS.get(kind.name, "int_val")))
+    field = _VALUE_FIELDS.get(kind.name, "int_val")
+    values = np.array(getattr(proto, field), np.uint64 if field == "uint64_val" else None)
     if kind in HALVES:
         values = values.astype(np.uint16).view(kind)
     elif kind.kind == "c":

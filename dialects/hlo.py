@@ -15,7 +15,7 @@ from iree.compiler import ir
 from opkiln.dialects import attributes, mlir
 from opkiln.dialects.attributes import Convolution, DotDimensions, Ints, Pairs, Window
 from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError, require
-from opkiln.signature import Array, DType, Shape, as_array, format_shape
+from opkiln.signature import BFLOAT16, Array, DType, Shape, as_array, format_shape
 
 MAX_TENSOR_BYTES = 1 << 35
 _BOOL, _INT32 = np.dtype(np.bool_), np.dtype(np.int32)
@@ -33,9 +33,7 @@ class Tensor:
 
     @classmethod
     def of(cls, value: Any) -> "Tensor":
-        owner = producer(value, "constant")
-        array = None if owner is None else mlir.array_of(owner.attributes["value"])
-        return cls(mlir.shape_of(value.type), mlir.dtype_of(value.type), value, array)
+        return cls(mlir.shape_of(value.type), mlir.dtype_of(value.type), value, _known(value))
 
     @property
     def value(self) -> Any:
@@ -45,7 +43,7 @@ class Tensor:
             raise InvalidValueError("a traced tensor was used outside the function that it was traced in")
         # At the top of the block, where it comes before any later use too.
         with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
-            self._value = _create("constant", [], self.shape, self.dtype, {"value": mlir.dense(self.array)})
+            self._value = _materialise(self.array)
         return self._value
 
     @property
@@ -122,6 +120,32 @@ def producer(value: Any, name: str) -> Any:
     return None if isinstance(owner, ir.Block) or owner.name != f"stablehlo.{name}" else owner
 
 
+# Rewrites have to read weights, and the bindings cannot read a bfloat16 or complex attribute back.
+# So those constants are made from ones that they can.
+
+
+def _materialise(array: Array) -> Any:
+    if array.dtype == BFLOAT16:
+        name, parts = "bitcast_convert", [array.view(np.int16)]
+    elif array.dtype.kind == "c":
+        name, parts = "complex", [array.real, array.imag]
+    else:
+        return _create("constant", [], array.shape, array.dtype, {"value": mlir.dense(array)})
+    return _create(name, [_materialise(part) for part in parts], array.shape, array.dtype, {})
+
+
+def _known(value: Any) -> Array | None:
+    dtype = mlir.dtype_of(value.type)
+    if dtype != BFLOAT16 and dtype.kind != "c":
+        op = producer(value, "constant")
+        return None if op is None else np.asarray(memoryview(op.attributes["value"]))
+    op = producer(value, "bitcast_convert" if dtype == BFLOAT16 else "complex")
+    parts = [] if op is None else [part for part in map(_known, op.operands) if part is not None]
+    if op is None or len(parts) < len(op.operands):
+        return None
+    return np.stack(parts, -1).view(dtype).reshape(value.type.shape)
+
+
 def constant(value: Any, dtype: DType | None = None) -> Tensor:
     array = np.asarray(value, dtype)
     return Tensor(array.shape, array.dtype, array=array)
@@ -163,8 +187,8 @@ def emit(
 # Elementwise ops.
 
 
-def _round_away(x: Array) -> Array:
-    whole: Array = np.trunc(x)
+def _round_away(x: Array) -> Any:
+    whole = np.trunc(x)
     return whole + np.trunc(2 * np.where(np.isfinite(x), x - whole, 0))
 
 
@@ -195,9 +219,7 @@ _COMPARISONS = {"EQ": np.equal, "GT": np.greater, "LT": np.less}
 
 
 def unary(name: str, x: Tensor) -> Tensor:
-    return emit(
-        name, [x], x.shape, np.zeros(0, x.dtype).real.dtype if name != "negate" else x.dtype, fold=UNARY[name]
-    )
+    return emit(name, [x], x.shape, np.zeros(0, x.dtype).real.dtype if name != "negate" else x.dtype, fold=UNARY[name])
 
 
 def binary(name: str, a: Any, b: Any) -> Tensor:
@@ -238,9 +260,7 @@ def convert(x: Tensor, dtype: DType) -> Tensor:
 
 def bitcast(x: Tensor, dtype: DType) -> Tensor:
     """The same bits as another dtype of the same width."""
-    return (
-        x if x.dtype == dtype else emit("bitcast_convert", [x], x.shape, dtype, fold=lambda a: a.view(dtype))
-    )
+    return x if x.dtype == dtype else emit("bitcast_convert", [x], x.shape, dtype, fold=lambda a: a.view(dtype))
 
 
 def barrier(x: Tensor) -> Tensor:
@@ -279,9 +299,7 @@ def _extents(shape: Shape, like: Sequence[Tensor]) -> Tensor:
     """A shape with an open batch, as a tensor."""
     x = next(x for x in like if None in x.shape)
     batch = emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
-    return concatenate(
-        [reshape(batch, (1,)) if size is None else constant([size], _INT32) for size in shape], 0
-    )
+    return concatenate([reshape(batch, (1,)) if size is None else constant([size], _INT32) for size in shape], 0)
 
 
 def broadcast(x: Tensor, shape: Shape, axes: Ints, like: Sequence[Tensor] = ()) -> Tensor:
@@ -332,16 +350,12 @@ def slice(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
     starts, steps = [part.start for part in parts], [part.step for part in parts]
     stops = [part[-1] + 1 if part else part.start for part in parts]
     if None in shape:
-        limits = _extents(
-            tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)), [x]
-        )
+        limits = _extents(tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)), [x])
         operands = [x, constant(starts, _INT32), limits, constant(steps, _INT32)]
         return emit("real_dynamic_slice", operands, shape, x.dtype)
     names = ("start_indices", "limit_indices", "strides")
     attrs = dict(zip(names, map(mlir.integers, (starts, stops, steps)), strict=True))
-    return emit(
-        "slice", [x], shape, x.dtype, attrs, lambda a: a[tuple(map(builtins.slice, starts, stops, steps))]
-    )
+    return emit("slice", [x], shape, x.dtype, attrs, lambda a: a[tuple(map(builtins.slice, starts, stops, steps))])
 
 
 def concatenate(xs: Sequence[Tensor], axis: int) -> Tensor:
@@ -356,9 +370,7 @@ def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
     if not any(map(any, edges)) and not any(interior):
         return x
     shape = tuple(
-        max(0, x.size(axis) + sum(edge) + gap * max(0, x.size(axis) - 1))
-        if any(edge) or gap
-        else x.shape[axis]
+        max(0, x.size(axis) + sum(edge) + gap * max(0, x.size(axis) - 1)) if any(edge) or gap else x.shape[axis]
         for axis, (edge, gap) in enumerate(zip(edges, interior, strict=True))
     )
     filler = value if isinstance(value, Tensor) else constant(value, x.dtype)
@@ -419,9 +431,7 @@ def reduce_window(x: Tensor, combiner: str, taps: Ints, window: Window) -> Tenso
     return _reduction("reduce_window", x, combiner, shape, attrs | {"window_dimensions": mlir.integers(taps)})
 
 
-def _contraction(
-    name: str, lhs: Tensor, rhs: Tensor, shape: Shape, dtype: DType, attrs: Mapping[str, Any]
-) -> Tensor:
+def _contraction(name: str, lhs: Tensor, rhs: Tensor, shape: Shape, dtype: DType, attrs: Mapping[str, Any]) -> Tensor:
     if 0 in lhs.shape or 0 in rhs.shape:
         return full(shape, 0, dtype, like=[lhs, rhs])
     if lhs.dtype != rhs.dtype:
@@ -441,9 +451,7 @@ def convolution(lhs: Tensor, rhs: Tensor, conv: Convolution, dtype: DType) -> Te
     return _contraction("convolution", lhs, rhs, shape, dtype, conv.to_attributes())
 
 
-def matmul(
-    a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False
-) -> Tensor:
+def matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """The product of two matrices, summed in `dtype`."""
     numbers = DotDimensions((), (), (int(not transpose_a),), (int(transpose_b),))
     shape = (a.shape[transpose_a], b.shape[not transpose_b])
@@ -451,9 +459,7 @@ def matmul(
     return _contraction("dot_general", a, b, shape, dtype, attrs)
 
 
-def composite(
-    name: str, x: Tensor, settings: Mapping[str, Any], meaning: Callable[[Tensor], Tensor]
-) -> Tensor:
+def composite(name: str, x: Tensor, settings: Mapping[str, Any], meaning: Callable[[Tensor], Tensor]) -> Tensor:
     """`meaning(x)`, kept in one piece under a name so that a rewrite can recognise it."""
     if x.array is not None or 0 in x.shape:
         return meaning(x)
@@ -464,9 +470,7 @@ def composite(
         (result,) = function(symbol, [x], lambda x: [meaning(x)], private=True)
     attrs = {
         "name": ir.StringAttr.get(name),
-        "composite_attributes": ir.DictAttr.get(
-            {key: mlir.dense(np.asarray(v)) for key, v in settings.items()}
-        ),
+        "composite_attributes": ir.DictAttr.get({key: mlir.dense(np.asarray(v)) for key, v in settings.items()}),
         "decomposition": ir.FlatSymbolRefAttr.get(symbol),
     }
     return emit("composite", [x], result.shape, result.dtype, attrs)

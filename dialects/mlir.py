@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.signature import BFLOAT16, Array, DType, Shape, as_dtype
+from opkiln.signature import Array, DType, Shape, as_dtype
 
 _SPELLINGS = {
     as_dtype(name): text
@@ -45,15 +45,9 @@ def dtype_of(type_: Any) -> DType:
 
 
 def dense(array: Array) -> Any:
-    raw = np.ascontiguousarray(array)
-    raw = raw.view(np.uint16) if raw.dtype == BFLOAT16 else raw
-    return ir.DenseElementsAttr.get(raw, type=tensor_type(array.shape, array.dtype))
-
-
-def array_of(attribute: Any) -> Array | None:
-    """A view of a dense attribute, or None for the dtypes that the bindings cannot read."""
-    dtype = dtype_of(attribute.type)
-    return None if dtype == BFLOAT16 or dtype.kind == "c" else np.asarray(memoryview(attribute))
+    type_ = tensor_type(array.shape, array.dtype)
+    # One value repeated is stored once.
+    return ir.DenseElementsAttr.get(np.ascontiguousarray(array if any(array.strides) else array.flat[:1]), type=type_)
 
 
 def integer(value: int) -> Any:

@@ -84,9 +84,7 @@ def check_arity(function: Callable[..., Any], count: int) -> None:
         raise InvalidTypeError(f"the function cannot take the {count} inputs given: {error}") from None
 
 
-def trace(
-    function: Callable[..., Any], specs: Sequence[TensorSpec], output_names: Sequence[str] = ()
-) -> Program:
+def trace(function: Callable[..., Any], specs: Sequence[TensorSpec], output_names: Sequence[str] = ()) -> Program:
     """Call `function` once, on tensors that record what is done to them."""
     check_arity(function, len(specs))
     inputs = tuple(TensorSpec(s.shape, s.dtype, s.name or f"input{i}") for i, s in enumerate(specs))

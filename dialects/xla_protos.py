@@ -73,9 +73,7 @@ def read_precision(value: Any) -> tuple[str, ...]:
     require(len(codes) <= 2, f"must have a precision for each of 2 operands, got {len(codes)}")
     require(all(0 <= code < len(_PRECISIONS) for code in codes), f"precisions must be 0, 1 or 2, got {codes}")
     if config.algorithm:
-        raise UnsupportedError(
-            f"asks for dot algorithm {config.algorithm}; only the default, 0, is supported"
-        )
+        raise UnsupportedError(f"asks for dot algorithm {config.algorithm}; only the default, 0, is supported")
     return tuple(_PRECISIONS[code] for code in [*codes, 0][:2]) if any(codes) else ()
 
 
@@ -98,6 +96,4 @@ def _parse(message: Any, serialized: bytes) -> Any:
     try:
         return message.FromString(serialized)
     except DecodeError:
-        raise InvalidValueError(
-            f"is not a serialized {message.DESCRIPTOR.name}: {serialized[:32]!r}"
-        ) from None
+        raise InvalidValueError(f"is not a serialized {message.DESCRIPTOR.name}: {serialized[:32]!r}") from None

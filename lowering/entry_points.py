@@ -20,9 +20,7 @@ def input_alignments(module: Any) -> tuple[int, ...]:
             for op in driver.users(value)
         )
 
-    return tuple(
-        1 if only_kernels_read(value) else _IREE_ALIGNMENT for value in driver.body(module).arguments
-    )
+    return tuple(1 if only_kernels_read(value) else _IREE_ALIGNMENT for value in driver.body(module).arguments)
 
 
 def add_main_into(module: Any) -> None:
@@ -32,6 +30,6 @@ def add_main_into(module: Any) -> None:
     with ir.InsertionPoint(module.body):
         into = func.FuncOp("main_into", (inputs + [ir.Type.parse("!hal.buffer")] * len(results), results))
     outputs = [{"iree.abi.output": ir.IntegerAttr.get(ir.IndexType.get(), i)} for i in range(len(results))]
-    into.arg_attrs = [ir.DictAttr.get(attributes) for attributes in [{}] * len(inputs) + outputs]
+    into.arg_attrs = [ir.DictAttr.get()] * len(inputs) + [ir.DictAttr.get(attributes) for attributes in outputs]
     with ir.InsertionPoint(into.add_entry_block()):
         func.ReturnOp(func.CallOp(main, list(into.arguments)[: len(inputs)]).results)

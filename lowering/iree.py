@@ -33,12 +33,8 @@ def compile_bytecode(bytecode: bytes, target_flags: Sequence[str]) -> bytes:
 
 
 def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
-    done = subprocess.run(
-        [find_tool("iree-compile"), "-", *flags], input=source, capture_output=True, check=False
-    )
+    done = subprocess.run([find_tool("iree-compile"), "-", *flags], input=source, capture_output=True, check=False)
     if done.returncode:
-        lines = [line[:300] for line in done.stderr.decode(errors="replace").splitlines()[:12]]
-        raise BackendError(
-            "\n".join([f"IREE could not compile the program (exit status {done.returncode}):", *lines])
-        )
+        lines = [line[:200] for line in done.stderr.decode(errors="replace").splitlines()[:6]]
+        raise BackendError("\n".join([f"IREE could not compile the program (exit status {done.returncode}):", *lines]))
     return done.stdout

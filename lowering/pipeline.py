@@ -8,12 +8,11 @@ from iree.compiler import ir
 
 from opkiln.dialects import mlir, program
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering import entry_points, iree
+from opkiln.lowering import entry_points
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA
-from opkiln.lowering.rewrites.iree_faults import reverse_filter_first
 from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
@@ -40,18 +39,13 @@ class Prepared:
     input_alignments: tuple[int, ...]
     threaded: bool
 
-    def compile(self, target: Target) -> bytes:
-        return iree.compile_bytecode(self.bytecode, target.flags)
-
 
 def prepare(stablehlo: bytes | str, target: Target, kernels: bool = True) -> Prepared:
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(stablehlo)
-        driver.apply(module, [reverse_filter_first, *ALGEBRA])
+        driver.apply(module, ALGEBRA)
         launcher = Launcher(module)
-        placements = _place_layers(
-            module, Selector(target.unit, launcher) if kernels and target.unit else None
-        )
+        placements = _place_layers(module, Selector(target.unit, launcher) if kernels and target.unit else None)
         launcher.finish()
         driver.apply(module, target.workarounds)
         driver.run_passes(module, "symbol-dce")
@@ -92,8 +86,6 @@ def _other_cycles(module: Any) -> float:
             "reshape",
         ):
             shapes = [mlir.shape_of(value.type) for value in (*op.operands, *op.results)]
-            elements = max(
-                math.prod(math.inf if size is None else size for size in shape) for shape in shapes
-            )
+            elements = max(math.prod(math.inf if size is None else size for size in shape) for shape in shapes)
             total += elements * (16 if driver.kind(op) in _LAYERS else 0.5)
     return total

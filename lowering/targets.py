@@ -57,9 +57,7 @@ CPUS = {
 
 def runnable(machine: str, features: Collection[str]) -> list[Target]:
     """The CPU targets that such a processor can run, the fastest last."""
-    return [
-        cpu for cpu in CPUS.values() if cpu.machine == machine and all(f in features for f in cpu.features)
-    ]
+    return [cpu for cpu in CPUS.values() if cpu.machine == machine and all(f in features for f in cpu.features)]
 
 
 def find(name: str, arch: str | None, machine: str, features: Collection[str]) -> Target:
@@ -70,12 +68,8 @@ def find(name: str, arch: str | None, machine: str, features: Collection[str]) -
         raise UnsupportedError(f"this release has no {name} back end; use target 'cpu'")
     if arch in (None, "host"):
         if not (options := runnable(machine, features)):
-            raise UnsupportedError(
-                f"cannot compile for this {machine} processor; pick an arch from {', '.join(CPUS)}"
-            )
+            raise UnsupportedError(f"cannot compile for this {machine} processor; pick an arch from {', '.join(CPUS)}")
         return options[-1]
     if arch not in CPUS:
-        raise InvalidValueError(
-            f"arch must be one of {', '.join(CPUS)}, got {arch!r}{suggestion(str(arch), CPUS)}"
-        )
+        raise InvalidValueError(f"arch must be one of {', '.join(CPUS)}, got {arch!r}{suggestion(str(arch), CPUS)}")
     return CPUS[arch]

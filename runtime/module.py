@@ -65,9 +65,7 @@ class Module:
         module_file.write(path, self._code, self.manifest)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs)
-        )
+        inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
     def _session(self) -> Session:
@@ -121,9 +119,7 @@ def _check_runnable(manifest: Manifest) -> None:
         raise UnsupportedError(f"{built_for}, but this processor lacks {', '.join(missing)}. {advice}")
     compiler, runtime = manifest.versions["iree"], version("iree-base-runtime")
     if _release(compiler) > _release(runtime):
-        raise UnsupportedError(
-            f"IREE {compiler} compiled the module, but the runtime is {runtime}: upgrade opkiln"
-        )
+        raise UnsupportedError(f"IREE {compiler} compiled the module, but the runtime is {runtime}: upgrade opkiln")
 
 
 def _release(text: str) -> list[int]:

@@ -75,16 +75,12 @@ def read(path: FilePath) -> tuple[Array, Manifest]:
         stream.readinto(content.data)
         sealed = content[: -_SEAL.size]
         if len(sealed) < _SIZES.size or content[-len(_MAGIC) :].tobytes() != _MAGIC:
-            raise FileError(
-                "no opkiln manifest at its end: it is truncated, or `opkiln compile` did not write it"
-            )
+            raise FileError("no opkiln manifest at its end: it is truncated, or `opkiln compile` did not write it")
         if hashlib.sha256(sealed.data).digest() != _SEAL.unpack(content[-_SEAL.size :].data)[0]:
             raise FileError("the module is damaged: its checksum does not match. Copy or compile it again")
         length, version = _SIZES.unpack(sealed[-_SIZES.size :].data)
         if version != FORMAT_VERSION:
-            raise FileError(
-                f"module format {version} is newer than this opkiln's, {FORMAT_VERSION}: upgrade it"
-            )
+            raise FileError(f"module format {version} is newer than this opkiln's, {FORMAT_VERSION}: upgrade it")
         end = len(sealed) - _SIZES.size
         try:
             return content[: end - length], Manifest.from_json(content[end - length : end].tobytes())

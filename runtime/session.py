@@ -41,9 +41,7 @@ class Session:
     def __call__(self, arrays: Sequence[Array], batch: int) -> list[Array]:
         # `bound` keeps copies alive: a buffer view does not hold the array under it.
         refs, bound, results = [], [], []
-        for array, staging, alignment in zip(
-            arrays, self._inputs, self._manifest.input_alignments, strict=True
-        ):
+        for array, staging, alignment in zip(arrays, self._inputs, self._manifest.input_alignments, strict=True):
             if staging:
                 staging[0][...] = array
                 refs.append(staging[1])

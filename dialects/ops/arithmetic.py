@@ -60,11 +60,7 @@ def Mean(input: Real, axis: Axes, keep_dims: bool = False) -> Tensor:
     else:
         wide = sum_dtype(input.dtype)
     mean = hlo.convert(hlo.binary("divide", hlo.total(hlo.convert(input, wide), axes), count), input.dtype)
-    return (
-        hlo.reshape(mean, tuple(1 if i in axes else n for i, n in enumerate(input.shape)))
-        if keep_dims
-        else mean
-    )
+    return hlo.reshape(mean, tuple(1 if i in axes else n for i, n in enumerate(input.shape))) if keep_dims else mean
 
 
 def checked_matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool, transpose_b: bool) -> Tensor:

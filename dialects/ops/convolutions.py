@@ -27,9 +27,7 @@ def Conv2D(
 ) -> Tensor:
     """A 2-D convolution with an HWIO filter. A filter with fewer channels than the input makes groups."""
     windows.require_rank(4, input=input, filter=filter)
-    conv = windows.convolution(
-        input, filter.sizes, data_format, strides, padding, dilations, explicit_paddings
-    )
+    conv = windows.convolution(input, filter.sizes, data_format, strides, padding, dilations, explicit_paddings)
     return windows.convolve(input, filter, conv)
 
 
@@ -51,9 +49,7 @@ def Conv2DBackpropFilter(
         len(filter_sizes) == 4 and min(filter_sizes) >= 0,
         f"filter_sizes must be 4 sizes (height, width, in, out), got {list(filter_sizes)}",
     )
-    forward = windows.convolution(
-        input, filter_sizes, data_format, strides, padding, dilations, explicit_paddings
-    )
+    forward = windows.convolution(input, filter_sizes, data_format, strides, padding, dilations, explicit_paddings)
     image, kernel, _ = forward.dimensions
     expected, edges = list(input.sizes), []
     expected[image.feature] = filter_sizes[3]
@@ -74,6 +70,4 @@ def Conv2DBackpropFilter(
     swapped = Layout(image.feature, image.batch, image.spatial)
     dimensions = ConvDimensions(swapped, swapped, Layout(kernel.feature, kernel.batch, kernel.spatial))
     window = Window(forward.window.rhs_dilation, tuple(edges), (1, 1), forward.window.strides)
-    return windows.convolve(
-        input, out_backprop, Convolution(dimensions, window, batch_groups=forward.feature_groups)
-    )
+    return windows.convolve(input, out_backprop, Convolution(dimensions, window, batch_groups=forward.feature_groups))

@@ -64,11 +64,7 @@ def MirrorPad(input: Anything, paddings: KnownPairs, mode: MirrorMode) -> Tensor
             x = hlo.take(x, mirrored_indices(x.size(axis), paddings[axis], symmetric), axis)
         return x
 
-    return (
-        hlo.composite(MIRROR_PAD, input, {"paddings": paddings, "symmetric": symmetric}, meaning)
-        if axes
-        else input
-    )
+    return hlo.composite(MIRROR_PAD, input, {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
 
 
 @op

@@ -4,7 +4,7 @@ These have no zero points. A code stands for itself times a step, the range's ma
 """
 
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def _weight_step(name: str, ranges: dict[str, Tensor], channels: int) -> Tensor:
     return _step((low, high), INT8)
 
 
-def _rescale(sums: Tensor, step: Tensor, bias: Tensor | None, unit: Any) -> Tensor:
+def _rescale(sums: Tensor, step: Tensor, bias: Tensor | None, unit: Tensor | int) -> Tensor:
     """sums * step + bias, in multiples of `unit`: one multiply-add for each element."""
     scaled = hlo.convert(sums, FLOAT32) * (step / unit)
     if bias is None:
@@ -127,11 +127,7 @@ def _matmul(
         # Code 0 stands for `low`. A qint32 bias has this term in it already.
         columns = hlo.total(hlo.convert(b, INT32), (int(transpose_b),))
         real = real + hlo.convert(columns, FLOAT32) * (low * b_step / unit)
-    return (
-        real
-        if Toutput == FLOAT32
-        else QuantizedProduct(saturate(real, Toutput, 0 if relu else None), *frozen)
-    )
+    return real if Toutput == FLOAT32 else QuantizedProduct(saturate(real, Toutput, 0 if relu else None), *frozen)
 
 
 def _codes(name: str, *dtypes: DType) -> Parameter:
@@ -146,7 +142,7 @@ def _describe(product: str, name: str) -> str:
     steps = {"Bias": "a bias", "Sum": "a summand", "Relu": "ReLU"}
     fused = [text for word, text in steps.items() if word in name]
     end = "Gives floats" if name.endswith("Dequantize") else "Gives codes in the frozen range"
-    cap = ", capped at 127 as in TensorFlow" if "SignedSum" in name else ""
+    cap = ", up to 127" if "SignedSum" in name else ""
     return f"An int8 {product}" + (f", then {', '.join(fused)}" if fused else "") + f". {end}{cap}."
 
 
@@ -178,9 +174,7 @@ def _declare_matmul(name: str, out_type: DType) -> None:
         Parameter.of("input_quant_mode", Literal["MIN_FIRST", "SCALED"], "MIN_FIRST"),
     ]
     emitter = partial(_matmul, "Relu" in name, (out_type,))
-    Op(
-        name, emitter, parameters, Tensor if floats else QuantizedProduct, _describe("matmul", name)
-    ).needs_onednn = True
+    Op(name, emitter, parameters, Tensor if floats else QuantizedProduct, _describe("matmul", name)).needs_onednn = True
 
 
 _declare_convolution("QuantizedConv2DAndRequantize", INT8)

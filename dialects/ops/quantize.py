@@ -56,18 +56,14 @@ def saturate(
     limits = np.iinfo(dtype)
     most = limits.max if high is None else high
     # float32 rounds 2^31 - 1 up, out of range: take the largest float32 below it.
-    codes = hlo.convert(
-        rounding(hlo.clip(x, limits.min if low is None else low, min(most, 2**31 - 128))), dtype
-    )
+    codes = hlo.convert(rounding(hlo.clip(x, limits.min if low is None else low, min(most, 2**31 - 128))), dtype)
     return hlo.select(hlo.compare(x, "GT", 2**31 - 128), most, codes) if dtype == INT32 else codes
 
 
 def _ranges(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int) -> tuple[Tensor, Tensor]:
     """The checked range: a scalar, or a vector along `axis`."""
     require(-1 <= axis < x.ndim, f"axis must be -1 or an axis of {x}, got {axis}")
-    require(
-        axis < 0 or mode != "MIN_FIRST", f"mode MIN_FIRST takes one range, so axis must be -1, got {axis}"
-    )
+    require(axis < 0 or mode != "MIN_FIRST", f"mode MIN_FIRST takes one range, so axis must be -1, got {axis}")
     shape = (x.size(axis),) if axis >= 0 else ()
     for name, bound in (("min_range", low), ("max_range", high)):
         fits = bound.shape == shape or (axis < 0 and bound.shape == (1,))
@@ -75,15 +71,11 @@ def _ranges(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int) -> tuple
     return hlo.reshape(low, shape), hlo.reshape(high, shape)
 
 
-def _widened(
-    x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int, least: float
-) -> tuple[Tensor, Tensor]:
+def _widened(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int, least: float) -> tuple[Tensor, Tensor]:
     """The range that QuantizeV2 really uses: it holds 0, and is not too narrow."""
     low, high = _ranges(x, low, high, mode, axis)
     if low.array is not None and high.array is not None:
-        require(
-            (low.array <= high.array).all(), f"min_range {low.array} must not exceed max_range {high.array}"
-        )
+        require((low.array <= high.array).all(), f"min_range {low.array} must not exceed max_range {high.array}")
     start = hlo.minimum(low, 0)
     return start, hlo.maximum(hlo.maximum(high, start + hlo.maximum(magnitude(low, high), 1) * least), 0)
 
@@ -109,9 +101,7 @@ def QuantizeV2(
     if mode == "SCALED":
         least += narrow_range
         largest = float(np.finfo(np.float32).max)
-        sides = [
-            hlo.select(hlo.compare(b * q, "GT", 0), q / b, largest) for q, b in ((least, low), (most, high))
-        ]
+        sides = [hlo.select(hlo.compare(b * q, "GT", 0), q / b, largest) for q, b in ((least, low), (most, high))]
         factor = hlo.minimum(*sides)
         low, high = least / factor, most / factor
         scaled = hlo.clip(input, spread(low), spread(high)) * spread(factor)
@@ -125,9 +115,7 @@ def QuantizeV2(
     return QuantizeV2Result(saturate(scaled, T, rounding=round_away), low, high)
 
 
-def _onednn_quantize(
-    input: Tensor, min_range: Tensor, max_range: Tensor, **settings: Any
-) -> QuantizeV2Result:
+def _onednn_quantize(input: Tensor, min_range: Tensor, max_range: Tensor, **settings: Any) -> QuantizeV2Result:
     """The two forms of QuantizeV2 that oneDNN takes over, and computes its own way."""
     form = (settings["mode"], settings["round_mode"], settings["T"])
     scaled = form in [("SCALED", "HALF_TO_EVEN", dtype) for dtype in (INT8, UINT8)]

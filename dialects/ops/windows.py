@@ -43,9 +43,7 @@ def spatial_values(name: str, values: Ints, image: Layout) -> Ints:
 
 
 def explicit_pairs(name: str, values: Ints, image: Layout) -> tuple[tuple[int, int], ...]:
-    require(
-        len(values) == 8, f"{name} must have 8 values, a (before, after) pair per axis, got {list(values)}"
-    )
+    require(len(values) == 8, f"{name} must have 8 values, a (before, after) pair per axis, got {list(values)}")
     require(min(values) >= 0, f"{name} must not be negative, got {list(values)}")
     pairs = list(zip(values[::2], values[1::2], strict=True))
     require(
@@ -84,9 +82,7 @@ def window(
     for i, (name, size, span) in enumerate(zip(("height", "width"), sizes, spans, strict=True)):
         padded = result.padded(i, size)
         # TensorFlow gives an empty result for a window that is at most one stride too large.
-        require(
-            span <= padded + result.strides[i], f"the window spans {span}, but the padded {name} is {padded}"
-        )
+        require(span <= padded + result.strides[i], f"the window spans {span}, but the padded {name} is {padded}")
     return result
 
 
@@ -109,9 +105,7 @@ def convolution(
     groups = channels // depth
     require(outputs % groups == 0, f"the filter's {outputs} output channels must divide into {groups} groups")
     dimensions = ConvDimensions(image, ConvDimensions.channels_last(2).rhs, image)
-    return Convolution(
-        dimensions, window(x, filter_shape[:2], image, strides, padding, dilations, explicit), groups
-    )
+    return Convolution(dimensions, window(x, filter_shape[:2], image, strides, padding, dilations, explicit), groups)
 
 
 def convolve(lhs: Tensor, rhs: Tensor, conv: Convolution) -> Tensor:

@@ -87,6 +87,4 @@ def XlaSplitND(input: Anything, N: int, num_splits: Ints, paddings: Ints = ()) -
                 f"does not divide into {parts} equal parts",
             )
             cuts[axis] = [range(i * step, (i + 1) * step) for i in range(parts)]
-    return [
-        hlo.slice(padded, dict(zip(cuts, block, strict=True))) for block in itertools.product(*cuts.values())
-    ]
+    return [hlo.slice(padded, dict(zip(cuts, block, strict=True))) for block in itertools.product(*cuts.values())]

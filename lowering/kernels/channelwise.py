@@ -61,9 +61,7 @@ class Channelwise:
     def items(self, batch: Index) -> Index:
         return batch * self._split[0].pixels
 
-    def emit(
-        self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output
-    ) -> None:
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         row_axis, (pixels, width) = self._split[1], self._tile
         whole = self.channels // width * width
 
@@ -71,14 +69,10 @@ class Channelwise:
             """For each pixel of a tile and each tap: its column from the tile's first, or None in the padding."""
             outputs, origin = range(first, min(first + pixels, row_axis.outputs)), first * row_axis.stride
             places = [[row_axis.position(output, tap) for tap in range(row_axis.taps)] for output in outputs]
-            return tuple(
-                tuple(at - origin if 0 <= at < row_axis.size else None for at in taps) for taps in places
-            )
+            return tuple(tuple(at - origin if 0 <= at < row_axis.size else None for at in taps) for taps in places)
 
         # Only the tiles at a row's ends differ from the rest.
-        runs = [
-            (key, list(run)) for key, run in itertools.groupby(range(0, row_axis.outputs, pixels), columns)
-        ]
+        runs = [(key, list(run)) for key, run in itertools.groupby(range(0, row_axis.outputs, pixels), columns)]
         for row in loop(start, stop):
             for pattern, firsts in runs:
                 for first in loop(firsts[0], firsts[-1] + 1, pixels):
@@ -121,9 +115,7 @@ class Channelwise:
                             if weights:
                                 sums[pixel] = sums[pixel].add_product(loaded[column], weights[i])
                             else:
-                                sums[pixel] = elementwise.ANY_DTYPE[self.combiner](
-                                    sums[pixel], loaded[column]
-                                )
+                                sums[pixel] = elementwise.ANY_DTYPE[self.combiner](sums[pixel], loaded[column])
                 return sums
 
             return code.update_if(outer.is_inside(corner, tap), before, add)

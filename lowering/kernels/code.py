@@ -104,11 +104,7 @@ def less(a: Index, b: Index) -> Condition:
 
 def within(index: Index, size: Index) -> Condition:
     """0 <= index < size."""
-    return (
-        0 <= index < size
-        if isinstance(index, int) and isinstance(size, int)
-        else _compare("ult", index, size)
-    )
+    return 0 <= index < size if isinstance(index, int) and isinstance(size, int) else _compare("ult", index, size)
 
 
 def smaller(a: Index, b: Index) -> Index:
@@ -160,18 +156,14 @@ class Vec:
         type_ = vector_type(dtype, lanes)
         whole = create("llvm.mlir.poison", type_)
         for i, part in enumerate(parts):
-            whole = create(
-                "llvm.intr.vector.insert", type_, whole, part.value, pos=mlir.integer(i * part.lanes)
-            )
+            whole = create("llvm.intr.vector.insert", type_, whole, part.value, pos=mlir.integer(i * part.lanes))
         return cls(whole, dtype, lanes)
 
     def pick(self, lanes: Sequence[int]) -> "Vec":
         if list(lanes) == list(range(self.lanes)):
             return self
         type_, mask = vector_type(self.dtype, len(lanes)), ir.DenseI32ArrayAttr.get(list(lanes))
-        return Vec(
-            create("llvm.shufflevector", type_, self.value, self.value, mask=mask), self.dtype, len(lanes)
-        )
+        return Vec(create("llvm.shufflevector", type_, self.value, self.value, mask=mask), self.dtype, len(lanes))
 
     def apply(self, name: str, *others: "Vec", dtype: DType | None = None) -> "Vec":
         """An elementwise MLIR op."""
@@ -250,9 +242,7 @@ class Pointer:
     def where(self, condition: Condition, otherwise: "Pointer") -> "Pointer":
         if isinstance(condition, bool):
             return self if condition else otherwise
-        return Pointer(
-            create("llvm.select", self.value.type, condition.value, self.value, otherwise.value), self.dtype
-        )
+        return Pointer(create("llvm.select", self.value.type, condition.value, self.value, otherwise.value), self.dtype)
 
     def load(self, lanes: int) -> Vec:
         return Vec(self._load(vector_type(self.dtype, lanes)), self.dtype, lanes)
@@ -280,9 +270,7 @@ def scratch(count: int, dtype: DType) -> Pointer:
     space = ir.Attribute.parse("#iree_codegen.workgroup_local")
     type_ = ir.MemRefType.get([count * dtype.itemsize], ir.IntegerType.get_signless(8), memory_space=space)
     segments = ir.DenseI32ArrayAttr.get([0, 0])
-    return Pointer.into(
-        create("memref.alloc", type_, alignment=mlir.integer(64), operandSegmentSizes=segments), dtype
-    )
+    return Pointer.into(create("memref.alloc", type_, alignment=mlir.integer(64), operandSegmentSizes=segments), dtype)
 
 
 def from_index(value: Any) -> Int:
@@ -311,9 +299,7 @@ def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:
     return [replace(vector, value=value) for vector, value in zip(state, values, strict=True)]
 
 
-def fold(
-    start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]]
-) -> list[Vec]:
+def fold(start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]]) -> list[Vec]:
     """A loop that carries vectors, in registers, from each step to the next."""
     if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
         return step(start, state) if stop > start else state
@@ -334,9 +320,7 @@ def update_if(condition: Condition, state: list[Vec], update: Callable[[], list[
     return _rebound(state, op.results)
 
 
-def branch(
-    condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None
-) -> None:
+def branch(condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     op = scf.IfOp(condition.value, has_else=True)

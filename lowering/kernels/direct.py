@@ -3,6 +3,7 @@
 Rows of a tile are consecutive output pixels, wherever they lie. A tap in the padding reads from a row of fillers.
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,6 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, lo
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.tile import Tile, ceil
-
-import os
 
 # Each row of a tile has a pointer of its own, and x86 has few registers for those.
 MOST_ROWS = 8
@@ -90,17 +89,13 @@ class Direct:
 
     @property
     def cycles(self) -> float:
-        return self.groups * self.tile.cycles(
-            self._pixels, self.outputs, self.geometry.taps * self._tap_steps
-        )
+        return self.groups * self.tile.cycles(self._pixels, self.outputs, self.geometry.taps * self._tap_steps)
 
     def items(self, batch: Index) -> Index:
         tiles = ceil_div(batch * self.geometry.pixels, self.tile.rows)
         return tiles if self._shares_weights else tiles * self._panels
 
-    def emit(
-        self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output
-    ) -> None:
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         body = _Body(self, batch * self.geometry.pixels, operands[0], operands[1], output)
         if self._shares_weights:
             return body.sweep(start, stop, 0, self._panels)
@@ -158,8 +153,7 @@ class _Body:
         taps = _part(geometry.taps, first_tap, plan._chunk_taps)
         steps = _part(plan._tap_steps, first_step, plan._piece_steps)
         weights = (
-            self.weights
-            + ((panel * geometry.taps + first_tap) * plan._tap_steps + first_step) * tile.step_weights
+            self.weights + ((panel * geometry.taps + first_tap) * plan._tap_steps + first_step) * tile.step_weights
         )
         image = self.image + (group * plan.group_pitch + first_step * tile.multiplier.depth)
         corners = [geometry.corner(pixel) for pixel in pixels]
@@ -170,13 +164,10 @@ class _Body:
         def add_tap(i: Index, sums: list[Vec]) -> list[Vec]:
             tap = geometry.tap(first_tap + i)
             rows = [
-                (image + (at.offset + tap.offset)).where(geometry.is_inside(at, tap), self.fillers)
-                for at in corners
+                (image + (at.offset + tap.offset)).where(geometry.is_inside(at, tap), self.fillers) for at in corners
             ]
             ahead = upcoming + i * steps * pace
-            beside = (
-                (lambda step: (ahead + step * pace).prefetch()) if os.environ.get("PFW", "1") == "1" else None
-            )
+            beside = (lambda step: (ahead + step * pace).prefetch()) if os.environ.get("PFW", "1") == "1" else None
             return tile.accumulate(sums, rows, weights + i * steps * tile.step_weights, steps, beside)
 
         fresh = code.fold(0, taps, tile.zeros(), add_tap)
@@ -198,9 +189,7 @@ class _Body:
 
         whole, rest = divmod(plan.outputs, tile.width)
         is_whole = less(column, whole) if rest else True
-        code.branch(
-            is_last, lambda: code.branch(is_whole, lambda: write(tile.width), lambda: write(rest)), keep
-        )
+        code.branch(is_last, lambda: code.branch(is_whole, lambda: write(tile.width), lambda: write(rest)), keep)
 
 
 def _part(total: int, start: Index, size: int) -> Index:

@@ -28,9 +28,7 @@ def convert(x: Vec, dtype: DType) -> Vec:
         return x.apply("arith.uitofp" if old.kind == "u" else "arith.sitofp", dtype=dtype)
     if old.itemsize == dtype.itemsize:
         return x.bitcast(dtype)
-    return x.apply(
-        ("arith.extui" if old.kind == "u" else "arith.extsi") if grows else "arith.trunci", dtype=dtype
-    )
+    return x.apply(("arith.extui" if old.kind == "u" else "arith.extsi") if grows else "arith.trunci", dtype=dtype)
 
 
 def compare(a: Vec, predicate: str, b: Vec) -> Vec:

@@ -61,9 +61,7 @@ class Fusion:
             self.ops.append(op)
             computed.append(op.result)
             waiting = [user for user in waiting if user != op] + driver.users(op.result)
-        self.outputs = [
-            value for value in computed if any(user not in self.ops for user in driver.users(value))
-        ]
+        self.outputs = [value for value in computed if any(user not in self.ops for user in driver.users(value))]
         self.epilogue = Epilogue(
             tuple(self._steps), tuple(self._index[value] for value in self.outputs), self._shape[-1] or 1
         )
@@ -145,9 +143,7 @@ class Output:
     ) -> None:
         self._epilogue, self._results = epilogue, results
         supplies = {"number": iter(numbers), **dict.fromkeys(("all", "channel", "each"), iter(tensors))}
-        self._sources: list[Any] = [
-            next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps
-        ]
+        self._sources: list[Any] = [next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps]
 
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         element, lanes = pixel * self._epilogue.channels + channel, vector.lanes
@@ -171,9 +167,7 @@ class Output:
         """Start fetching what `write` will touch."""
         element = pixel * self._epilogue.channels + channel
         reads = [
-            source
-            for step, source in zip(self._epilogue.steps, self._sources, strict=True)
-            if step.kind == "each"
+            source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
         ]
         for pointers, write in ((reads, False), (self._results, True)):
             for pointer in pointers:

@@ -41,9 +41,7 @@ class Kernel(Protocol):
 
     def items(self, batch: Index) -> Index: ...
 
-    def emit(
-        self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output
-    ) -> None:
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         """Generate the code for the items from `start` to `stop`."""
 
 
@@ -64,9 +62,7 @@ class Launcher:
         return hlo.emit("custom_call", operands, shape, dtype, attributes)
 
     def finish(self) -> None:
-        ops = [
-            op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"
-        ]
+        ops = [op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"]
         stand_ins = [op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]
         if stand_ins:
             self._define_workers()
@@ -85,9 +81,7 @@ class Launcher:
             index = ir.IndexType.get()
             batch = []
             if kernel.batch is None:
-                batch = [
-                    tensor.dim(_signless(inputs[0]).value, arith.constant(index, inputs[0].shape.index(None)))
-                ]
+                batch = [tensor.dim(_signless(inputs[0]).value, arith.constant(index, inputs[0].shape.index(None)))]
             workers = code.create("util.global.load", index, **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
             key = (kernel, fusion.epilogue, tuple(x.dtype for x in inputs))
             if key not in self._executables:
@@ -132,9 +126,7 @@ class Launcher:
                     "default_value": ir.IntegerAttr.get(index, 1),
                 },
             )
-            code.create(
-                "util.global.store", None, query.results[1], **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)}
-            )
+            code.create("util.global.store", None, query.results[1], **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
             code.create("util.return", None)
 
 
@@ -146,9 +138,7 @@ def _signless(x: Tensor) -> Tensor:
 def _executable(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
     index, is_open = ir.IndexType.get(), kernel.batch is None
     with ir.InsertionPoint(stream.ExecutableOp(name, sym_visibility="private").body.blocks.append()):
-        counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(
-            *[index] * (1 + is_open)
-        )
+        counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(*[index] * (1 + is_open))
         with ir.InsertionPoint(counting):
             workers, *batch = map(code.from_index, counting.arguments)
             rounds = max(1, min(_MOST_ROUNDS, int(kernel.cycles / _ROUND_CYCLES)))
@@ -166,9 +156,7 @@ def _function(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Seque
     types = [index] * (kernel.batch is None) + numbers + [ir.Type.parse("!stream.binding")] * len(buffers)
     function = func.FuncOp(name, (types, []))
     # IREE then neither tiles nor vectorises the body, and only lowers it to LLVM.
-    function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(
-        iree_codegen.NoPipelineAttr.get()
-    )
+    function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(iree_codegen.NoPipelineAttr.get())
     with ir.InsertionPoint(function.add_entry_block()):
         arguments = iter(function.arguments)
         batch = code.from_index(next(arguments)) if kernel.batch is None else kernel.batch

@@ -48,6 +48,8 @@ class Selector:
     def _convolution(self, op: Any) -> tuple[Tensor, Kernel]:
         lhs, rhs = map(driver.before_widening, driver.operands(op))
         conv = Convolution.from_op(op)
+        if "window_reversal" in op.attributes:
+            raise Declined("no kernel reverses its window")
         (image, kernel, out), window = conv.dimensions, conv.window
         x = hlo.transpose(lhs, image.channels_last)
         if conv.batch_groups > 1:
@@ -56,14 +58,10 @@ class Selector:
             x = hlo.pad(x, ((0, 0),) * x.ndim, 0, (0, *(n - 1 for n in window.lhs_dilation), 0))
             window = replace(window, lhs_dilation=(1,) * len(image.spatial))
         w = hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
-        y, chosen = self._convolve(
-            x, w, window, conv.feature_groups * conv.batch_groups, driver.result(op).dtype
-        )
+        y, chosen = self._convolve(x, w, window, conv.feature_groups * conv.batch_groups, driver.result(op).dtype)
         return hlo.transpose(y, np.argsort(out.channels_last).tolist()), chosen
 
-    def _convolve(
-        self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType
-    ) -> tuple[Tensor, Kernel]:
+    def _convolve(self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType) -> tuple[Tensor, Kernel]:
         """On a channels-last image, with weights [taps..., input, output]."""
         *taps, depth, outputs = w.sizes
         if depth == 1 and outputs == groups > 1:
@@ -71,16 +69,12 @@ class Selector:
             x = x if x.dtype in elementwise.DTYPES else hlo.convert(x, wide)
             geometry = Geometry.of(_spatial(x), groups, taps, window)
             kernel: Kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], groups, wide)
-            y = self.launcher.call(
-                kernel, [x, hlo.convert(w, wide)], (x.shape[0], *geometry.outputs, groups), wide
-            )
+            y = self.launcher.call(kernel, [x, hlo.convert(w, wide)], (x.shape[0], *geometry.outputs, groups), wide)
         else:
             y, kernel = self._direct(x, w, window, groups, dtype)
         return hlo.convert(y, dtype), kernel
 
-    def _direct(
-        self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType
-    ) -> tuple[Tensor, Kernel]:
+    def _direct(self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType) -> tuple[Tensor, Kernel]:
         *taps, depth, outputs = w.sizes
         multiplier = self.unit.multiplier(x.dtype, w.dtype, dtype)
         # Bytes of the wrong sign are moved by 128, padding included, and the sums are moved back.
@@ -128,9 +122,7 @@ class Selector:
             raise Declined("only plain sums and maxima have a kernel")
         if x.dtype not in elementwise.DTYPES:
             raise Declined(f"no pooling kernel takes {x.dtype}")
-        still = [
-            i for i in range(x.ndim) if (taps[i], window.strides[i], window.padding[i]) == (1, 1, (0, 0))
-        ]
+        still = [i for i in range(x.ndim) if (taps[i], window.strides[i], window.padding[i]) == (1, 1, (0, 0))]
         if len(still) < 2 or still[0] != 0 or set(window.lhs_dilation) - {1}:
             raise Declined("the window must leave a batch axis and a channel axis alone")
         channel = still[-1]

@@ -36,9 +36,7 @@ class Tile:
                 yield cls(unit, multiplier, rows, vectors)
 
     @classmethod
-    def best(
-        cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int
-    ) -> "Tile":
+    def best(cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int) -> "Tile":
         """The tile that covers a rows x columns result in the least time."""
         return min(cls.options(unit, multiplier, most_rows), key=lambda tile: tile.cycles(rows, columns, 1))
 
@@ -70,9 +68,7 @@ class Tile:
         groups, taps, inputs, outputs = weights.sizes
         depth = self.multiplier.depth
         filled = hlo.pad(weights, ((0, 0), (0, 0), (0, -inputs % depth), (0, -outputs % self.width)))
-        split = hlo.reshape(
-            filled, (groups, taps, ceil(inputs, depth), depth, ceil(outputs, self.width), self.width)
-        )
+        split = hlo.reshape(filled, (groups, taps, ceil(inputs, depth), depth, ceil(outputs, self.width), self.width))
         return hlo.convert(hlo.transpose(split, (0, 4, 1, 2, 5, 3)), self.multiplier.weight)
 
     def zeros(self) -> list[Vec]:

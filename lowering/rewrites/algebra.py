@@ -86,9 +86,7 @@ def pad_into_convolution(op: Any) -> Tensor | None:
         return None
     pairs = zip(image.spatial, conv.window.padding, strict=True)
     total = tuple((edges[axis][0] + before, edges[axis][1] + after) for axis, (before, after) in pairs)
-    return hlo.convolution(
-        source, rhs, replace(conv, window=replace(conv.window, padding=total)), result(op).dtype
-    )
+    return hlo.convolution(source, rhs, replace(conv, window=replace(conv.window, padding=total)), result(op).dtype)
 
 
 ALGEBRA = [inline_composite, complex_as_real, pad_last, pad_into_convolution]

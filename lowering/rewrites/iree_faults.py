@@ -1,9 +1,11 @@
 """Ways around IREE's faults on CPU. tests/test_iree_faults.py fails for each one that is no longer needed."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from iree.compiler import ir
 
 from opkiln.dialects import attributes, hlo, mlir
 from opkiln.dialects.attributes import Convolution
@@ -11,6 +13,8 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
+
+_LONG = 256
 
 
 @rewrite("convolution")
@@ -21,9 +25,7 @@ def reverse_filter_first(op: Any) -> Tensor | None:
     (lhs, rhs), conv = operands(op), Convolution.from_op(op)
     flags = zip(conv.dimensions.rhs.spatial, op.attributes["window_reversal"], strict=True)
     flipped = hlo.reverse(rhs, tuple(axis for axis, flag in flags if flag))
-    return hlo.convolution(
-        lhs, flipped if flipped.array is not None else hlo.barrier(flipped), conv, result(op).dtype
-    )
+    return hlo.convolution(lhs, flipped if flipped.array is not None else hlo.barrier(flipped), conv, result(op).dtype)
 
 
 @rewrite("convolution")
@@ -36,9 +38,7 @@ def tighten_padding(op: Any) -> Tensor | None:
         edges.append((before, after - room % window.strides[i]))
     if tuple(edges) == window.padding:
         return None
-    return hlo.convolution(
-        lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), result(op).dtype
-    )
+    return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), result(op).dtype)
 
 
 @rewrite("convolution", "dot_general")
@@ -64,9 +64,7 @@ def clamp_gather_indices(op: Any) -> Tensor | None:
     sizes = list(op.attributes["slice_sizes"])
     last = np.minimum([x.size(axis) - sizes[axis] for axis in axes], np.iinfo(indices.dtype).max)
     limit = hlo.constant(last, indices.dtype)
-    limit = (
-        hlo.along(limit, vector_axis, indices.ndim) if vector_axis < indices.ndim else hlo.reshape(limit, ())
-    )
+    limit = hlo.along(limit, vector_axis, indices.ndim) if vector_axis < indices.ndim else hlo.reshape(limit, ())
     clamped = hlo.clip(indices, 0, limit)
     if indices.array is not None and np.array_equal(np.asarray(clamped.array), indices.array):
         return None
@@ -89,7 +87,43 @@ def update_a_copy(op: Any) -> Tensor | None:
     return hlo.select(mask, placed(update), x)
 
 
+@rewrite("pad")
+def pad_complex_in_parts(op: Any) -> Tensor | None:
+    """Padding complex numbers crashes the compiler."""
+    if result(op).dtype.kind != "c":
+        return None
+    parts = [[hlo.unary(part, x) for x in operands(op)] for part in ("real", "imag")]
+    return hlo.make_complex(*(with_operands(op, xs, Tensor(result(op).shape, xs[0].dtype)) for xs in parts))
+
+
+@rewrite("pad", "convolution", "reduce_window")
+def pad_behind_barrier(op: Any) -> Tensor | None:
+    """A pad is fused wrongly with a pad before it that spreads, and may fail to compile with any other op."""
+    x = Tensor.of(op.operands[0])
+    source = x.value.owner
+    is_computed = not isinstance(source, ir.Block) and source.name.startswith("stablehlo.")
+    if is_computed and x.array is None and not hlo.producer(x.value, "optimization_barrier"):
+        held, copy = hlo.barrier(x), op.clone()
+        copy.operands[0] = held.value
+        return Tensor.of(copy.result)
+    return None
+
+
+@rewrite("reduce")
+def long_sums_in_float64(op: Any) -> Tensor | None:
+    """Terms are added one by one, and in float32 that soon loses more than TensorFlow's blocked sums do."""
+    x, *starts = operands(op)
+    axes = tuple(op.attributes["dimensions"])
+    is_sum = driver.kind(op.regions[0].blocks[0].operations[0]) == "add" and len(starts) == 1
+    if not is_sum or x.dtype != np.float32 or math.prod(x.shape[axis] or _LONG for axis in axes) < _LONG:
+        return None
+    return hlo.convert(hlo.total(hlo.convert(x, np.dtype(np.float64)), axes), x.dtype) + starts[0]
+
+
 CPU_FAULTS = [
+    pad_behind_barrier,
+    long_sums_in_float64,
+    pad_complex_in_parts,
     reverse_filter_first,
     tighten_padding,
     widen_behind_barrier,

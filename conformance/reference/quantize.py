@@ -1,0 +1,96 @@
+"""TensorFlow's stock quantisation. Range arithmetic is float32, as it is there."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opkiln.conformance.reference.images import MaxPool
+from opkiln.conformance.reference.values import Array, dtype_named, raw_op
+
+
+class Codes(NamedTuple):
+    output: Array
+    min_output: Array
+    max_output: Array
+
+
+class QuantizeV2Codes(NamedTuple):
+    output: Array
+    output_min: Array
+    output_max: Array
+
+
+def floats(value: Any) -> Array:
+    return np.asarray(value, np.float32)
+
+
+def clamp_to(whole: Array, dtype: Any) -> Array:
+    return np.asarray(np.clip(whole.astype(np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+
+
+def _away(x: Array) -> Array:
+    return floats(np.copysign(np.floor(np.abs(x.astype(np.float64)) + 0.5), x))
+
+
+def _per_slice(bound: Any, axis: int, rank: int) -> Array:
+    return floats(bound).reshape([-1] + [1] * (rank - 1 - axis) if axis >= 0 else [])
+
+
+@raw_op
+def QuantizeV2(
+    input: Any,
+    min_range: Any,
+    max_range: Any,
+    T: Any,
+    mode: str = "MIN_COMBINED",
+    round_mode: str = "HALF_AWAY_FROM_ZERO",
+    narrow_range: bool = False,
+    axis: int = -1,
+    ensure_minimum_range: float = 0.01,
+) -> QuantizeV2Codes:
+    x, dtype = floats(input), dtype_named(T)
+    first, last = floats(np.iinfo(dtype).min), floats(np.iinfo(dtype).max)
+    given_low, given_high = (_per_slice(bound, axis, x.ndim) for bound in (min_range, max_range))
+    least_width = floats(ensure_minimum_range) * np.maximum(1, np.maximum(abs(given_low), abs(given_high)))
+    low = np.minimum(given_low, 0)
+    high = np.maximum(0, np.maximum(given_high, low + least_width))
+    per_unit = (last - first) / (high - low)
+    if mode == "MIN_COMBINED":
+        codes = _away((np.clip(x, low, high) - low) * per_unit + first)
+    elif mode == "MIN_FIRST":
+        codes = _away(x * per_unit) - _away(low * per_unit) + first
+    else:
+        first = first + narrow_range
+        sides = np.stack([first / low, last / high])
+        per_unit = np.where(sides > 0, sides, np.inf).min(0).clip(max=np.finfo(np.float32).max)
+        low, high = first / per_unit, last / per_unit
+        codes = (np.rint if round_mode == "HALF_TO_EVEN" else _away)(np.clip(x, low, high) * per_unit)
+    return QuantizeV2Codes(clamp_to(codes, dtype), *(floats(b).reshape(-1 if axis >= 0 else ()) for b in (low, high)))
+
+
+@raw_op
+def Dequantize(
+    input: Any,
+    min_range: Any,
+    max_range: Any,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    dtype: Any = "float32",
+) -> Array:
+    codes = np.asarray(input)
+    first, last = np.iinfo(codes.dtype).min, np.iinfo(codes.dtype).max
+    low, high = (_per_slice(bound, axis, codes.ndim) for bound in (min_range, max_range))
+    step, wide = (high - low) / floats(last - first), codes.astype(np.float64)
+    if mode == "SCALED":
+        real = wide * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
+    else:
+        snapped = np.where(step == 0, low, _away(low / step) * step)
+        real = (snapped if mode == "MIN_FIRST" else low) + (wide - first) * step
+    return np.asarray(real).astype(dtype_named(dtype))
+
+
+@raw_op
+def QuantizedMaxPool(input: Any, min_input: Any, max_input: Any, ksize: Any, strides: Any, padding: str) -> Codes:
+    pooled = MaxPool(input=input, ksize=ksize, strides=strides, padding=padding)
+    return Codes(pooled, floats(min_input), floats(max_input))

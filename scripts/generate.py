@@ -1,0 +1,80 @@
+"""Rewrite the files that derive from others: the proto descriptor, the stubs of raw_ops and the table of ops."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Literal, get_origin
+
+from opkiln.dialects.attributes import Ints
+from opkiln.dialects.declare import REQUIRED, Op, Operand, Parameter
+from opkiln.dialects.ops import OPS
+from opkiln.signature import DTYPES, FLOATS, INTEGERS, NUMBERS, DType
+
+ROOT = Path(__file__).resolve().parent.parent
+TABLE_MARK = "<!-- scripts/generate.py writes all that follows. -->\n"
+
+
+def descriptor() -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "schema.binpb")
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'dialects'}"]
+        subprocess.run([*protoc, f"--descriptor_set_out={out}", "schema.proto"], check=True)
+        return out.read_bytes()
+
+
+def _default(parameter: Parameter) -> Any:
+    default = parameter.default
+    return list(default) if isinstance(default, tuple) else str(default) if parameter.annotation == DType else default
+
+
+def _stub_parameter(parameter: Parameter) -> str:
+    annotation = parameter.annotation
+    names = {Ints: "Sequence[int]", bool: "bool", int: "int", float: "float"}
+    hint = (
+        str(annotation).removeprefix("typing.") if get_origin(annotation) is Literal else names.get(annotation, "Any")
+    )
+    return f"{parameter.name}: {hint}" + ("" if parameter.default is REQUIRED else f" = {_default(parameter)!r}")
+
+
+def stubs() -> bytes:
+    lines = ["# Written by scripts/generate.py.", "from collections.abc import Sequence"]
+    lines.append("from typing import Any, Literal, NamedTuple")
+    tuples = {op.returns.__name__: op.returns._fields for op in OPS.values() if hasattr(op.returns, "_fields")}
+    for name, fields in sorted(tuples.items()):
+        lines += [f"class _{name}(NamedTuple):", *(f"    {field}: Any" for field in fields)]
+    for name, op in sorted(OPS.items()):
+        returns = f"_{op.returns.__name__}" if op.returns.__name__ in tuples else "Any"
+        returns = "list[Any]" if get_origin(op.returns) is list else returns
+        parameters = ", ".join(map(_stub_parameter, op.parameters.values()))
+        lines += [
+            f"def {name}(*, {parameters}, name: str | None = None) -> {returns}:",
+            f'    """{op.doc}"""',
+        ]
+    ruff = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(ROOT / "api/raw_ops.pyi")]
+    text = "\n".join(lines).replace("NamedTuple\n", "NamedTuple\n\n", 1)
+    return subprocess.run(ruff, input=text.encode(), capture_output=True, check=True).stdout
+
+
+def _dtypes(op: Op) -> str:
+    role = op.parameters[op.operand_names[0]].role
+    assert isinstance(role, Operand)
+    names = {DTYPES: "any", NUMBERS: "any but bool", FLOATS + INTEGERS: "floats, integers", FLOATS: "floats"}
+    return names.get(role.dtypes, ", ".join(map(str, role.dtypes)))
+
+
+def op_page() -> bytes:
+    head = (ROOT / "docs/ops.md").read_text().partition(TABLE_MARK)[0]
+    rows = [f"| `{name}` | {_dtypes(op)} | {op.doc} |\n" for name, op in sorted(OPS.items())]
+    return "".join([head, TABLE_MARK, "| Op | Input dtypes | What it does |\n|---|---|---|\n", *rows]).encode()
+
+
+GENERATED = {"dialects/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/ops.md": op_page}
+
+if __name__ == "__main__":
+    checking = "--check" in sys.argv
+    for name, make in GENERATED.items():
+        if not checking:
+            (ROOT / name).write_bytes(make())
+        elif (ROOT / name).read_bytes() != make():
+            sys.exit(f"{name} is out of date: run python scripts/generate.py")

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from opkiln.lowering import iree
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["OPKILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """A list that grows by one each time IREE's compiler runs, from an empty cache."""
+    monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path / "cache"))
+    calls, run = [], iree.run_compiler
+    monkeypatch.setattr(iree, "run_compiler", lambda *args: calls.append(args) or run(*args))
+    return calls

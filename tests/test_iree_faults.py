@@ -1,0 +1,151 @@
+"""Each of IREE's faults, with and without the rewrite that goes around it.
+
+When `test_the_fault_is_still_there` fails for a new IREE, delete that rewrite.
+"""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from iree.compiler import ir
+
+import opkiln
+from opkiln import compiler
+from opkiln.dialects import mlir, program
+from opkiln.lowering.rewrites import driver, iree_faults
+from opkiln.runtime.memory import aligned_empty
+
+GROUPS = "{batch_group_count = 1 : i64, feature_group_count = %d : i64}"
+CONV_1D = "stablehlo.convolution(%a, %b) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {}"
+CONV_2D = "stablehlo.convolution(%a, %b) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
+
+# The rewrite, the program, its inputs, and its right result.
+FAULTS = {
+    "unsigned read as signed": (
+        iree_faults.widen_behind_barrier,
+        f"""func.func @main(%x: tensor<1x3x2xui8>, %w: tensor<2x2x1xui8>) -> tensor<1x2x1xi32> {{
+          %a = stablehlo.convert %x : (tensor<1x3x2xui8>) -> tensor<1x3x2xi32>
+          %b = stablehlo.convert %w : (tensor<2x2x1xui8>) -> tensor<2x2x1xi32>
+          %y = {CONV_1D} {GROUPS % 1} : (tensor<1x3x2xi32>, tensor<2x2x1xi32>) -> tensor<1x2x1xi32>
+          return %y : tensor<1x2x1xi32> }}""",
+        [200, 1],
+        800,
+    ),
+    "depthwise with a wider result": (
+        iree_faults.widen_behind_barrier,
+        f"""func.func @main(%a: tensor<1x3x2xi8>, %b: tensor<2x1x2xi8>) -> tensor<1x2x2xi32> {{
+          %y = {CONV_1D} {GROUPS % 2} : (tensor<1x3x2xi8>, tensor<2x1x2xi8>) -> tensor<1x2x2xi32>
+          return %y : tensor<1x2x2xi32> }}""",
+        [100, -100],
+        -20000,
+    ),
+    "unused input": (
+        iree_faults.tighten_padding,
+        f"""func.func @main(%a: tensor<2x4x4x3xf32>, %b: tensor<3x3x3x6xf32>) -> tensor<2x1x1x6xf32> {{
+          %y = {CONV_2D}, window = {{stride = [2, 2]}} {GROUPS % 1}
+            : (tensor<2x4x4x3xf32>, tensor<3x3x3x6xf32>) -> tensor<2x1x1x6xf32>
+          return %y : tensor<2x1x1x6xf32> }}""",
+        [1, 2],
+        54,
+    ),
+    "reversed filter": (
+        iree_faults.reverse_filter_first,
+        f"""func.func @main(%a: tensor<1x8x8x32xf32>, %b: tensor<4x4x32x32xf32>) -> tensor<1x5x5x32xf32> {{
+          %y = {CONV_2D}, window = {{reverse = [true, true]}} {GROUPS % 1}
+            : (tensor<1x8x8x32xf32>, tensor<4x4x32x32xf32>) -> tensor<1x5x5x32xf32>
+          return %y : tensor<1x5x5x32xf32> }}""",
+        [1, 2],
+        1024,
+    ),
+    # The gather reads from the middle of the argument, so that the fault stays within that.
+    "gather out of range": (
+        iree_faults.clamp_gather_indices,
+        """func.func @main(%x: tensor<4x2xf32>, %i: tensor<3x1xi32>) -> tensor<3x2xf32> {
+          %s = stablehlo.slice %x [0:2, 0:2] : (tensor<4x2xf32>) -> tensor<2x2xf32>
+          %y = "stablehlo.gather"(%s, %i) {slice_sizes = array<i64: 1, 2>, dimension_numbers = #stablehlo.gather<
+            offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}
+            : (tensor<2x2xf32>, tensor<3x1xi32>) -> tensor<3x2xf32>
+          return %y : tensor<3x2xf32> }""",
+        [[[0], [1], [2], [3]], 3],
+        1,
+    ),
+    "update overwrites the input": (
+        iree_faults.update_a_copy,
+        """func.func @main(%x: tensor<16384xf32>, %u: tensor<1xf32>, %i: tensor<i32>) -> tensor<16384xf32> {
+          %y = stablehlo.dynamic_update_slice %x, %u, %i
+            : (tensor<16384xf32>, tensor<1xf32>, tensor<i32>) -> tensor<16384xf32>
+          return %y : tensor<16384xf32> }""",
+        [0, 1, 0],
+        np.eye(1, 16384)[0],
+    ),
+    "long sum": (
+        iree_faults.long_sums_in_float64,
+        """func.func @main(%x: tensor<65536x2xf32>) -> tensor<2xf32> {
+          %z = stablehlo.constant dense<0.0> : tensor<f32>
+          %y = stablehlo.reduce(%x init: %z) applies stablehlo.add across dimensions = [0]
+            : (tensor<65536x2xf32>, tensor<f32>) -> tensor<2xf32>
+          return %y : tensor<2xf32> }""",
+        [np.float32(0.7)],
+        np.float32(0.7) * 65536,
+    ),
+    "complex pad": (
+        iree_faults.pad_complex_in_parts,
+        """func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<3xcomplex<f32>> {
+          %z = stablehlo.constant dense<(0.0, 0.0)> : tensor<complex<f32>>
+          %y = stablehlo.pad %x, %z, low = [1], high = [0], interior = [0]
+            : (tensor<2xcomplex<f32>>, tensor<complex<f32>>) -> tensor<3xcomplex<f32>>
+          return %y : tensor<3xcomplex<f32>> }""",
+        [1j],
+        [0, 1j, 1j],
+    ),
+    "pad of a spreading pad": (
+        iree_faults.pad_behind_barrier,
+        """func.func @main(%x: tensor<2x2xf32>) -> tensor<3x4xf32> {
+          %z = stablehlo.constant dense<0.0> : tensor<f32>
+          %p = stablehlo.pad %x, %z, low = [0, 0], high = [0, 0], interior = [1, 0]
+            : (tensor<2x2xf32>, tensor<f32>) -> tensor<3x2xf32>
+          %y = stablehlo.pad %p, %z, low = [0, 1], high = [0, 1], interior = [0, 0]
+            : (tensor<3x2xf32>, tensor<f32>) -> tensor<3x4xf32>
+          return %y : tensor<3x4xf32> }""",
+        [1],
+        [[0, 1, 1, 0], [0, 0, 0, 0], [0, 1, 1, 0]],
+    ),
+}
+
+
+def is_right(text, values, expected):
+    with program.new_context():
+        module = ir.Module.parse(text)
+        signature = driver.function(module).type
+        inputs, outputs = (
+            tuple(opkiln.TensorSpec(mlir.shape_of(t), mlir.dtype_of(t)) for t in types)
+            for types in (signature.inputs, signature.results)
+        )
+        lowered = opkiln.Lowered(inputs, outputs, program.bytecode(module))
+    arrays = [aligned_empty(spec.shape, spec.dtype) for spec in inputs]
+    for array, value in zip(arrays, values, strict=True):
+        array[...] = value
+    try:
+        result = lowered.compile(kernels=False)(*arrays)
+    except opkiln.Error:
+        return False
+    return (result == expected).all() and all(
+        (array == value).all() for array, value in zip(arrays, values, strict=True)
+    )
+
+
+def test_every_workaround_has_a_reproducer():
+    assert {fault[0] for fault in FAULTS.values()} == set(iree_faults.CPU_FAULTS)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_workaround_gives_the_right_result(name):
+    assert is_right(*FAULTS[name][1:])
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_fault_is_still_there(name, monkeypatch):
+    target = compiler.find_target("cpu", None)
+    others = tuple(rewrite for rewrite in target.workarounds if rewrite is not FAULTS[name][0])
+    monkeypatch.setattr(compiler, "find_target", lambda *_: dataclasses.replace(target, workarounds=others))
+    assert not is_right(*FAULTS[name][1:])

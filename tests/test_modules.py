@@ -1,0 +1,168 @@
+"""The module file, and calling a module."""
+
+import dataclasses
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import ONES, ROOT, assert_close, iree_run_module, normal, python
+
+import opkiln
+from opkiln.runtime import module_file, processor
+from opkiln.runtime.files import replacing
+
+X = normal(2, 40, 40, 24)
+
+
+def layers(ops, x):
+    """One result from a kernel, and one from IREE's own code, which wants aligned memory."""
+    return ops.Conv2D(input=x, filter=normal(3, 3, 24, 8), strides=ONES, padding="SAME"), ops.Relu(features=x)
+
+
+EXPECTED = layers(opkiln.reference, X)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("module") / "a module.vmfb"
+    opkiln.compile(lambda x: layers(opkiln.raw_ops, x), opkiln.TensorSpec(X.shape, name='in "é"')).save(path)
+    return path
+
+
+def test_a_saved_module_describes_itself_and_runs(saved, tmp_path):
+    module = opkiln.load(saved)
+    assert module.inputs == (opkiln.TensorSpec(X.shape, "float32", 'in "é"'),)
+    assert [spec.shape for spec in module.outputs] == [(2, 40, 40, 8), X.shape]
+    assert module.manifest.versions == {"opkiln": opkiln.__version__, "iree": "3.14.0"}
+    assert module.manifest.threaded
+    assert_close(module(X), EXPECTED)
+    assert_close(iree_run_module(saved, [X], 2, tmp_path), EXPECTED)
+    module.save(tmp_path / "again.vmfb")
+    assert (tmp_path / "again.vmfb").read_bytes() == saved.read_bytes()
+
+
+def test_format_1_still_opens():
+    """Never write this file again: it stands for the modules that users have kept."""
+    path = ROOT / "tests/data/format1.vmfb"
+    assert module_file.read(path)[1].inputs == (opkiln.TensorSpec((None, 2), "float32", "x"),)
+    if processor.machine() != "x86_64":
+        pytest.skip("the stored module holds x86-64 code")
+    assert opkiln.load(path)([[1, 2], [-3, 1]]).tolist() == [[7, 10], [0, 0]]
+
+
+def test_any_damage_is_refused(saved, tmp_path):
+    content, rng, path = saved.read_bytes(), np.random.default_rng(0), tmp_path / "damaged.vmfb"
+    places = [0, *rng.integers(len(content), size=40), *range(len(content) - 60, len(content))]
+    flipped = [content[:i] + bytes([content[i] ^ 1]) + content[i + 1 :] for i in places]
+    for damaged in [*flipped, *(content[:i] for i in places), content + b"\n"]:
+        path.write_bytes(damaged)
+        with pytest.raises(opkiln.Error, match=r"damaged\.vmfb: .*(checksum|truncated)"):
+            opkiln.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"cpu_features": ("avx9000",)}, "lacks avx9000"),
+        ({"machine": "riscv64"}, "this processor is"),
+        ({"target": "cuda"}, "for target 'cuda'"),
+        ({"versions": {"iree": "99.0.0"}}, "IREE 99.0.0 compiled"),
+    ],
+)
+def test_a_module_for_another_machine_is_refused(saved, tmp_path, change, message):
+    code, manifest = module_file.read(saved)
+    module_file.write(tmp_path / "other.vmfb", code, dataclasses.replace(manifest, **change))
+    with pytest.raises(opkiln.Error, match=message):
+        opkiln.load(tmp_path / "other.vmfb")
+
+
+def test_a_newer_format_is_refused(saved, tmp_path, monkeypatch):
+    code, manifest = module_file.read(saved)
+    with monkeypatch.context() as patch:
+        patch.setattr(module_file, "FORMAT_VERSION", 99)
+        module_file.write(tmp_path / "new.vmfb", code, manifest)
+    with pytest.raises(opkiln.Error, match="format 99 is newer"):
+        opkiln.load(tmp_path / "new.vmfb")
+
+
+def test_a_cross_compiled_module_saves_but_does_not_run(tmp_path):
+    arch = "aarch64" if processor.machine() == "x86_64" else "x86-64-v3"
+    module = opkiln.compile(lambda x: layers(opkiln.raw_ops, x), X, arch=arch)
+    module.save(tmp_path / "foreign.vmfb")
+    with pytest.raises(opkiln.Error, match=f"compiled for {arch}"):
+        module(X)
+
+
+def test_wrong_arguments(saved):
+    module = opkiln.load(saved)
+    for arguments, message in [
+        ((), "takes 1 arguments"),
+        ((X[:1],), r"got \[1, 40"),
+        ((X.astype("d"),), "got float64"),
+    ]:
+        with pytest.raises(opkiln.Error, match=message):
+            module(*arguments)
+
+
+def misaligned(array, offset):
+    storage = np.empty(array.nbytes + 128, np.uint8)
+    view = np.ndarray(array.shape, array.dtype, storage, -storage.ctypes.data % 64 + offset)
+    view[...] = array
+    return view
+
+
+def test_any_memory_layout(saved):
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    whole, kernel_only = opkiln.load(saved), opkiln.compile(lambda x: layers(opkiln.raw_ops, x)[0], X)
+    assert (whole.manifest.input_alignments, kernel_only.manifest.input_alignments) == ((64,), (1,))
+    for x in [*(misaligned(X, offset) for offset in (1, 4, 16)), frozen, np.asfortranarray(X), X.astype(">f4")]:
+        assert_close(whole(x), EXPECTED)
+        assert_close(kernel_only(x), EXPECTED[0])
+
+
+@pytest.mark.parametrize("size", [4, 1 << 20])
+def test_results_belong_to_the_caller(size):
+    x, constant = normal(size), normal(size, seed=1)
+    module = opkiln.compile(lambda x: (x, x, constant, opkiln.raw_ops.XlaSplitND(input=x, N=2, num_splits=[2])), x)
+    for result in module(x):
+        result[...] = 0
+    kept = module(x)
+    views = [result[1:] for result in module(x)]
+    module(x + 1)
+    del module
+    gc.collect()
+    for result, view, expected in zip(kept, views, [x, x, constant, *np.split(x, 2)], strict=True):
+        assert type(result) is np.ndarray and np.array_equal(result, expected) and np.array_equal(view, expected[1:])
+    assert np.array_equal(x, normal(size)) and not np.shares_memory(kept[0], kept[1])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_many_callers(saved, threads):
+    module = opkiln.load(saved, threads=threads)
+    with ThreadPoolExecutor(4) as pool:
+        for scale, result in enumerate(pool.map(lambda scale: module(X * np.float32(2**scale)), range(24))):
+            assert_close(result, [y * np.float32(2**scale) for y in EXPECTED])
+
+
+def test_a_forked_child_runs_and_exits_without_the_compiler(saved):
+    script = """
+        import os, signal, sys, numpy as np, opkiln
+        module = opkiln.load(sys.argv[1], threads=2)
+        x = np.ones(module.inputs[0].shape, np.float32)
+        before = module(x)[0]
+        if pid := os.fork():
+            assert os.waitpid(pid, 0)[1] == 0
+        signal.alarm(60)
+        assert np.array_equal(module(x)[0], before) and "iree.compiler" not in sys.modules
+    """
+    assert python(script, saved).stderr == ""
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "kept").write_bytes(b"old")
+    with pytest.raises(opkiln.Error, match="kept: No space"), replacing(path) as stream:
+        stream.write(b"new")
+        raise OSError(28, "No space left on device")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
