@@ -9,10 +9,12 @@ from iree.compiler import ir
 from opkiln.dialects import mlir, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering import entry_points
+from opkiln.lowering.kernels.copy import MOVES
 from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.planner import Planner
 from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.algebra import ALGEBRA
+from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
@@ -40,16 +42,20 @@ class Prepared:
     threaded: bool
 
 
-def prepare(stablehlo: bytes | str, target: Target, kernels: bool = True) -> Prepared:
+def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(stablehlo)
         driver.apply(module, ALGEBRA)
-        launcher = Launcher(module)
-        placements = _place_layers(module, Selector(target.unit, launcher) if kernels and target.unit else None)
-        launcher.finish()
-        driver.apply(module, target.workarounds)
+        selector = None
+        if kernels and target.unit:
+            selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
+        placements, cycles = _place_layers(module, selector), 0.0
+        if selector:
+            driver.apply(module, [driver.rewrite("composite", *MOVES)(selector.movement)])
+            cycles = selector.planner.launcher.finish()
+        driver.apply(module, [inline_composite, *target.workarounds])
         driver.run_passes(module, "symbol-dce")
-        alignments, cycles = entry_points.input_alignments(module), launcher.cycles + _other_cycles(module)
+        alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
         entry_points.add_main_into(module)
         return Prepared(program.bytecode(module), placements, alignments, cycles > _THREADING_CYCLES)
 
@@ -65,7 +71,7 @@ def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ..
         try:
             if selector is None:
                 raise Declined("generated kernels are turned off")
-            result, kernel = selector.lower(op)
+            result, kernel = selector.layer(op)
         except Declined as reason:
             placements[op.result] = Placement(*layer, None, str(reason))
             return None

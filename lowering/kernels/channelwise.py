@@ -11,11 +11,10 @@ from typing import Literal
 
 from opkiln.dialects import hlo
 from opkiln.lowering.kernels import code, elementwise
-from opkiln.lowering.kernels.code import Index, Pointer, Vec, loop
-from opkiln.lowering.kernels.direct import USUAL_BATCH
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Axis, Geometry
-from opkiln.lowering.kernels.tile import ceil
+from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.signature import DType
 
@@ -24,7 +23,7 @@ _MOST_UNROLLED = 16
 
 
 @dataclass(frozen=True)
-class Channelwise:
+class Channelwise(Kernel):
     """Operands: the image and, to convolve, weights [tap, channel] of `dtype`. Padding is skipped."""
 
     unit: VectorUnit
@@ -50,13 +49,13 @@ class Channelwise:
     def _tile(self) -> tuple[int, int]:
         """Pixels and channels."""
         sums, row = min(8, self.unit.registers // 2 - 2), self._split[1]
-        pixels = ceil(row.outputs, ceil(row.outputs, sums))
+        pixels = ceil_div(row.outputs, ceil_div(row.outputs, sums))
         return pixels, min(self.channels, self.unit.lanes(self.dtype) * (sums // pixels))
 
     @property
     def cycles(self) -> float:
-        vectors = ceil(self.channels, self.unit.lanes(self.dtype))
-        return (self.batch or USUAL_BATCH) * self.geometry.pixels * vectors * (self.geometry.taps + 4)
+        vectors = ceil_div(self.channels, self.unit.lanes(self.dtype))
+        return self.planned_batch * self.geometry.pixels * vectors * (self.geometry.taps + 4)
 
     def items(self, batch: Index) -> Index:
         return batch * self._split[0].pixels

@@ -3,17 +3,18 @@
 An `Index` is a Python int where it is known while generating, and arithmetic on it then emits nothing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, scf
 
 from opkiln.dialects import mlir
-from opkiln.signature import DType
+from opkiln.signature import BFLOAT16, DType
 
+LINE = 64  # Bytes in a cache line.
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 
 
@@ -23,8 +24,8 @@ def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
 
 
 def scalar_type(dtype: DType) -> Any:
-    # Arithmetic is signless here: `Vec` remembers the sign.
-    return mlir.element_type(mlir.signed(dtype))
+    # `Vec` remembers the sign, and that 16 bits are a bfloat16.
+    return mlir.element_type(np.dtype(np.int16) if dtype == BFLOAT16 else mlir.signed(dtype))
 
 
 def vector_type(dtype: DType, lanes: int) -> Any:
@@ -91,7 +92,9 @@ Condition = bool | Flag
 
 
 def raw(index: Index) -> Any:
-    return index.value if isinstance(index, Int) else arith.constant(scalar_type(INT64), index)
+    return (
+        index.value if isinstance(index, Int) else arith.constant(scalar_type(INT64), (index + 2**63) % 2**64 - 2**63)
+    )
 
 
 def _compare(predicate: str, a: Index, b: Index) -> Flag:
@@ -115,8 +118,36 @@ def larger(a: Index, b: Index) -> Index:
     return max(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.maxsi(raw(a), raw(b)))
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Index, b: Index) -> Index: ...
 def ceil_div(a: Index, b: Index) -> Index:
     return (a + (b - 1)) // b
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
+def part(total: int, start: Index, size: int) -> Index:
+    """The length of the part at `start`, of a whole that is cut into parts of `size`."""
+    return size if total % size == 0 else smaller(size, total - start)
+
+
+def ravel(coordinates: Sequence[Index], sizes: Sequence[int]) -> Index:
+    """The inverse of `unravel`."""
+    index = coordinates[0]
+    for coordinate, size in zip(coordinates[1:], sizes, strict=True):
+        index = index * size + coordinate
+    return index
+
+
+def every(conditions: Iterable[Condition]) -> Condition:
+    result: Condition = True
+    for condition in conditions:
+        result = result & condition
+    return result
 
 
 def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
@@ -152,18 +183,24 @@ class Vec:
     def join(cls, parts: Sequence["Vec"]) -> "Vec":
         if len(parts) == 1:
             return parts[0]
-        dtype, lanes = parts[0].dtype, sum(part.lanes for part in parts)
-        type_ = vector_type(dtype, lanes)
-        whole = create("llvm.mlir.poison", type_)
-        for i, part in enumerate(parts):
-            whole = create("llvm.intr.vector.insert", type_, whole, part.value, pos=mlir.integer(i * part.lanes))
-        return cls(whole, dtype, lanes)
+        half = (len(parts) + 1) // 2
+        first, second = cls.join(parts[:half]), cls.join(parts[half:])
+        second, lanes = second.pick([*range(second.lanes), *[-1] * (first.lanes - second.lanes)]), second.lanes
+        return first.pick(range(first.lanes + lanes), second)
 
-    def pick(self, lanes: Sequence[int]) -> "Vec":
+    def pick(self, lanes: Sequence[int], following: "Vec | None" = None) -> "Vec":
+        """Those lanes of this vector and the one following it. Lane -1 is any value."""
         if list(lanes) == list(range(self.lanes)):
             return self
         type_, mask = vector_type(self.dtype, len(lanes)), ir.DenseI32ArrayAttr.get(list(lanes))
-        return Vec(create("llvm.shufflevector", type_, self.value, self.value, mask=mask), self.dtype, len(lanes))
+        value = create("llvm.shufflevector", type_, self.value, (following or self).value, mask=mask)
+        return Vec(value, self.dtype, len(lanes))
+
+    def is_finite(self) -> Flag:
+        """Whether every lane is."""
+        zero = self - self
+        ordered = arith.cmpf(arith.CmpFPredicate.ORD, zero.value, zero.value)
+        return Flag(create("llvm.intr.vector.reduce.and", scalar_type(BOOL), ordered))
 
     def apply(self, name: str, *others: "Vec", dtype: DType | None = None) -> "Vec":
         """An elementwise MLIR op."""
@@ -173,7 +210,7 @@ class Vec:
 
     def bitcast(self, dtype: DType) -> "Vec":
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
-        if mlir.signed(dtype) == mlir.signed(self.dtype):
+        if scalar_type(dtype) == scalar_type(self.dtype):
             return replace(self, dtype=dtype)
         return Vec(create("llvm.bitcast", vector_type(dtype, lanes), self.value), dtype, lanes)
 
@@ -220,11 +257,12 @@ class Pointer:
 
     value: Any
     dtype: DType
+    masks: bool  # Whether the processor loads and stores part of a register at no cost.
 
     @classmethod
-    def into(cls, memref: Any, dtype: DType) -> "Pointer":
+    def into(cls, memref: Any, dtype: DType, masks: bool) -> "Pointer":
         address = create("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), memref)
-        return cls(create("llvm.inttoptr", ir.Type.parse("!llvm.ptr"), from_index(address).value), dtype)
+        return cls(create("llvm.inttoptr", ir.Type.parse("!llvm.ptr"), from_index(address).value), dtype, masks)
 
     def __add__(self, offset: Index) -> "Pointer":
         if offset == 0:
@@ -237,15 +275,22 @@ class Pointer:
             rawConstantIndices=ir.DenseI32ArrayAttr.get([offset if inline else -(1 << 31)]),
             elem_type=ir.TypeAttr.get(scalar_type(self.dtype)),
         )
-        return Pointer(value, self.dtype)
+        return replace(self, value=value)
 
     def where(self, condition: Condition, otherwise: "Pointer") -> "Pointer":
         if isinstance(condition, bool):
             return self if condition else otherwise
-        return Pointer(create("llvm.select", self.value.type, condition.value, self.value, otherwise.value), self.dtype)
+        return replace(self, value=create("llvm.select", self.value.type, condition.value, self.value, otherwise.value))
 
     def load(self, lanes: int) -> Vec:
-        return Vec(self._load(vector_type(self.dtype, lanes)), self.dtype, lanes)
+        if not (whole := self._masked_lanes(lanes)):
+            return Vec(self._load(vector_type(self.dtype, lanes)), self.dtype, lanes)
+        zeros, mask = Vec.full(0, self.dtype, whole).value, _first_lanes(lanes, whole)
+        value = create("llvm.intr.masked.load", zeros.type, self.value, mask, zeros, alignment=mlir.integer(1))
+        return Vec(value, self.dtype, whole).pick(range(lanes))
+
+    def load_index(self) -> Int:
+        return Int(self._load(scalar_type(INT64)))
 
     def repeat(self, lanes: int, group: int = 1) -> Vec:
         """`group` elements from here, `lanes` times over."""
@@ -253,7 +298,17 @@ class Pointer:
         return Vec.splat(self._load(scalar_type(word)), word, lanes).bitcast(self.dtype)
 
     def store(self, vector: Vec) -> None:
-        create("llvm.store", None, vector.value, self.value, alignment=mlir.integer(1))
+        if not (whole := self._masked_lanes(vector.lanes)):
+            create("llvm.store", None, vector.value, self.value, alignment=mlir.integer(1))
+        else:
+            filled = vector.pick([*range(vector.lanes), *[-1] * (whole - vector.lanes)])
+            mask = _first_lanes(vector.lanes, whole)
+            create("llvm.intr.masked.store", None, filled.value, self.value, mask, alignment=mlir.integer(1))
+
+    def _masked_lanes(self, lanes: int) -> int:
+        """The power of two to mask `lanes` out of, or 0 to let LLVM split the access into powers of two."""
+        is_odd = lanes & (lanes - 1) and lanes * self.dtype.itemsize % LINE
+        return 1 << lanes.bit_length() if self.masks and is_odd else 0
 
     def prefetch(self, write: bool = False) -> None:
         """Start loading this line into the cache. Harmless at any address."""
@@ -265,12 +320,28 @@ class Pointer:
         return create("llvm.load", type_, self.value, alignment=mlir.integer(1))
 
 
-def scratch(count: int, dtype: DType) -> Pointer:
-    """Memory that a workgroup has to itself. Ask for it outside any loop."""
+def _first_lanes(count: int, lanes: int) -> Any:
+    flags = [ir.BoolAttr.get(i < count) for i in range(lanes)]
+    type_ = vector_type(BOOL, lanes)
+    return create("arith.constant", type_, value=ir.DenseElementsAttr.get(flags, type_))
+
+
+def scratch(count: int, like: Pointer, dtype: DType | None = None) -> Pointer:
+    """Memory that a workgroup has to itself, for elements like those of `like`. Ask for it outside any loop."""
+    dtype = dtype or like.dtype
     space = ir.Attribute.parse("#iree_codegen.workgroup_local")
     type_ = ir.MemRefType.get([count * dtype.itemsize], ir.IntegerType.get_signless(8), memory_space=space)
     segments = ir.DenseI32ArrayAttr.get([0, 0])
-    return Pointer.into(create("memref.alloc", type_, alignment=mlir.integer(64), operandSegmentSizes=segments), dtype)
+    memory = create("memref.alloc", type_, alignment=mlir.integer(LINE), operandSegmentSizes=segments)
+    return Pointer.into(memory, dtype, like.masks)
+
+
+def filled_scratch(count: int, like: Pointer, value: Any = 0) -> Pointer:
+    lanes = LINE // like.dtype.itemsize
+    memory = scratch(round_up(count, lanes), like)
+    for i in loop(0, count, lanes):
+        (memory + i).store(Vec.full(value, like.dtype, lanes))
+    return memory
 
 
 def from_index(value: Any) -> Int:
@@ -293,6 +364,26 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     with ir.InsertionPoint(op.body):
         yield Int(op.induction_variable)
         scf.YieldOp([])
+
+
+def rows(start: Index, stop: Index, length: Index) -> Iterator[tuple[Index, Index, Index]]:
+    """Loop over a range of items that lie in rows of `length`: each row, with the range of it that is taken."""
+    for row in loop(start // length, ceil_div(stop, length)):
+        yield row, larger(start - row * length, 0), smaller(stop - row * length, length)
+
+
+def blocks(start: Index, stop: Index, most: int) -> Iterator[tuple[Index, Index]]:
+    """Loop over a range that is not empty in even blocks of at most `most`: each start and length."""
+    size = ceil_div(stop - start, ceil_div(stop - start, most))
+    for first in loop(start, stop, size):
+        yield first, smaller(size, stop - first)
+
+
+def cover(count: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """Loop over `count` elements in vectors: each start and width. The last may overlap the one before."""
+    width = min(count, lanes)
+    for start in loop(0, count, lanes):
+        yield (smaller(start, count - width) if count % width else start), width
 
 
 def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:

@@ -3,20 +3,23 @@
 import operator
 from collections.abc import Callable
 
-import numpy as np
 from iree.compiler.dialects import arith
 
 from opkiln.lowering.kernels.code import BOOL, Vec
-from opkiln.signature import INTEGERS, DType, dtypes
+from opkiln.signature import BFLOAT16, HALVES, INTEGERS, DType, dtypes
 
 DTYPES = dtypes("float32 float64") + INTEGERS
-_INT32 = np.dtype(np.int32)
+_INT32, _UINT16, _UINT32, _FLOAT32 = dtypes("int32 uint16 uint32 float32")
 
 
 def convert(x: Vec, dtype: DType) -> Vec:
     old, grows = x.dtype, dtype.itemsize > x.dtype.itemsize
     if old == dtype:
         return x
+    if old == BFLOAT16:
+        return convert((convert(x.bitcast(_UINT16), _UINT32) * 0x10000).bitcast(_FLOAT32), dtype)
+    if dtype == BFLOAT16:
+        return _to_bfloat16(x)
     if old.kind == "f" and dtype.kind == "f":
         return x.apply("arith.extf" if grows else "arith.truncf", dtype=dtype)
     if "f" in (old.kind, dtype.kind) and min(old.itemsize, dtype.itemsize) < 4:
@@ -29,6 +32,14 @@ def convert(x: Vec, dtype: DType) -> Vec:
     if old.itemsize == dtype.itemsize:
         return x.bitcast(dtype)
     return x.apply(("arith.extui" if old.kind == "u" else "arith.extsi") if grows else "arith.trunci", dtype=dtype)
+
+
+def _to_bfloat16(x: Vec) -> Vec:
+    """Round to even by adding just under half a unit, plus the last bit kept."""
+    bits = x.bitcast(_UINT32)
+    odd = bits.apply("arith.shrui", bits.like(16)).apply("arith.andi", bits.like(1))
+    rounded = select(compare(x, "UNO", x), bits.like(0x7FC00000), bits + odd + 0x7FFF)
+    return convert(rounded.apply("arith.shrui", bits.like(16)), _UINT16).bitcast(BFLOAT16)
 
 
 def compare(a: Vec, predicate: str, b: Vec) -> Vec:
@@ -79,5 +90,7 @@ CASTS: dict[str, Callable[[Vec, DType], Vec]] = {"convert": convert, "bitcast_co
 
 
 def supports(name: str, operand: DType, result: DType) -> bool:
+    if name == "convert" and any({operand, result} == {half, _FLOAT32} for half in HALVES):
+        return True
     known = name in ANY_DTYPE or name in CASTS or (name in FLOATS_ONLY and result.kind == "f")
     return known and operand in DTYPES and result in DTYPES

@@ -9,13 +9,12 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import elementwise
-from opkiln.lowering.kernels.code import Index, Pointer, Vec
+from opkiln.lowering.kernels.code import LINE, Index, Pointer, Vec
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import Array, DType
 
 # A step's code is repeated for each row of a tile, and a dispatch has room for few bindings.
 _MOST_STEPS, _MOST_TENSORS = 32, 12
-_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Epilogue:
 class Fusion:
     """The elementwise ops that a kernel's result flows into, up to its first user of any other kind."""
 
-    def __init__(self, start: Any) -> None:
+    def __init__(self, start: Any, fuses: bool) -> None:
         self._shape = Tensor.of(start).shape
         self._steps = [Step("kernel", Tensor.of(start).dtype)]
         self._index = {start: 0}
@@ -53,7 +52,7 @@ class Fusion:
         self.ops: list[Any] = []
         computed, waiting = [start], driver.users(start)
         # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
-        while waiting:
+        while waiting and fuses:
             op = _first(waiting)
             if not self._can_fuse(op):
                 break
@@ -71,7 +70,7 @@ class Fusion:
             return False
         # Any other broadcast would have to be written out in full, which IREE's own fusion avoids.
         others = [x for x in driver.operands(op) if x.value not in self._index]
-        return all(self._reading(x) for x in others)
+        return all(self._reading(x) and x.dtype in elementwise.DTYPES for x in others)
 
     def _reading(self, x: Tensor) -> str | None:
         number = driver.uniform_value(x)
@@ -145,6 +144,11 @@ class Output:
         supplies = {"number": iter(numbers), **dict.fromkeys(("all", "channel", "each"), iter(tensors))}
         self._sources: list[Any] = [next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps]
 
+    @property
+    def memory(self) -> Pointer:
+        """The result itself, for kernels that fuse no epilogue."""
+        return self._results[0]
+
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         element, lanes = pixel * self._epilogue.channels + channel, vector.lanes
         values: list[Vec] = []
@@ -172,7 +176,7 @@ class Output:
         for pointers, write in ((reads, False), (self._results, True)):
             for pointer in pointers:
                 start = pointer + element
-                for offset in range(0, lanes, _LINE // pointer.dtype.itemsize):
+                for offset in range(0, lanes, LINE // pointer.dtype.itemsize):
                     (start + offset).prefetch(write)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:

@@ -2,16 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opkiln.dialects.attributes import Window
-from opkiln.lowering.kernels.code import Condition, Index, unravel, within
+from opkiln.lowering.kernels.code import Condition, Index, ceil_div, every, less, ravel, unravel, within
+
+
+@dataclass(frozen=True)
+class Spread:
+    """An input with `factor - 1` zeros between its pixels, which are never multiplied.
+
+    Such a convolution is `factor` dense ones over the same windows, its phases. Phase p has the real taps
+    p, p + factor, ..., and its output i is the real output i * factor + shift - p.
+    """
+
+    factor: int
+    shift: int
+    outputs: int
+    taps: int
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A spatial axis, and how a window slides along it."""
+    """A spatial axis, and how a window slides along it. With a `spread`, this describes each phase."""
 
     size: int
     outputs: int
@@ -20,13 +34,33 @@ class Axis:
     dilation: int
     before: int
     pitch: int  # Elements from one pixel to the next.
+    spread: Spread | None = None
+
+    @classmethod
+    def of(cls, window: Window, axis: int, size: int, taps: int, pitch: int) -> "Axis":
+        outputs, before, factor = window.extent(axis, size, taps), window.padding[axis][0], window.lhs_dilation[axis]
+        if factor == 1:
+            return cls(size, outputs, taps, window.strides[axis], window.rhs_dilation[axis], before, pitch)
+        assert window.strides[axis] == window.rhs_dilation[axis] == 1
+        windows = ceil_div(outputs - 1 - before, factor) + before // factor + 1
+        spread = Spread(factor, before % factor, outputs, taps)
+        return cls(size, windows, ceil_div(taps, factor), 1, 1, before // factor, pitch, spread)
 
     def position(self, output: int, tap: int) -> int:
         return output * self.stride + tap * self.dilation - self.before
 
     @property
+    def reach(self) -> int:
+        """One past the last position that is read."""
+        return self.position(self.outputs - 1, self.taps - 1) + 1
+
+    @property
     def is_padded(self) -> bool:
-        return self.before > 0 or self.position(self.outputs - 1, self.taps - 1) >= self.size
+        return self.before > 0 or self.reach > self.size
+
+    @property
+    def real(self) -> Spread:
+        return self.spread or Spread(1, 0, self.outputs, self.taps)
 
 
 class Place(NamedTuple):
@@ -38,39 +72,39 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
-    """Output pixels are numbered in row-major order through the whole batch, and so are a window's taps."""
+    """Output pixels are numbered in row-major order through the whole batch, and so are taps and phases."""
 
     axes: tuple[Axis, ...]
     batch_pitch: int
 
     @classmethod
     def of(cls, sizes: Sequence[int], channels: int, taps: Sequence[int], window: Window) -> "Geometry":
-        axes = [
-            Axis(
-                size,
-                window.extent(i, size, taps[i]),
-                taps[i],
-                window.strides[i],
-                window.rhs_dilation[i],
-                window.padding[i][0],
-                math.prod(sizes[i + 1 :]) * channels,
-            )
-            for i, size in enumerate(sizes)
-        ]
+        axes = [Axis.of(window, i, n, taps[i], math.prod(sizes[i + 1 :]) * channels) for i, n in enumerate(sizes)]
         return cls(tuple(axes), math.prod(sizes) * channels)
+
+    def with_last(self, **changes: int) -> "Geometry":
+        return replace(self, axes=(*self.axes[:-1], replace(self.axes[-1], **changes)))  # type: ignore[arg-type]
 
     @property
     def outputs(self) -> tuple[int, ...]:
         return tuple(axis.outputs for axis in self.axes)
 
     @property
+    def real_outputs(self) -> tuple[int, ...]:
+        return tuple(axis.real.outputs for axis in self.axes)
+
+    @property
     def pixels(self) -> int:
-        """Output pixels in one image."""
+        """Output pixels in one phase of one image."""
         return math.prod(self.outputs)
 
     @property
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
+
+    @property
+    def phases(self) -> int:
+        return math.prod(axis.real.factor for axis in self.axes)
 
     @property
     def is_padded(self) -> bool:
@@ -86,16 +120,39 @@ class Geometry:
 
     def tap(self, index: Index) -> Place:
         """A tap, from its window's corner."""
-        taps = unravel(index, [axis.taps for axis in self.axes[1:]])[: len(self.axes)]
+        taps = coordinates(index, [axis.taps for axis in self.axes])
         at = [tap * axis.dilation for tap, axis in zip(taps, self.axes, strict=True)]
         return Place(self._offset(at), at)
 
     def is_inside(self, corner: Place, tap: Place) -> Condition:
-        inside: Condition = True
-        for axis, start, shift in zip(self.axes, corner.coordinates, tap.coordinates, strict=True):
-            if axis.is_padded:
-                inside = inside & within(start + shift, axis.size)
-        return inside
+        places = zip(self.axes, corner.coordinates, tap.coordinates, strict=True)
+        return every(within(start + shift, axis.size) for axis, start, shift in places if axis.is_padded)
 
-    def _offset(self, coordinates: Sequence[Index]) -> Index:
-        return sum((at * axis.pitch for at, axis in zip(coordinates, self.axes, strict=True)), 0)
+    def has_tap(self, tap: Place, phase: Index) -> Condition:
+        """Later phases have a tap fewer, where the real taps do not divide evenly."""
+        reals = [axis.real for axis in self.axes]
+        places = zip(reals, tap.coordinates, self._phase(phase), strict=True)
+        return every(less(at * real.factor + p, real.taps) for real, at, p in places if real.taps % real.factor)
+
+    def destination(self, pixel: Index, phase: Index) -> tuple[Index, Condition]:
+        """The real output pixel, and whether there is one."""
+        if self.phases == 1:
+            return pixel, True
+        image, *outputs = unravel(pixel, self.outputs)
+        return self.destination_at(image, outputs, phase)
+
+    def destination_at(self, image: Index, outputs: Sequence[Index], phase: Index) -> tuple[Index, Condition]:
+        places = zip(self.axes, outputs, self._phase(phase), strict=True)
+        real = [at * axis.real.factor + (axis.real.shift - p) for axis, at, p in places]
+        return ravel([image, *real], self.real_outputs), every(map(within, real, self.real_outputs))
+
+    def _phase(self, index: Index) -> list[Index]:
+        return coordinates(index, [axis.real.factor for axis in self.axes])
+
+    def _offset(self, at: Sequence[Index]) -> Index:
+        return sum((position * axis.pitch for position, axis in zip(at, self.axes, strict=True)), 0)
+
+
+def coordinates(index: Index, sizes: Sequence[int]) -> list[Index]:
+    """Of an index that lies within `sizes`."""
+    return [0 if size == 1 else at for at, size in zip(unravel(index, sizes[1:]), sizes, strict=False)]

@@ -5,7 +5,7 @@ A rewrite asks for a kernel with `Launcher.call`, which leaves a stand-in op. On
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, flow, func, iree_codegen, stream, tensor
@@ -13,8 +13,10 @@ from iree.compiler.dialects import arith, builtin, flow, func, iree_codegen, str
 from opkiln.dialects import hlo, mlir
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Index, Pointer
+from opkiln.lowering.kernels.code import Pointer
 from opkiln.lowering.kernels.epilogue import Epilogue, Fusion, Output
+from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType, Shape
 
@@ -25,55 +27,34 @@ _MOST_ROUNDS = 7
 _ROUND_CYCLES = 1_000_000
 
 
-class Kernel(Protocol):
-    """A frozen dataclass: equal kernels share their code. Its work is a row of independent items."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def batch(self) -> int | None:
-        """None if the batch is open. The methods then get it as a run-time value."""
-
-    @property
-    def cycles(self) -> float:
-        """About how long one core would take."""
-
-    def items(self, batch: Index) -> Index: ...
-
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        """Generate the code for the items from `start` to `stop`."""
-
-
 class Launcher:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, unit: VectorUnit) -> None:
+        self.unit = unit
         self._module = module
-        self._kernels: list[Kernel] = []
+        self._kernels: list[tuple[Kernel, int]] = []
         self._executables: dict[Any, str] = {}
-        self.cycles = 0.0
 
-    def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
-        """What `kernel` writes. An open batch is that of the first operand."""
-        self._kernels.append(kernel)
-        attributes = {
-            "call_target_name": ir.StringAttr.get(_STAND_IN),
-            "index": mlir.integer(len(self._kernels) - 1),
-        }
+    def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType, offset: int = 0) -> Tensor:
+        """What `kernel` writes. It sees its first operand from `offset` on, and an open batch is that one's."""
+        self._kernels.append((kernel, offset))
+        attributes = {"call_target_name": ir.StringAttr.get(_STAND_IN), "index": mlir.integer(len(self._kernels) - 1)}
         return hlo.emit("custom_call", operands, shape, dtype, attributes)
 
-    def finish(self) -> None:
+    def finish(self) -> float:
+        """Gives about how many cycles all the kernels take."""
         ops = [op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"]
         stand_ins = [op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]
-        if stand_ins:
+        calls = [self._kernels[op.attributes["index"].value] for op in stand_ins]
+        if calls:
             self._define_workers()
         # Last first, so that the sum of two branches joins the later one.
-        for op in reversed(stand_ins):
+        for op, call in reversed(list(zip(stand_ins, calls, strict=True))):
             with op.location:
-                self._dispatch(op, self._kernels[op.attributes["index"].value])
+                self._dispatch(op, *call)
+        return sum(kernel.cycles for kernel, _ in calls)
 
-    def _dispatch(self, op: Any, kernel: Kernel) -> None:
-        fusion = Fusion(op.result)
-        self.cycles += kernel.cycles
+    def _dispatch(self, op: Any, kernel: Kernel, offset: int) -> None:
+        fusion = Fusion(op.result, kernel.fuses)
         with ir.InsertionPoint([op, *fusion.ops][-1]):
             inputs = [*driver.operands(op), *fusion.tensors]
             outputs = [Tensor.of(value) for value in fusion.outputs]
@@ -87,13 +68,13 @@ class Launcher:
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
-                    _executable(self._executables[key], *key)
+                    _executable(self._executables[key], self.unit, *key)
             name = self._executables[key]
             dispatch = flow.DispatchOp(
                 [mlir.tensor_type(y.shape, mlir.signed(y.dtype)) for y in outputs],
                 [workers, *batch],
                 ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-                [*batch, *numbers, *(_signless(x).value for x in inputs)],
+                [*batch, arith.constant(index, offset), *numbers, *(_signless(x).value for x in inputs)],
                 batch * sum(None in x.shape for x in inputs),
                 batch * sum(None in y.shape for y in outputs),
             )
@@ -135,7 +116,7 @@ def _signless(x: Tensor) -> Tensor:
     return hlo.bitcast(x, mlir.signed(x.dtype))
 
 
-def _executable(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
+def _executable(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
     index, is_open = ir.IndexType.get(), kernel.batch is None
     with ir.InsertionPoint(stream.ExecutableOp(name, sym_visibility="private").body.blocks.append()):
         counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(*[index] * (1 + is_open))
@@ -145,27 +126,29 @@ def _executable(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Seq
             items = kernel.items(batch[0] if kernel.batch is None else kernel.batch)
             stream.ReturnOp([code.to_index(n) for n in (code.smaller(items, workers * rounds), 1, 1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
-            _function(name, kernel, epilogue, input_dtypes)
+            _function(name, unit, kernel, epilogue, input_dtypes)
         stream.ExecutableEndOp()
 
 
-def _function(name: str, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
+def _function(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
     index = ir.IndexType.get()
     numbers = [code.scalar_type(step.dtype) for step in epilogue.steps if step.kind == "number"]
     buffers = [*input_dtypes, *(epilogue.steps[i].dtype for i in epilogue.outputs)]
-    types = [index] * (kernel.batch is None) + numbers + [ir.Type.parse("!stream.binding")] * len(buffers)
+    types = [index] * (1 + (kernel.batch is None)) + numbers + [ir.Type.parse("!stream.binding")] * len(buffers)
     function = func.FuncOp(name, (types, []))
     # IREE then neither tiles nor vectorises the body, and only lowers it to LLVM.
     function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(iree_codegen.NoPipelineAttr.get())
     with ir.InsertionPoint(function.add_entry_block()):
         arguments = iter(function.arguments)
         batch = code.from_index(next(arguments)) if kernel.batch is None else kernel.batch
+        offset = code.from_index(next(arguments))
         scalars = [next(arguments) for _ in numbers]
         start = ir.MemRefType.get([1], ir.IntegerType.get_signless(8))
         pointers = [
-            Pointer.into(stream.binding_subspan(start, binding, arith.constant(index, 0), []), dtype)
+            Pointer.into(stream.binding_subspan(start, binding, arith.constant(index, 0), []), dtype, unit.masks)
             for binding, dtype in zip(arguments, buffers, strict=True)
         ]
+        pointers[0] += offset
         own = len(input_dtypes) - sum(step.kind in ("all", "channel", "each") for step in epilogue.steps)
         output = Output(epilogue, scalars, pointers[own : len(input_dtypes)], pointers[len(input_dtypes) :])
         group, groups = (

@@ -1,7 +1,7 @@
-"""Choosing a kernel for each convolution, matmul and pool, and bringing its operands into shape."""
+"""Recognising the StableHLO ops that kernels cover, and bringing their operands into channels-last form."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,15 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Convolution, DotDimensions, Window
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import direct, elementwise
+from opkiln.dialects.ops import images
+from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.channelwise import Channelwise
-from opkiln.lowering.kernels.direct import Direct
+from opkiln.lowering.kernels.copy import MOVES, Copy, View
 from opkiln.lowering.kernels.geometry import Geometry
-from opkiln.lowering.kernels.launch import Kernel, Launcher
-from opkiln.lowering.kernels.tile import Tile, ceil
-from opkiln.lowering.kernels.units import VectorUnit
+from opkiln.lowering.kernels.planner import Lowered, Planner, spatial
+from opkiln.lowering.kernels.resample import Samples
+from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import DType
-
-# Below this many input channels, a tap on its own is too short a loop.
-_FEW_CHANNELS = 16
 
 
 class Declined(Exception):
@@ -29,91 +26,54 @@ class Declined(Exception):
 
 @dataclass
 class Selector:
-    unit: VectorUnit
-    launcher: Launcher
+    planner: Planner
 
-    def lower(self, op: Any) -> tuple[Tensor, Kernel]:
+    def layer(self, op: Any) -> Lowered:
         methods = {"convolution": self._convolution, "dot_general": self._matmul, "reduce_window": self._pool}
         return methods[driver.kind(op)](op)
 
-    def _matmul(self, op: Any) -> tuple[Tensor, Kernel]:
-        a, b = map(driver.before_widening, driver.operands(op))
+    def _matmul(self, op: Any) -> Lowered:
+        (a, b), y = map(driver.before_widening, driver.operands(op)), driver.result(op)
         numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-        if (a.ndim, b.ndim, driver.result(op).ndim) != (2, 2, 2) or numbers.lhs_batching_dimensions:
+        if (a.ndim, b.ndim, y.ndim) != (2, 2, 2) or numbers.lhs_batching_dimensions:
             raise Declined("only products of two matrices have a kernel")
         (i,), (j,) = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
         a, b = hlo.transpose(a, (1 - i, i)), hlo.transpose(b, (j, 1 - j))
-        return self._convolve(a, b, Window.dense(0), 1, driver.result(op).dtype)
+        return self.planner.convolve(a, b, Window.dense(0), 1, y.dtype)
 
-    def _convolution(self, op: Any) -> tuple[Tensor, Kernel]:
-        lhs, rhs = map(driver.before_widening, driver.operands(op))
-        conv = Convolution.from_op(op)
+    def _convolution(self, op: Any) -> Lowered:
         if "window_reversal" in op.attributes:
             raise Declined("no kernel reverses its window")
-        (image, kernel, out), window = conv.dimensions, conv.window
+        conv, y = Convolution.from_op(op), driver.result(op)
+        (lhs, rhs), (image, kernel, out) = map(driver.before_widening, driver.operands(op)), conv.dimensions
+        exact = "HIGHEST" in conv.precision
+        if _is_filter_gradient(conv, lhs, rhs, y):
+            return self._gradient(conv, lhs, rhs, y, exact)
         x = hlo.transpose(lhs, image.channels_last)
         if conv.batch_groups > 1:
             x = _batch_groups_as_features(x, conv.batch_groups)
-        if set(window.lhs_dilation) - {1}:
-            x = hlo.pad(x, ((0, 0),) * x.ndim, 0, (0, *(n - 1 for n in window.lhs_dilation), 0))
-            window = replace(window, lhs_dilation=(1,) * len(image.spatial))
         w = hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
-        y, chosen = self._convolve(x, w, window, conv.feature_groups * conv.batch_groups, driver.result(op).dtype)
-        return hlo.transpose(y, np.argsort(out.channels_last).tolist()), chosen
+        groups, lowered = conv.feature_groups * conv.batch_groups, None
+        if groups == 1 and x.dtype == y.dtype and set(conv.window.lhs_dilation) == {1} and (found := _resampling(x)):
+            source, axes, blends = found
+            rows, columns = (_under_window(axes[i], conv.window, i, w.size(i)) for i in (0, 1))
+            lowered = self.planner.resample(source, rows, columns, w, blends) if blends else None
+        result, chosen = lowered or self.planner.convolve(x, w, conv.window, groups, y.dtype, exact)
+        return hlo.transpose(result, np.argsort(out.channels_last).tolist()), chosen
 
-    def _convolve(self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType) -> tuple[Tensor, Kernel]:
-        """On a channels-last image, with weights [taps..., input, output]."""
-        *taps, depth, outputs = w.sizes
-        if depth == 1 and outputs == groups > 1:
-            wide = self.unit.multiplier(x.dtype, w.dtype, dtype).sum
-            x = x if x.dtype in elementwise.DTYPES else hlo.convert(x, wide)
-            geometry = Geometry.of(_spatial(x), groups, taps, window)
-            kernel: Kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], groups, wide)
-            y = self.launcher.call(kernel, [x, hlo.convert(w, wide)], (x.shape[0], *geometry.outputs, groups), wide)
-        else:
-            y, kernel = self._direct(x, w, window, groups, dtype)
-        return hlo.convert(y, dtype), kernel
+    def _gradient(self, conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor, exact: bool) -> Lowered:
+        (image, kernel, out), window = conv.dimensions, conv.window
+        x = hlo.convert(hlo.transpose(lhs, (image.feature, *image.spatial, image.batch)), FLOAT32)
+        dy = hlo.convert(hlo.transpose(rhs, (kernel.feature, *kernel.spatial, kernel.batch)), FLOAT32)
+        taps, edges = [y.size(axis) for axis in out.spatial], []
+        for i, (before, _) in enumerate(window.padding):
+            reach = (taps[i] - 1) * window.strides[i] + window.span(i, dy.size(1 + i))
+            edges.append((before, reach - before - x.size(1 + i)))
+        forward = Window(window.rhs_dilation, tuple(edges), window.lhs_dilation, window.strides)
+        result, chosen = self.planner.gradient(x, dy, forward, taps, exact)
+        return hlo.transpose(result, np.argsort((*out.spatial, out.batch, out.feature)).tolist()), chosen
 
-    def _direct(self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType) -> tuple[Tensor, Kernel]:
-        *taps, depth, outputs = w.sizes
-        multiplier = self.unit.multiplier(x.dtype, w.dtype, dtype)
-        # Bytes of the wrong sign are moved by 128, padding included, and the sums are moved back.
-        shift = 0
-        if multiplier.input.itemsize == 1 and x.dtype != multiplier.input:
-            shift = 128 if multiplier.input.kind == "u" else -128
-            x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
-        x = hlo.convert(x, multiplier.input)
-
-        geometry, run = Geometry.of(_spatial(x), x.size(-1), taps, window), depth
-        shape, edges = (x.shape[0], *geometry.outputs, outputs), [(0, 0)] * x.ndim
-        # A row of taps with nothing between them is read as one long tap.
-        joined = bool(taps) and taps[-1] > 1 and window.rhs_dilation[-1] == 1 and groups == 1
-        joined = joined and (not geometry.axes[-1].is_padded or depth < _FEW_CHANNELS)
-        if joined:
-            run *= taps[-1]
-            row = geometry.axes[-1]
-            # A tap's last step may read on, against weights of zero, so the memory has to be there.
-            end = row.position(row.outputs - 1, row.taps) + ceil(-run % multiplier.depth, depth)
-            edges[-2] = (max(row.before, 0), max(end - row.size, 0))
-        else:
-            edges[-1] = (0, -run % multiplier.depth)
-        x = hlo.pad(x, tuple(edges), shift)
-        axes = list(Geometry.of(_spatial(x), x.size(-1), taps, window).axes)
-        axes = [replace(axis, outputs=old.outputs) for axis, old in zip(axes, geometry.axes, strict=True)]
-        if joined:
-            axes[-1] = replace(axes[-1], taps=1, before=min(axes[-1].before, 0))
-        geometry = Geometry(tuple(axes), math.prod(_spatial(x)) * x.size(-1))
-
-        pixels = (x.shape[0] or direct.USUAL_BATCH) * geometry.pixels
-        tile = Tile.best(self.unit, multiplier, pixels, outputs // groups, direct.MOST_ROWS)
-        kernel = Direct(tile, geometry, x.shape[0], run, groups, depth, outputs // groups, shift)
-        grouped = hlo.transpose(hlo.reshape(w, (geometry.taps, run, groups, outputs // groups)), (2, 0, 1, 3))
-        y = self.launcher.call(kernel, [x, tile.pack(grouped)], shape, multiplier.sum)
-        if shift:
-            y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * shift
-        return y, kernel
-
-    def _pool(self, op: Any) -> tuple[Tensor, Kernel]:
+    def _pool(self, op: Any) -> Lowered:
         x, start = driver.operands(op)
         combiner = driver.kind(op.regions[0].blocks[0].operations[0])
         window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
@@ -125,23 +85,97 @@ class Selector:
         still = [i for i in range(x.ndim) if (taps[i], window.strides[i], window.padding[i]) == (1, 1, (0, 0))]
         if len(still) < 2 or still[0] != 0 or set(window.lhs_dilation) - {1}:
             raise Declined("the window must leave a batch axis and a channel axis alone")
-        channel = still[-1]
-        spatial = [i for i in range(1, x.ndim) if i != channel]
-        x = hlo.transpose(x, order := (0, *spatial, channel))
-        geometry = Geometry.of(_spatial(x), x.size(-1), [taps[i] for i in spatial], window.along(spatial))
+        sliding = [i for i in range(1, x.ndim) if i != still[-1]]
+        x = hlo.transpose(x, order := (0, *sliding, still[-1]))
+        geometry = Geometry.of(spatial(x), x.size(-1), [taps[i] for i in sliding], window.along(sliding))
         kernel = Channelwise(
-            self.unit, "add" if combiner == "add" else "maximum", geometry, x.shape[0], x.size(-1), x.dtype
+            self.planner.unit, "add" if combiner == "add" else "maximum", geometry, x.shape[0], x.size(-1), x.dtype
         )
-        y = self.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), x.dtype)
+        y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), x.dtype)
         return hlo.transpose(y, np.argsort(order).tolist()), kernel
 
+    def movement(self, op: Any) -> Tensor | None:
+        """A kernel for the last of a run of ops that move or resample data."""
+        y, name = driver.result(op), driver.kind(op)
+        if name == "composite":
+            is_last = any(
+                user.name != op.name or not _resampling(driver.result(user)) for user in driver.users(op.result)
+            )
+            found = _resampling(y) if is_last else None
+            lowered = found and self.planner.resample(found[0], *found[1], None, found[2])
+            return lowered[0] if lowered else None
+        if y.dtype.kind in "bc" or 0 in y.shape or not y.ndim:
+            return None
+        readers = [driver.result(user) for user in driver.users(op.result) if driver.kind(user) in MOVES]
+        passed_by = [z for z in readers if View.of(z).source.value not in (z.value, y.value)]
+        if len(passed_by) == len(driver.users(op.result)) or (view := View.of(y)).source is y:
+            return None
+        is_open, spans = None in y.shape, view.merged()
+        size = math.prod(size or 1 for size in view.source.shape)
+        if not is_open and view.offset == 0 and spans[0].size == 1 and spans[1:] == ((size, 1, 0, size),):
+            return hlo.reshape(view.source, y.shape)
+        kernel = Copy(
+            self.planner.unit, None if is_open else 1, size * is_open, spans, y.dtype.itemsize, view.filler or 0
+        )
+        return self.planner.launcher.call(kernel, [view.source], y.shape, y.dtype, view.offset)
 
-def _spatial(x: Tensor) -> list[int]:
-    return [x.size(axis) for axis in range(1, x.ndim - 1)]
+
+def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:
+    """Whether a convolution is better read as one: it sums over its leading axis and over large windows."""
+    image, kernel, out = conv.dimensions
+    is_plain = conv.feature_groups == conv.batch_groups == 1 and set(conv.window.lhs_dilation) == {1}
+    if not is_plain or y.dtype != FLOAT32 or None in lhs.shape or image.feature != 0 or kernel.feature != 0:
+        return False
+    taps, pixels = (math.prod(map(x.size, layout.spatial)) for x, layout in ((y, out), (rhs, kernel)))
+    return taps <= pixels * rhs.size(0)
 
 
 def _batch_groups_as_features(x: Tensor, groups: int) -> Tensor:
-    batch, *spatial, features = x.sizes
-    split = hlo.reshape(x, (groups, batch // groups, *spatial, features))
+    batch, *sizes, features = x.sizes
+    split = hlo.reshape(x, (groups, batch // groups, *sizes, features))
     moved = hlo.transpose(split, (*range(1, x.ndim), 0, x.ndim))
-    return hlo.reshape(moved, (batch // groups, *spatial, groups * features))
+    return hlo.reshape(moved, (batch // groups, *sizes, groups * features))
+
+
+def _composite(x: Tensor, name: str) -> tuple[Tensor, dict[str, Any]] | None:
+    op = hlo.producer(x.value, "composite")
+    if op is None or op.attributes["name"].value != name:
+        return None
+    settings = {
+        entry.name: np.asarray(memoryview(entry.attr)).tolist() for entry in op.attributes["composite_attributes"]
+    }
+    return Tensor.of(op.operands[0]), settings
+
+
+def _resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
+    """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
+    if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
+        return None
+    mirror = _composite(y, images.MIRROR_PAD)
+    if mirror and any(mirror[1]["paddings"][0] + mirror[1]["paddings"][3]):
+        return None
+    middle = mirror[0] if mirror else y
+    resize = _composite(middle, images.RESIZE)
+    if not mirror and not resize:
+        return None
+    source, axes = resize[0] if resize else middle, []
+    for axis in (1, 2):
+        size = middle.size(axis)
+        samples = images.bilinear_samples(source.size(axis), size, bool(resize and resize[1]["align_corners"]))
+        if not resize:
+            samples = (np.arange(size), np.arange(size), np.zeros(size))
+        at = (
+            images.mirrored_indices(size, mirror[1]["paddings"][axis], mirror[1]["symmetric"])
+            if mirror
+            else slice(None)
+        )
+        axes.append(Samples(*(values[at, None] for values in samples)))
+    return source, axes, bool(resize)
+
+
+def _under_window(samples: Samples, window: Window, axis: int, taps: int) -> Samples:
+    size = len(samples.low)
+    starts = np.arange(window.extent(axis, size, taps)) * window.strides[axis] - window.padding[axis][0]
+    at = starts[:, None] + np.arange(taps) * window.rhs_dilation[axis]
+    pairs = zip(samples, (-1, -1, 0), strict=True)
+    return Samples(*(np.where((at >= 0) & (at < size), values[at % size, 0], zero) for values, zero in pairs))

@@ -5,17 +5,12 @@ from dataclasses import dataclass
 
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels.code import Index, Pointer, Vec, fold
+from opkiln.lowering.kernels.code import LINE, Condition, Index, Pointer, Vec, ceil_div, fold, smaller, update_if
 from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 
 _MOST_VECTORS = 4
 # Two multipliers, each busy for four cycles, is what current cores have.
 _ISSUE, _LATENCY = 2, 4
-
-
-def ceil(count: int, part: int) -> int:
-    """How many parts it takes to cover `count`."""
-    return -(-count // part)
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Tile:
         """An estimate, for one core."""
         products, loads = self.rows * self.vectors, self.rows + self.vectors
         step = max(products / _ISSUE, loads / _ISSUE, _LATENCY) + 0.05 * self.rows + 0.1 * self.vectors
-        return ceil(rows, self.rows) * ceil(columns, self.width) * steps * step
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * steps * step
 
     def pack(self, weights: Tensor) -> Tensor:
         """From [group, tap, input, output] to [group, panel, tap, step, lane, depth], filled up with zeros.
@@ -68,7 +63,9 @@ class Tile:
         groups, taps, inputs, outputs = weights.sizes
         depth = self.multiplier.depth
         filled = hlo.pad(weights, ((0, 0), (0, 0), (0, -inputs % depth), (0, -outputs % self.width)))
-        split = hlo.reshape(filled, (groups, taps, ceil(inputs, depth), depth, ceil(outputs, self.width), self.width))
+        split = hlo.reshape(
+            filled, (groups, taps, ceil_div(inputs, depth), depth, ceil_div(outputs, self.width), self.width)
+        )
         return hlo.convert(hlo.transpose(split, (0, 4, 1, 2, 5, 3)), self.multiplier.weight)
 
     def zeros(self) -> list[Vec]:
@@ -98,6 +95,19 @@ class Tile:
             return after
 
         return fold(0, steps, sums, step)
+
+    def fetching(self, upcoming: Pointer, steps: Index, slot: Index, slots: Index) -> Callable[[Index], None]:
+        """Side work for `accumulate`: `slots` tiles that share some weights also share fetching the next ones."""
+        pace = smaller(ceil_div(self.step_weights, slots), LINE // upcoming.dtype.itemsize)
+        ahead = upcoming + slot * steps * pace
+        return lambda step: (ahead + step * pace).prefetch()
+
+    def deposit(self, sums: list[Vec], place: Pointer, pitch: int, adds: Condition = False) -> None:
+        """Store the sums with their rows `pitch` apart, or add them to what is there."""
+        places = [place + (row * pitch + i * self.lanes) for row in range(self.rows) for i in range(self.vectors)]
+        totals = update_if(adds, sums, lambda: [x + at.load(self.lanes) for x, at in zip(sums, places, strict=True)])
+        for total, at in zip(totals, places, strict=True):
+            at.store(total)
 
     def split(self, sums: list[Vec]) -> list[list[Vec]]:
         """The sums, row by row."""

@@ -47,6 +47,7 @@ class VectorUnit:
     cache: int
     words: Multiplier
     bytes: Multiplier | None = None
+    masks: bool = False  # Whether part of a register loads and stores as cheaply as the whole.
 
     def lanes(self, dtype: DType) -> int:
         return self.width // dtype.itemsize
@@ -73,13 +74,14 @@ def _pairs(instruction: str, adds: bool = False) -> Multiplier:
 _KIB = 1024
 SSE = VectorUnit(16, 16, 256 * _KIB, _pairs("sse2.pmadd.wd"))
 AVX2 = VectorUnit(32, 16, 256 * _KIB, _pairs("avx2.pmadd.wd"))
-AVX512 = VectorUnit(64, 32, 512 * _KIB, _pairs("avx512.pmaddw.d.512"))
+AVX512 = VectorUnit(64, 32, 512 * _KIB, _pairs("avx512.pmaddw.d.512"), masks=True)
 AVX512_VNNI = VectorUnit(
     64,
     32,
     512 * _KIB,
     _pairs("avx512.vpdpwssd.512", adds=True),
     Multiplier(UINT8, INT8, INT32, 4, "llvm.x86.avx512.vpdpbusd.512"),
+    masks=True,
 )
 NEON = VectorUnit(16, 32, 128 * _KIB, Multiplier(INT16, INT16, INT32))
 NEON_DOT = VectorUnit(

@@ -89,4 +89,4 @@ def pad_into_convolution(op: Any) -> Tensor | None:
     return hlo.convolution(source, rhs, replace(conv, window=replace(conv.window, padding=total)), result(op).dtype)
 
 
-ALGEBRA = [inline_composite, complex_as_real, pad_last, pad_into_convolution]
+ALGEBRA = [complex_as_real, pad_last, pad_into_convolution]

@@ -1,0 +1,37 @@
+"""What every kernel generator provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from opkiln.lowering.kernels.code import Index, Pointer
+from opkiln.lowering.kernels.epilogue import Output
+
+# What to plan for where the batch is open.
+USUAL_BATCH = 4
+
+
+class Kernel(ABC):
+    """Subclasses are frozen dataclasses, and equal kernels share their code. The work is a row of items."""
+
+    name: ClassVar[str]
+    # Whether it writes its result as [pixel, channel], so that an epilogue can be fused.
+    fuses: ClassVar[bool] = True
+    # None if the batch is open. The methods then get it as a run-time value.
+    batch: int | None
+
+    @property
+    def planned_batch(self) -> int:
+        return self.batch or USUAL_BATCH
+
+    @property
+    @abstractmethod
+    def cycles(self) -> float:
+        """About how long one core would take."""
+
+    @abstractmethod
+    def items(self, batch: Index) -> Index: ...
+
+    @abstractmethod
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        """Generate the code for the items from `start` to `stop`, of which there is at least one."""
