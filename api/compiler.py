@@ -11,7 +11,7 @@ from opkiln.dialects import program
 from opkiln.dialects.graph import Graph, Model
 from opkiln.errors import InvalidTypeError
 from opkiln.lowering import iree, pipeline, targets
-from opkiln.runtime import processor
+from opkiln.runtime import memory, processor
 from opkiln.runtime.module import Module
 from opkiln.runtime.module_file import Layer, Manifest
 from opkiln.signature import TensorSpec
@@ -44,7 +44,8 @@ class Lowered:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch)
         bytecode, manifest = self._prepare(chosen, kernels)
-        return Module(np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags), np.uint8), manifest, threads)
+        code = np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags), np.uint8)
+        return Module(memory.aligned_copy(code), manifest, threads)
 
     def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
         prepared = pipeline.prepare(self.bytecode, target, kernels)
@@ -58,6 +59,7 @@ class Lowered:
             input_alignments=prepared.input_alignments,
             threaded=prepared.threaded,
             versions=iree.versions(),
+            executables=prepared.executables,
             layers=tuple(Layer(*placement) for placement in prepared.placements),
         )
 

@@ -61,6 +61,12 @@ class Model:
     def placeholders(self) -> list[str]:
         return [name for name, node in self.nodes.items() if node.op == _PLACEHOLDER]
 
+    def usual_shapes(self, batch: int) -> dict[str, Shape]:
+        """A shape for each placeholder that leaves only its batch open."""
+        attrs = {name: self.nodes[name].attr for name in self.placeholders()}
+        shapes = {name: graphdef.shape(attr["shape"].shape) for name, attr in attrs.items() if "shape" in attr}
+        return {name: (batch, *s[1:]) for name, s in shapes.items() if s and s[0] is None and None not in s[1:]}
+
     def likely_outputs(self) -> list[str]:
         """The nodes that compute something which no other node uses."""
         used = {Port.parse(name.lstrip("^")).node for node in self.nodes.values() for name in node.input}

@@ -19,7 +19,7 @@ from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
 # Waking the workers takes about as long as this much work.
-_THREADING_CYCLES = 200_000
+_THREADING_CYCLES = 500_000
 
 
 class Placement(NamedTuple):
@@ -38,6 +38,7 @@ class Prepared:
 
     bytecode: bytes
     placements: tuple[Placement, ...]
+    executables: dict[str, list[str]]
     input_alignments: tuple[int, ...]
     threaded: bool
 
@@ -49,15 +50,15 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         selector = None
         if kernels and target.unit:
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
-        placements, cycles = _place_layers(module, selector), 0.0
+        placements, cycles, executables = _place_layers(module, selector), 0.0, {}
         if selector:
             driver.apply(module, [driver.rewrite("composite", *MOVES)(selector.movement)])
-            cycles = selector.planner.launcher.finish()
+            cycles, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
         driver.apply(module, [inline_composite, *target.workarounds])
         driver.run_passes(module, "symbol-dce")
         alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
         entry_points.add_main_into(module)
-        return Prepared(program.bytecode(module), placements, alignments, cycles > _THREADING_CYCLES)
+        return Prepared(program.bytecode(module), placements, executables, alignments, cycles > _THREADING_CYCLES)
 
 
 def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ...]:

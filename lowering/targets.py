@@ -27,12 +27,14 @@ class Target:
 
 
 def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit) -> Target:
+    # Prefetching for a write needs no check: the few processors with AVX2 that lack it take it as a no-op.
+    used = features.split() + ["prfchw"] * ("avx2" in features)
     flags = (
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
         f"--iree-llvmcpu-target-triple={machine}-unknown-linux-gnu",
         f"--iree-llvmcpu-target-cpu={llvm_cpu}",
-        f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in features.split())}",
+        f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in used)}",
         "--iree-llvmcpu-debug-symbols=false",
     )
     return Target("cpu", arch, machine, tuple(features.split()), flags, tuple(CPU_FAULTS), unit)

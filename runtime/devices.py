@@ -3,11 +3,14 @@
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import iree.runtime as rt
 from iree.runtime import _binding
+
+from opkiln.runtime import processor
 
 # At least the scratch of any kernel. Left alone, IREE gives the size of the L2 cache, where it can tell.
 _WORKER_SCRATCH = 1 << 20
@@ -21,10 +24,16 @@ def instance() -> Any:
     return rt.VmInstance()
 
 
-def cpu(threads: int) -> Any:
-    """A device with that many workers. With one, the work is done on the calling thread."""
+def cpu(threads: int | None) -> Any:
+    """A device with that many workers; with one, the calling thread does the work.
+
+    By default IREE pins a worker to each physical core that the process may run on. It knows nothing of quotas.
+    """
     with _lock:
-        return _cpu(min(threads, _MOST_WORKERS), os.getpid())
+        cores = processor.usable_cores()
+        if threads is None and (cores == 1 or cores < processor.allowed_cores()):
+            threads = cores
+        return _cpu(min(threads or 0, _MOST_WORKERS), os.getpid())
 
 
 @cache
@@ -32,11 +41,30 @@ def _cpu(threads: int, pid: int) -> Any:
     """Keyed on the process because a forked child has none of its parent's workers."""
     # A driver reads these flags when it is made, and the public `get_driver` makes only one.
     rt.flags.parse_flags(f"--task_topology_group_count={threads}", f"--task_worker_local_memory={_WORKER_SCRATCH}")
-    driver = _binding.create_hal_driver("local-task" if threads > 1 else "local-sync")
+    driver = _binding.create_hal_driver("local-sync" if threads == 1 else "local-task")
     device = driver.create_default_device()
     # Never destroyed: that joins the workers, which would hang a forked child at its exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
     return device
+
+
+def politely(invoke: Callable[..., None], *arguments: Any) -> None:
+    """Make a call that waits for workers, without taking the core from the one that ends the wait.
+
+    IREE's waiting thread spins until that worker has finished waking it. If it has displaced the worker, it spins
+    to the scheduler's next tick, about 4 ms. Linux lets a thread of the batch class displace nothing as it wakes.
+    """
+    try:
+        is_switched = os.sched_getscheduler(0) == os.SCHED_OTHER
+        if is_switched:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    except (AttributeError, OSError):  # Not Linux, or a sandbox that forbids it.
+        is_switched = False
+    try:
+        invoke(*arguments)
+    finally:
+        if is_switched:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 _binding.disable_leak_checker()

@@ -1,6 +1,7 @@
 """A compiled program: call it, save it, load it."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 from opkiln.errors import BackendError, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
 from opkiln.runtime import module_file, processor
 from opkiln.runtime.files import FilePath
-from opkiln.runtime.memory import ALIGNMENT, importable
 from opkiln.runtime.module_file import Manifest
 from opkiln.runtime.session import Session
 from opkiln.signature import Array, TensorSpec, as_array, format_shape
@@ -20,14 +20,17 @@ class Module:
     """A compiled program. Any number of threads may call it."""
 
     def __init__(self, code: Array, manifest: Manifest, threads: int | None = None) -> None:
+        """`code` is IREE's bytecode in aligned memory, from which the weights are used in place."""
         require(
             threads is None or (isinstance(threads, int) and threads >= 1),
             f"threads must be a whole number of at least 1, got {threads!r}",
         )
         self.manifest = manifest
-        self._code = importable(code, ALIGNMENT)
+        self._code = code
         self._threads = threads
+        self._types = [(spec.shape, spec.dtype) for spec in manifest.inputs]
         self._idle: list[Session] = []
+        _modules.add(self)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -44,17 +47,15 @@ class Module:
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """Like a call, but from a list and to a list."""
-        specs, batch = self.manifest.inputs, 0
-        if len(arguments) != len(specs):
-            names = ", ".join(str(spec.name) for spec in specs)
-            raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
-        for array, spec in zip(arguments, specs, strict=True):
-            if type(array) is not np.ndarray or array.shape != spec.shape or array.dtype != spec.dtype:
-                arguments, batch = _conform(arguments, specs)
-                break
-        session = self._session()
+        batch, types = 0, [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments]
+        if types != self._types:
+            arguments, batch = _conform(arguments, self.inputs)
         try:
-            results = session(arguments, batch)
+            session = self._idle.pop()
+        except IndexError:
+            session = self._new_session()
+        try:
+            results = session.run(arguments, batch)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise BackendError(f"the module failed while running: {error}") from None
         self._idle.append(session)
@@ -68,17 +69,25 @@ class Module:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
-    def _session(self) -> Session:
+    def _new_session(self) -> Session:
+        _check_runnable(self.manifest)
         try:
-            while (session := self._idle.pop()).pid != os.getpid():
-                pass
-            return session
-        except IndexError:
-            _check_runnable(self.manifest)
-        try:
-            return Session(self._code, self.manifest, self._threads or processor.usable_cores())
+            return Session(self._code, self.manifest, self._threads)
         except (RuntimeError, ValueError) as error:
             raise BackendError(f"IREE's runtime cannot load the module: {error}") from None
+
+
+_modules: weakref.WeakSet[Module] = weakref.WeakSet()
+
+
+def _forget_sessions() -> None:
+    """They are tied to worker threads, which a forked child does not have."""
+    for module in _modules:
+        module._idle.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_sessions)
 
 
 def load(path: FilePath, *, threads: int | None = None) -> Module:
@@ -88,12 +97,15 @@ def load(path: FilePath, *, threads: int | None = None) -> Module:
     """
     module = Module(*module_file.read(path), threads)
     with blame(str(path)):
-        module._idle.append(module._session())
+        module._idle.append(module._new_session())
     return module
 
 
 def _conform(arguments: Sequence[Any], specs: Sequence[TensorSpec]) -> tuple[list[Array], int]:
     """The arguments as arrays that fit their specs, and the batch size that they settle."""
+    if len(arguments) != len(specs):
+        names = ", ".join(str(spec.name) for spec in specs)
+        raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
     arrays, batch = [], None
     for argument, spec in zip(arguments, specs, strict=True):
         with blame(f"input {spec.name!r}"):

@@ -45,6 +45,7 @@ class Manifest:
     threaded: bool
     versions: dict[str, str]
     layers: tuple[Layer, ...]
+    executables: dict[str, list[str]]  # Each generated kernel, and the nodes that it runs for.
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), default=str).encode()

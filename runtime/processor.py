@@ -23,9 +23,13 @@ def features() -> frozenset[str]:
     return frozenset(_LLVM_NAMES.get(name, name.lower()) for name, there in __cpu_features__.items() if there)
 
 
+def allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed_cores()
     limit = Path("/sys/fs/cgroup/cpu.max")
     if limit.exists():
         quota, period = limit.read_text().split()

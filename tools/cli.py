@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from opkiln.errors import Error
+from opkiln.tools.benching import bench_command
 from opkiln.tools.compiling import compile_command, run_command
 from opkiln.tools.conforming import conformance_command
 from opkiln.tools.inspecting import inspect_command
@@ -26,5 +27,5 @@ def main() -> None:
     """Compile TensorFlow's ops and frozen graphs into modules that run without TensorFlow."""
 
 
-for command in (compile_command, run_command, inspect_command, conformance_command):
+for command in (compile_command, run_command, inspect_command, conformance_command, bench_command):
     main.add_command(command)

@@ -50,8 +50,7 @@ def _show_model(model: "Model", inputs: Sequence[str], outputs: Sequence[str]) -
     from opkiln.dialects.graph import is_supported
     from opkiln.signature import format_shape
 
-    shapes = options.parse_shapes(inputs)
-    given = set(map(model.port, shapes))
+    shapes = options.parse_shapes(inputs) or model.usual_shapes(1)
     options.show(f"GraphDef with {len(model.nodes)} nodes")
     for name in model.placeholders():
         try:
@@ -60,8 +59,6 @@ def _show_model(model: "Model", inputs: Sequence[str], outputs: Sequence[str]) -
             options.show(f"Input: {name} ({error})")
             continue
         options.show(f"Input: {name} {dtype}{' of unknown shape' if shape is None else format_shape(shape)}")
-        if shape and None not in shape[1:] and model.port(name) not in given and not inputs:
-            shapes[name] = (shape[0] or 1, *shape[1:])
     options.show(*(f"Likely output: {name}" for name in model.likely_outputs()), "")
     counts = Counter(node.op for node in model.nodes.values()).most_common()
     options.show(

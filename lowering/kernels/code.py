@@ -3,13 +3,14 @@
 An `Index` is a Python int where it is known while generating, and arithmetic on it then emits nothing.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith, scf
+from iree.compiler.dialects import arith, llvm, scf
 
 from opkiln.dialects import mlir
 from opkiln.signature import BFLOAT16, DType
@@ -148,6 +149,11 @@ def every(conditions: Iterable[Condition]) -> Condition:
     for condition in conditions:
         result = result & condition
     return result
+
+
+def some(conditions: Sequence[Condition]) -> Condition:
+    flags = [condition.value for condition in conditions if isinstance(condition, Flag)]
+    return True in conditions or (bool(flags) and Flag(functools.reduce(arith.ori, flags)))
 
 
 def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
@@ -305,6 +311,18 @@ class Pointer:
             mask = _first_lanes(vector.lanes, whole)
             create("llvm.intr.masked.store", None, filled.value, self.value, mask, alignment=mlir.integer(1))
 
+    def stream(self, vector: Vec) -> None:
+        """Store past the caches where that is whole lines, which saves reading them first. Needs a `fence`."""
+        if vector.lanes * vector.dtype.itemsize % LINE:
+            return self.store(vector)
+        attributes = {"alignment": mlir.integer(LINE), "nontemporal": ir.UnitAttr.get()}
+        is_aligned = less(Int(create("llvm.ptrtoint", scalar_type(INT64), self.value)) % LINE, 1)
+        return branch(
+            is_aligned,
+            lambda: create("llvm.store", None, vector.value, self.value, **attributes),
+            lambda: self.store(vector),
+        )
+
     def _masked_lanes(self, lanes: int) -> int:
         """The power of two to mask `lanes` out of, or 0 to let LLVM split the access into powers of two."""
         is_odd = lanes & (lanes - 1) and lanes * self.dtype.itemsize % LINE
@@ -316,8 +334,17 @@ class Pointer:
         rw, hint, cache = (ir.IntegerAttr.get(i32, n) for n in (int(write), 3 if write else 2, 1))
         create("llvm.intr.prefetch", None, self.value, rw=rw, hint=hint, cache=cache)
 
+    def prefetch_run(self, count: int, write: bool = False) -> None:
+        step = LINE // self.dtype.itemsize
+        for offset in range(0, count, step) if count <= 8 * step else loop(0, count, step):
+            (self + offset).prefetch(write)
+
     def _load(self, type_: Any) -> Any:
         return create("llvm.load", type_, self.value, alignment=mlir.integer(1))
+
+
+def fence() -> None:
+    llvm.FenceOp(llvm.AtomicOrdering.seq_cst)
 
 
 def _first_lanes(count: int, lanes: int) -> Any:

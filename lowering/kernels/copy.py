@@ -107,8 +107,9 @@ class Copy(Kernel):
 
     @cached_property
     def lanes(self) -> int:
-        lanes = self.unit.width // self.itemsize
-        return lanes if self.spans[-1].pitch == 1 else 1 if self.across is None else min(lanes, 16)
+        if self.spans[-1].pitch == 1:
+            return code.LINE // self.itemsize
+        return 1 if self.across is None else min(self.unit.width // self.itemsize, 16)
 
     @cached_property
     def counts(self) -> list[int]:
@@ -141,18 +142,20 @@ class Copy(Kernel):
                     continue
                 inside = code.every(code.within(i - s.low, s.high - s.low) for s, i in places if not s.is_whole)
                 code.branch(
-                    inside, partial(self._copy, origin, target), partial(self._fill, target, self.spans[-1].size)
+                    inside,
+                    partial(self._copy, origin, target, output),
+                    partial(self._fill, target, self.spans[-1].size),
                 )
 
     def _fill(self, target: Pointer, count: int) -> None:
         for start, width in code.cover(count, self.unit.lanes(target.dtype)):
             (target + start).store(Vec.full(self.filler, target.dtype, width))
 
-    def _copy(self, source: Pointer, target: Pointer) -> None:
+    def _copy(self, source: Pointer, target: Pointer, output: Output) -> None:
         size, pitch, low, high = self.spans[-1]
         self._fill(target, low)
         for start, width in code.cover(high - low, self.lanes):
-            (target + (low + start)).store((source + (low + start) * pitch).load(width))
+            output.store(target + (low + start), (source + (low + start) * pitch).load(width))
         self._fill(target + high, size - high)
 
     def _transpose(self, source: Pointer, target: Pointer, across: int) -> None:

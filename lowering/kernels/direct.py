@@ -177,12 +177,12 @@ class DirectBody:
 
         def add_tap(i: Index, sums: list[Vec]) -> list[Vec]:
             tap, weights = geometry.tap(first_tap + i), self.weights + (start + i * steps * tile.step_weights)
-            rows = [(image + (c.offset + tap.offset)).where(geometry.is_inside(c, tap), self.fillers) for c in corners]
-            beside = tile.fetching(weights + taps * steps * tile.step_weights, steps, slot, slots)
-            if os.environ.get("PFW", "1") != "1":
-                beside = None
-            return code.update_if(
-                geometry.has_tap(tap, phase), sums, lambda: tile.accumulate(sums, rows, weights, steps, beside)
-            )
+            insides = [geometry.is_inside(corner, tap) for corner in corners]
+            rows = [
+                (image + (c.offset + tap.offset)).where(i, self.fillers) for c, i in zip(corners, insides, strict=True)
+            ]
+            fetch = tile.fetching(weights + taps * steps * tile.step_weights, steps, slot, slots)
+            counts = geometry.has_tap(tap, phase) & (bool(plan.filler) or code.some(insides))
+            return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, weights, steps, [fetch]))
 
         return code.fold(0, taps, tile.zeros(), add_tap)

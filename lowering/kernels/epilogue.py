@@ -9,7 +9,7 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import elementwise
-from opkiln.lowering.kernels.code import LINE, Index, Pointer, Vec
+from opkiln.lowering.kernels.code import Index, Pointer, Vec
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import Array, DType
 
@@ -35,9 +35,8 @@ class Epilogue:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     channels: int
-
-    def __str__(self) -> str:
-        return ", ".join(step.kind for step in self.steps if step.operands)
+    # Whether results are too large to be of use in the cache.
+    streams: bool = False
 
 
 class Fusion:
@@ -50,6 +49,8 @@ class Fusion:
         self.numbers: list[Array] = []
         self.tensors: list[Tensor] = []
         self.ops: list[Any] = []
+        # Values from before the kernel that the epilogue works out again, the latest first.
+        self.absorbed: list[Any] = []
         computed, waiting = [start], driver.users(start)
         # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
         while waiting and fuses:
@@ -90,6 +91,7 @@ class Fusion:
         if x.value in self._index:
             return self._index[x.value]
         if self._is_widened(x):
+            self.absorbed.append(x.value)
             return self._add(x.value.owner.operation)
         reading = self._reading(x)
         assert reading
@@ -165,7 +167,13 @@ class Output:
                 case _:
                     values.append(self._compute(step, [values[i] for i in step.operands]))
         for result, index in zip(self._results, self._epilogue.outputs, strict=True):
-            (result + element).store(values[index])
+            self.store(result + element, values[index])
+
+    def store(self, place: Pointer, vector: Vec) -> None:
+        if self._epilogue.streams:
+            place.stream(vector)
+        else:
+            place.store(vector)
 
     def prefetch(self, pixel: Index, channel: Index, lanes: int) -> None:
         """Start fetching what `write` will touch."""
@@ -173,11 +181,9 @@ class Output:
         reads = [
             source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
         ]
-        for pointers, write in ((reads, False), (self._results, True)):
+        for pointers, write in ((reads, False), ([] if self._epilogue.streams else self._results, True)):
             for pointer in pointers:
-                start = pointer + element
-                for offset in range(0, lanes, LINE // pointer.dtype.itemsize):
-                    (start + offset).prefetch(write)
+                (pointer + element).prefetch_run(lanes, write)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:
         if step.kind in elementwise.CASTS:

@@ -14,13 +14,13 @@ from opkiln.lowering.kernels import code, toom_cook
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Place, coordinates
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.kernel import HANDOVER_RATE, Kernel
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
 from opkiln.signature import Array
 
 _FLOAT = 4
-_ENOUGH_ITEMS = 16
+_ENOUGH_ITEMS = 8
 _MOST_PATCHES = 128
 
 
@@ -38,6 +38,8 @@ class Gradient(Kernel):
     outputs: int
     height: int
     width: int
+    # Whether each block transforms its own part of the gradient. If not, a third operand is `GradientTransform`'s.
+    is_fused: bool
     name = "gradient"
     fuses = False
 
@@ -61,9 +63,13 @@ class Gradient(Kernel):
     @cached_property
     def chunk(self) -> int:
         """Patches that are transformed at a time; less than 1 if the sums alone fill the scratch."""
-        room = (self.tile.unit.cache - (8 << 10)) // _FLOAT // self.tiling.points - self.point_sums - 96
+        room = (
+            (self.tile.unit.cache - (8 << 10)) // _FLOAT // self.tiling.points - self.point_sums - 64 - 32 * self.panels
+        )
         return min(
-            _MOST_PATCHES, self.tiling.most_terms // 2, room // (self.input_pitch + self.panels * self.tile.width)
+            _MOST_PATCHES,
+            self.tiling.most_terms // 2,
+            room // (self.input_pitch + self.panels * self.tile.width * self.is_fused),
         )
 
     @cached_property
@@ -86,36 +92,89 @@ class Gradient(Kernel):
         patches, vectors = self.planned_batch * tiling.patches, ceil_div(self.width, lanes)
         # The point at infinity sees only a phase's last tap, which some phases lack.
         used = math.prod(cut.points - (-cut.axis.taps % cut.phases) / cut.phases for cut in tiling.cuts)
-        products = used * self.tile.cycles(self.height, self.width, patches + 4 * ceil_div(patches, self.chunk))
-        gather = ceil_div(self.height, lanes) * (tiling.cycles(tiling.matrices("input")) + 2 * tiling.outputs)
-        gather += vectors * (tiling.cycles(_transposed(tiling, "output")) + 2 * tiling.outputs)
+        products = used * self.tile.cycles(self.height, self.width, patches + 2 * ceil_div(patches, self.chunk))
+        gather = ceil_div(self.height, lanes) * (tiling.cycles(tiling.matrices("input")) + 3 * tiling.outputs + 4)
+        gradients = vectors * (tiling.cycles(_transposed(tiling, "output")) + 3 * tiling.outputs + 4)
+        if not self.is_fused:
+            # Made once for all blocks of a column, but written to the shared cache and read back by each.
+            gradients = (gradients + vectors * tiling.points * 2 * code.LINE / HANDOVER_RATE) / math.prod(
+                self.blocks[:2]
+            ) + 0.5 * vectors * used
+        gather += gradients
         finish = self.shares * self.height * vectors * (tiling.cycles(_transposed(tiling, "filter")) + 20)
+        finish *= 1 + (self.shares > 1)
         return math.prod(self.blocks) * (products + patches * (gather + tiling.points + 20) + finish)
 
     def items(self, batch: Index) -> Index:
         return self.shares * math.prod(self.blocks)
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        body, patches = _Body(self, operands[0], operands[1], output.memory), batch * self.tiling.patches
+        body, patches = _Body(self, operands, output.memory), batch * self.tiling.patches
         for item in loop(start, stop):
             share, phase, row, column = code.unravel(item, self.blocks)
             # The last blocks overlap those before them, and write the same values there.
             block = _Block(
-                share,
-                phase,
-                smaller(row * self.height, self.inputs - self.height),
-                smaller(column * self.width, self.outputs - self.width),
+                share, phase, smaller(row * self.height, self.inputs - self.height), column, self.first_output(column)
             )
             first, end = share * patches // self.shares, (share + 1) * patches // self.shares
             for chunk, count in code.blocks(first, end, self.chunk):
                 for slot in loop(0, count):
                     body.gather(block, chunk + slot, slot)
-                body.multiply(block, count, adds=code.less(first, chunk))
+                body.multiply(block, chunk, count, adds=code.less(first, chunk))
             body.finish(block, first, end)
+
+    def first_output(self, column: Index) -> Index:
+        return smaller(column * self.width, self.outputs - self.width)
+
+    def output_vectors(self) -> Iterator[tuple[Index, int, Index, Index]]:
+        """Loop over a block's outputs: each vector's first channel, its width, its panel and its place in that."""
+        width = min(self.width, self.tile.lanes)
+        for start in loop(0, self.width, self.tile.lanes):
+            yield smaller(start, self.width - width), width, start // self.tile.width, start % self.tile.width
+
+    @cached_property
+    def panel_pitch(self) -> int:
+        """Transformed gradients are [point, panel, patch, output], for a chunk or for each column of blocks."""
+        return odd_pitch((self.chunk if self.is_fused else self.planned_batch * self.tiling.patches) * self.tile.width)
+
+    @cached_property
+    def column_pitch(self) -> int:
+        return self.tiling.points * self.panels * self.panel_pitch
+
+    def transform_gradient(self, gradient: Pointer, zeros: Pointer, patch: Index, place: Pointer) -> None:
+        pixels = self.tiling.output_pixels(gradient, self.outputs, zeros, patch)
+        for channel, width, panel, lane in self.output_vectors():
+            values = [(pixel + channel).load(width) for pixel in pixels]
+            start = place + (panel * self.panel_pitch + lane)
+            transform_into(_transposed(self.tiling, "output"), values, start, self.panels * self.panel_pitch)
 
     def __str__(self) -> str:
         form = self.tiling if self.tiling.points > 1 else "direct"
-        return f"{form}, {self.tile.rows} x {self.tile.width} tile, {self.height} x {self.width} block c{self.chunk} s{self.shares}"
+        return f"{form}, {self.tile.rows} x {self.tile.width} tile, {self.height} x {self.width} block {'fused' if self.is_fused else 'split'} c{self.chunk} s{self.shares}"
+
+
+@dataclass(frozen=True)
+class GradientTransform(Kernel):
+    """Transforms all of the output's gradient, for a `Gradient` whose blocks would each repeat that."""
+
+    user: Gradient
+    batch: int | None
+    name = "gradient_transform"
+    fuses = False
+
+    @property
+    def cycles(self) -> float:
+        return self.user.blocks[2] * self.user.column_pitch / 2
+
+    def items(self, batch: Index) -> Index:
+        return batch * self.user.tiling.patches
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        plan, zeros = self.user, code.filled_scratch(self.user.width, operands[0])
+        for patch in loop(start, stop):
+            for column in loop(0, plan.blocks[2]):
+                place = output.memory + (column * plan.column_pitch + patch * plan.tile.width)
+                plan.transform_gradient(operands[0] + plan.first_output(column), zeros, patch, place)
 
 
 def _transposed(tiling: Tiling, role: str) -> list[Array]:
@@ -127,27 +186,19 @@ class _Block:
     share: Index
     phase: Index
     input: Index
+    column: Index
     output: Index
 
 
 class _Body:
-    def __init__(self, plan: Gradient, image: Pointer, gradient: Pointer, result: Pointer) -> None:
-        self.plan, self.image, self.gradient, self.result = plan, image, gradient, result
-        points = plan.tiling.points
-        self.zeros = code.filled_scratch(max(plan.height, plan.width), image)
-        # [point, patch, input], [point, panel, patch, output] and [point, panel, input, output].
+    def __init__(self, plan: Gradient, operands: Sequence[Pointer], result: Pointer) -> None:
+        self.plan, self.image, self.gradient, self.result = plan, operands[0], operands[1], result
+        self.zeros = code.filled_scratch(max(plan.height, plan.width), result)
+        # Transformed inputs are [point, patch, input], and sums [point, panel, input, output].
         self.input_points = odd_pitch(plan.chunk * plan.input_pitch + plan.tile.rows)
-        self.gradient_points = odd_pitch(plan.panels * plan.chunk * plan.tile.width)
-        self.inputs = code.scratch(points * self.input_points, image)
-        self.gradients = code.scratch(points * self.gradient_points, image)
-        self.sums = code.scratch(points * plan.point_sums, image)
-
-    def output_vectors(self) -> Iterator[tuple[Index, int, Index, Index]]:
-        """Loop over a block's outputs: each vector's first channel, its width, its panel and its place in that."""
-        plan, tile = self.plan, self.plan.tile
-        width = min(plan.width, tile.lanes)
-        for start in loop(0, plan.width, tile.lanes):
-            yield smaller(start, plan.width - width), width, start // tile.width, start % tile.width
+        self.inputs = code.scratch(plan.tiling.points * self.input_points, result)
+        self.sums = code.scratch(plan.tiling.points * plan.point_sums, result)
+        self.gradients = code.scratch(plan.column_pitch, result) if plan.is_fused else operands[2]
 
     def gather(self, block: _Block, patch: Index, slot: Index) -> None:
         plan, tile, tiling = self.plan, self.plan.tile, self.plan.tiling
@@ -156,14 +207,12 @@ class _Body:
             values = [(pixel + channel).load(width) for pixel in pixels]
             place = self.inputs + (slot * plan.input_pitch + channel)
             transform_into(tiling.matrices("input"), values, place, self.input_points)
-        pixels = tiling.output_pixels(self.gradient + block.output, plan.outputs, self.zeros, patch)
-        for channel, width, panel, lane in self.output_vectors():
-            values = [(pixel + channel).load(width) for pixel in pixels]
-            place = self.gradients + ((panel * plan.chunk + slot) * tile.width + lane)
-            transform_into(_transposed(tiling, "output"), values, place, self.gradient_points)
+        if plan.is_fused:
+            plan.transform_gradient(self.gradient + block.output, self.zeros, patch, self.gradients + slot * tile.width)
 
-    def multiply(self, block: _Block, patches: Index, adds: code.Condition) -> None:
+    def multiply(self, block: _Block, first: Index, patches: Index, adds: code.Condition) -> None:
         plan, tile, cuts = self.plan, self.plan.tile, self.plan.tiling.cuts
+        gradients = self.gradients + (0 if plan.is_fused else block.column * plan.column_pitch + first * tile.width)
         shifts = coordinates(block.phase, [cut.phases for cut in cuts])
         for point in loop(0, plan.tiling.points):
             places = zip(cuts, shifts, coordinates(point, [cut.points for cut in cuts]), strict=True)
@@ -176,14 +225,41 @@ class _Body:
 
             def at_point(point: Index = point) -> None:
                 for panel in loop(0, plan.panels):
-                    weights = self.gradients + (point * self.gradient_points + panel * (plan.chunk * tile.width))
-                    for row in loop(0, plan.height, tile.rows):
-                        source = self.inputs + (point * self.input_points + row)
-                        rows = [source + i for i in range(tile.rows)]
-                        sums = tile.accumulate(tile.zeros(), rows, weights, patches, input_pitch=plan.input_pitch)
-                        tile.deposit(sums, self.sums_at(point, panel, row), tile.width, adds)
+                    weights = gradients + (point * plan.panels + panel) * plan.panel_pitch
+                    for slot in loop(0, plan.row_tiles):
+                        self.fetch(
+                            block, first + patches, code.ravel([point, panel, slot], [plan.panels, plan.row_tiles])
+                        )
+                        source = self.inputs + (point * self.input_points + slot * tile.rows)
+                        rows, place = (
+                            [source + i for i in range(tile.rows)],
+                            self.sums_at(point, panel, slot * tile.rows),
+                        )
+                        beside = (
+                            []
+                            if plan.is_fused
+                            else [tile.fetching(weights + plan.panel_pitch, patches, slot, plan.row_tiles)]
+                        )
+                        sums = tile.accumulate(tile.zeros(), rows, weights, patches, beside, plan.input_pitch)
+                        tile.deposit(sums, place, tile.width, adds)
 
             code.branch(is_used, at_point)
+
+    def fetch(self, block: _Block, first: Index, turn: Index) -> None:
+        """Some of what the next chunk reads. A run that is not aligned reaches into one more line."""
+        plan, tiling, extra = self.plan, self.plan.tiling, code.LINE // _FLOAT - 1
+        if __import__("os").environ.get("FI", "1") == "0":
+            return
+        for image, outputs in tiling.share_of_rows(
+            first, plan.chunk, turn, tiling.points * plan.panels * plan.row_tiles
+        ):
+            for at in outputs:
+                (self.image + (block.input + tiling.newest_input(image, at, block.phase))).prefetch_run(
+                    plan.height + extra
+                )
+                if plan.is_fused:
+                    pixel = code.ravel([image, *at], tiling.geometry.outputs)
+                    (self.gradient + (block.output + pixel * plan.outputs)).prefetch_run(plan.width + extra)
 
     def sums_at(self, point: Index, panel: Index, row: Index) -> Pointer:
         plan = self.plan
@@ -193,7 +269,7 @@ class _Body:
 
     def finish(self, block: _Block, first: Index, end: Index) -> None:
         for row in loop(0, self.plan.height):
-            for channel, width, panel, lane in self.output_vectors():
+            for channel, width, panel, lane in self.plan.output_vectors():
                 self.finish_vector(block, first, end, row, channel, width, self.sums_at(0, panel, row) + lane)
 
     def finish_vector(

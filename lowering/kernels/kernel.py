@@ -9,6 +9,9 @@ from opkiln.lowering.kernels.epilogue import Output
 
 # What to plan for where the batch is open.
 USUAL_BATCH = 4
+# Bytes that a core gets in a cycle: from the shared cache, from main memory, and from another core that has
+# just written them. Measured on Zen 5, and used only to rank algorithms.
+CACHE_RATE, MEMORY_RATE, HANDOVER_RATE = 16, 4, 3
 
 
 class Kernel(ABC):

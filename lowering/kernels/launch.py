@@ -4,13 +4,15 @@ A rewrite asks for a kernel with `Launcher.call`, which leaves a stand-in op. On
 `Launcher.finish` fuses an epilogue into each, generates its code, and dispatches it.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, flow, func, iree_codegen, stream, tensor
 
-from opkiln.dialects import hlo, mlir
+from opkiln.dialects import hlo, mlir, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Pointer
@@ -24,12 +26,16 @@ _STAND_IN = "opkiln.kernel"
 _WORKERS = "workers"
 # IREE hands out workgroups eight at a time once there are eight for each worker, which balances badly.
 _MOST_ROUNDS = 7
-_ROUND_CYCLES = 1_000_000
+_ROUND_CYCLES = 4_000_000
+# A kernel that touches more than this would only flush the shared cache with its results.
+_STREAMED_BYTES = int(__import__("os").environ.get("NT", 24)) << 20
 
 
 class Launcher:
     def __init__(self, module: Any, unit: VectorUnit) -> None:
         self.unit = unit
+        # For each executable, the nodes that it runs for.
+        self.nodes: dict[str, list[str]] = {}
         self._module = module
         self._kernels: list[tuple[Kernel, int]] = []
         self._executables: dict[Any, str] = {}
@@ -51,6 +57,9 @@ class Launcher:
         for op, call in reversed(list(zip(stand_ins, calls, strict=True))):
             with op.location:
                 self._dispatch(op, *call)
+        for op in list(driver.body(self._module).operations):
+            if op.operation.name in ("flow.dispatch", "tensor.dim"):
+                _take_signs_off(op.operation)
         return sum(kernel.cycles for kernel, _ in calls)
 
     def _dispatch(self, op: Any, kernel: Kernel, offset: int) -> None:
@@ -62,26 +71,31 @@ class Launcher:
             index = ir.IndexType.get()
             batch = []
             if kernel.batch is None:
-                batch = [tensor.dim(_signless(inputs[0]).value, arith.constant(index, inputs[0].shape.index(None)))]
+                batch = [tensor.dim(inputs[0].value, arith.constant(index, inputs[0].shape.index(None)))]
             workers = code.create("util.global.load", index, **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
-            key = (kernel, fusion.epilogue, tuple(x.dtype for x in inputs))
+            streams = _bytes(outputs) > _STREAMED_BYTES / 4 and _bytes([*inputs, *outputs]) > _STREAMED_BYTES
+            key = (kernel, replace(fusion.epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
                     _executable(self._executables[key], self.unit, *key)
             name = self._executables[key]
+            self.nodes.setdefault(name, []).insert(0, program.name_of(op))
             dispatch = flow.DispatchOp(
-                [mlir.tensor_type(y.shape, mlir.signed(y.dtype)) for y in outputs],
+                [y.value.type for y in outputs],
                 [workers, *batch],
                 ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-                [*batch, arith.constant(index, offset), *numbers, *(_signless(x).value for x in inputs)],
+                [*batch, arith.constant(index, offset), *numbers, *(x.value for x in inputs)],
                 batch * sum(None in x.shape for x in inputs),
                 batch * sum(None in y.shape for y in outputs),
             )
             for old, new in zip(outputs, dispatch.results, strict=True):
-                old.value.replace_all_uses_with(hlo.bitcast(Tensor.of(new), old.dtype).value)
+                old.value.replace_all_uses_with(new)
         for fused in reversed([op, *fusion.ops]):
             fused.erase()
+        for value in fusion.absorbed:
+            if not driver.users(value):
+                value.owner.operation.erase()
 
     def _define_workers(self) -> None:
         """A global that holds how many workers the device has, so that one module suits any machine."""
@@ -111,9 +125,25 @@ class Launcher:
             code.create("util.return", None)
 
 
-def _signless(x: Tensor) -> Tensor:
-    """IREE takes signs off StableHLO's ops only. It then finds these casts to be nothing, and drops them."""
-    return hlo.bitcast(x, mlir.signed(x.dtype))
+def _bytes(tensors: Sequence[Tensor]) -> int:
+    return sum(math.prod(size or 1 for size in x.shape) * x.dtype.itemsize for x in tensors)
+
+
+def _take_signs_off(op: Any) -> None:
+    """IREE does so for StableHLO's ops only. It then finds these casts to be nothing, and drops them."""
+
+    def unsigned(values: Any) -> list[tuple[int, Tensor]]:
+        tensors = [(i, Tensor.of(v)) for i, v in enumerate(values) if isinstance(v.type, ir.RankedTensorType)]
+        return [(i, x) for i, x in tensors if x.dtype.kind == "u"]
+
+    with ir.InsertionPoint(op), op.location:
+        for i, x in unsigned(op.operands):
+            op.operands[i] = hlo.bitcast(x, mlir.signed(x.dtype)).value
+    with ir.InsertionPoint.after(op), op.location:
+        for _, y in unsigned(op.results):
+            y.value.set_type(mlir.tensor_type(y.shape, mlir.signed(y.dtype)))
+            restored = hlo.bitcast(Tensor.of(y.value), y.dtype).value
+            y.value.replace_all_uses_except(restored, restored.owner.operation)
 
 
 def _executable(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
@@ -122,7 +152,9 @@ def _executable(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue,
         counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(*[index] * (1 + is_open))
         with ir.InsertionPoint(counting):
             workers, *batch = map(code.from_index, counting.arguments)
-            rounds = max(1, min(_MOST_ROUNDS, int(kernel.cycles / _ROUND_CYCLES)))
+            rounds = max(
+                1, min(_MOST_ROUNDS, int(kernel.cycles / float(__import__("os").environ.get("RC", _ROUND_CYCLES))))
+            )
             items = kernel.items(batch[0] if kernel.batch is None else kernel.batch)
             stream.ReturnOp([code.to_index(n) for n in (code.smaller(items, workers * rounds), 1, 1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
@@ -157,4 +189,6 @@ def _function(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, i
         )
         items = kernel.items(batch)
         kernel.emit(group * items // groups, (group + 1) * items // groups, batch, pointers[:own], output)
+        if epilogue.streams:
+            code.fence()
         func.ReturnOp([])

@@ -17,8 +17,8 @@ from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.code import ceil_div
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
-from opkiln.lowering.kernels.gradient import Gradient
-from opkiln.lowering.kernels.kernel import USUAL_BATCH, Kernel
+from opkiln.lowering.kernels.gradient import Gradient, GradientTransform
+from opkiln.lowering.kernels.kernel import MEMORY_RATE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.resample import Resample, Samples
 from opkiln.lowering.kernels.tile import Tile
@@ -30,8 +30,8 @@ from opkiln.signature import DType
 Lowered = tuple[Tensor, Kernel]
 # Below this many input channels, a tap on its own is too short a loop.
 _FEW_CHANNELS = 16
-# Weights beyond this, in all of a model, come from main memory at each call, at so many bytes a cycle.
-_SHARED_CACHE, _MEMORY_BANDWIDTH = 16 << 20, float(os.environ.get("MB", 5))
+# Weights beyond this, in all of a model, come from main memory at each call.
+_SHARED_CACHE = 16 << 20
 # Less work than this is not worth a longer compile and a less exact sum.
 _LEAST_WINOGRAD_CYCLES = 50_000
 _DISPATCH_CYCLES = 20_000
@@ -103,7 +103,7 @@ class Planner:
         """Cycles for a byte of packed weights: to make it, and to fetch it (which other work can hide)."""
         if w.array is None:
             return 1 / 8, 0
-        return 0, 1 / _MEMORY_BANDWIDTH if self.model_bytes > _SHARED_CACHE else 0
+        return 0, 1 / MEMORY_RATE if self.model_bytes > _SHARED_CACHE else 0
 
     def _transformed_weights(self, kernel: Winograd, weights: Tensor, geometry: Geometry) -> Tensor:
         tiling, (groups, _, depth, outputs) = kernel.tiling, weights.sizes
@@ -131,7 +131,11 @@ class Planner:
         else:
             run = depth
         kernel = _best_gradient(self.unit, geometry, x.size(0), run, outputs, exact)
-        shares = self.launcher.call(kernel, [x, dy], (kernel.shares, math.prod(taps) * depth * outputs), FLOAT32)
+        operands = [x, dy]
+        if not kernel.is_fused:
+            size = kernel.blocks[2], kernel.column_pitch
+            operands.append(self.launcher.call(GradientTransform(kernel, kernel.batch), [dy], size, FLOAT32))
+        shares = self.launcher.call(kernel, operands, (kernel.shares, math.prod(taps) * depth * outputs), FLOAT32)
         return hlo.reshape(hlo.total(shares, (0,)) if kernel.shares > 1 else shares, (*taps, depth, outputs)), kernel
 
     def resample(self, x: Tensor, rows: Samples, columns: Samples, w: Tensor | None, blends: bool) -> Lowered | None:
@@ -263,10 +267,11 @@ def _best_gradient(
     tilings = list(Tiling.options(geometry))[: 1 if exact or is_small else None]
     heights, widths = ({min(size, lanes * n) for n in (1, 2, 3, 4, 6, 8, 12, 16)} for size in (inputs, outputs))
     options = [
-        Gradient(tile, tiling, batch, inputs, outputs, height, width)
+        Gradient(tile, tiling, batch, inputs, outputs, height, width, is_fused)
         for height, width in itertools.product(sorted(heights), sorted(widths))
         for tile in [Tile.best(unit, multiplier, height, width, winograd.MOST_ROWS)]
         for tiling in tilings
+        for is_fused in (True, False)[: 1 if is_small else 2]
     ]
     options = [kernel for kernel in options if kernel.chunk >= 4]
     if force := os.environ.get("FORCE"):

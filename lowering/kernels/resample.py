@@ -206,8 +206,9 @@ class _Body:
         for panel in loop(0, plan.pixel_pitch, tile.width):
             for first in loop(0, plan.product_columns, tile.rows):
                 pixels = [row + smaller(start + first + i, width - 1) * channels for i in range(tile.rows)]
+                place = self.products + (first * plan.pixel_pitch + panel)
                 sums = tile.accumulate(tile.zeros(), pixels, weights + panel * channels, channels)
-                tile.deposit(sums, self.products + (first * plan.pixel_pitch + panel), plan.pixel_pitch)
+                tile.deposit(sums, place, plan.pixel_pitch)
 
     def blend_rows(self, line: _Line, row: Index) -> None:
         plan, taps = self.plan, self.plan.taps[0]

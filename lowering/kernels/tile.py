@@ -1,7 +1,8 @@
 """The micro-kernel: a tile of sums that stays in registers while inputs and packed weights stream past."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
@@ -10,7 +11,14 @@ from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 
 _MOST_VECTORS = 4
 # Two multipliers, each busy for four cycles, is what current cores have.
-_ISSUE, _LATENCY = 2, 4
+_ISSUE, _LATENCY = 2, 5
+
+
+class Fetch(NamedTuple):
+    """Memory to bring into the cache while a tile multiplies, `pace` elements at each step."""
+
+    start: Pointer
+    pace: Index
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,9 @@ class Tile:
     def cycles(self, rows: int, columns: int, steps: int) -> float:
         """An estimate, for one core."""
         products, loads = self.rows * self.vectors, self.rows + self.vectors
-        step = max(products / _ISSUE, loads / _ISSUE, _LATENCY) + 0.05 * self.rows + 0.1 * self.vectors
+        step = (
+            max(products / _ISSUE, loads / _ISSUE, _LATENCY, 2 * self.vectors) + 0.05 * self.rows + 0.1 * self.vectors
+        )
         return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * steps * step
 
     def pack(self, weights: Tensor) -> Tensor:
@@ -77,10 +87,10 @@ class Tile:
         inputs: Sequence[Pointer],
         weights: Pointer,
         steps: Index,
-        beside: Callable[[Index], None] | None = None,
+        fetches: Sequence[Fetch] = (),
         input_pitch: int | None = None,
     ) -> list[Vec]:
-        """Run `steps` steps, with a pointer for each row. `beside` emits side work, given the step."""
+        """Run `steps` steps, with a pointer for each row."""
         multiplier, depth = self.multiplier, self.multiplier.depth
 
         def step(index: Index, sums: list[Vec]) -> list[Vec]:
@@ -90,17 +100,27 @@ class Tile:
             for pointer, row in zip(inputs, self.split(sums), strict=True):
                 x = (pointer + offset).repeat(self.lanes, depth)
                 after += [multiplier.step(total, x, w) for total, w in zip(row, columns, strict=True)]
-            if beside:
-                beside(index)
+            for start, pace in fetches:
+                (start + index * pace).prefetch()
             return after
 
-        return fold(0, steps, sums, step)
+        import os
 
-    def fetching(self, upcoming: Pointer, steps: Index, slot: Index, slots: Index) -> Callable[[Index], None]:
-        """Side work for `accumulate`: `slots` tiles that share some weights also share fetching the next ones."""
+        unroll = int(os.environ.get("UNROLL", 1))
+        if not isinstance(steps, int) or steps % unroll:
+            return fold(0, steps, sums, step)
+
+        def several(index: Index, sums: list[Vec]) -> list[Vec]:
+            for i in range(unroll):
+                sums = step(index * unroll + i, sums)
+            return sums
+
+        return fold(0, steps // unroll, sums, several)
+
+    def fetching(self, upcoming: Pointer, steps: Index, slot: Index, slots: Index) -> Fetch:
+        """`slots` tiles that share some weights also share the work of fetching the next ones."""
         pace = smaller(ceil_div(self.step_weights, slots), LINE // upcoming.dtype.itemsize)
-        ahead = upcoming + slot * steps * pace
-        return lambda step: (ahead + step * pace).prefetch()
+        return Fetch(upcoming + slot * steps * pace, pace)
 
     def deposit(self, sums: list[Vec], place: Pointer, pitch: int, adds: Condition = False) -> None:
         """Store the sums with their rows `pitch` apart, or add them to what is there."""

@@ -144,6 +144,29 @@ class Tiling:
             lines.append(_line(at, cut.size, cut.step, math.prod(sizes[i + 1 :]) * channels, limit))
         return _grid(outputs + index * (self.geometry.pixels * channels), zeros, lines)
 
+    def share_of_rows(
+        self, first: Index, patches: Index, turn: Index, turns: Index
+    ) -> Iterator[tuple[Index, list[list[Index]]]]:
+        """Loop over one turn's share of the output rows of some patches: each one's image, and its outputs.
+
+        Kernels fetch memory this way, a little before each multiplication, so that the two overlap.
+        """
+        last = self.cuts[-1]
+        rows = self.outputs // last.size
+        for row in code.loop(turn * patches * rows // turns, (turn + 1) * patches * rows // turns):
+            image, corner = self.locate(first + row // rows)
+            *leading, start = self.output_place(corner, row % rows * last.size)
+            yield image, [[*leading, start + i * last.step] for i in range(last.size)]
+
+    def newest_input(self, image: Index, at: Sequence[Index], phase: Index) -> Index:
+        """The offset of the one pixel of a phase that an output reads and those before it do not."""
+        shifts = coordinates(phase, [cut.phases for cut in self.cuts])
+        offset = image * self.geometry.batch_pitch
+        for cut, output, shift in zip(self.cuts, at, shifts, strict=True):
+            tap = (cut.taps - 1) * cut.phases + shift
+            offset += (output * cut.axis.stride + (tap * cut.axis.dilation - cut.axis.before)) * cut.axis.pitch
+        return offset
+
     def split_taps(self, weights: Tensor) -> Tensor:
         """From [group, tap, input, output] to [group, tap of a phase, input of each phase, output]."""
         groups, _, depth, outputs = weights.sizes

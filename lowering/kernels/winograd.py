@@ -12,14 +12,12 @@ from opkiln.lowering.kernels import code, toom_cook
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.direct import Direct, DirectBody
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.tile import Tile
+from opkiln.lowering.kernels.kernel import CACHE_RATE, HANDOVER_RATE, Kernel
+from opkiln.lowering.kernels.tile import Fetch, Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
 
 MOST_ROWS = 14
 _FLOAT = 4
-# Bytes that a core gets from the shared cache in a cycle.
-_BANDWIDTH = 14
 
 
 @dataclass(frozen=True)
@@ -67,14 +65,18 @@ class InputTransform(Kernel):
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         zeros = code.filled_scratch(self.channels, operands[0])
         for patch in loop(start, stop):
+            # The lines may still be in the cache of the core that read them in the last call.
+            upcoming = self.place(output.memory, patch + 1)
+            for point in loop(0, self.tiling.points if os.environ.get("PW", "1") == "1" else 0):
+                (upcoming + point * self.point_pitch).prefetch_run(self.depth, write=True)
             self.transform(operands[0], zeros, patch, output.memory, patch)
 
+    def place(self, memory: Pointer, slot: Index) -> Pointer:
+        return memory + (slot // self.tile.rows * self.tile_pitch + slot % self.tile.rows * self.row_pitch)
+
     def transform(self, image: Pointer, zeros: Pointer, patch: Index, memory: Pointer, slot: Index) -> None:
-        tiling, rows, lanes = self.tiling, self.tile.rows, self.tile.lanes
-        place, matrices = (
-            memory + (slot // rows * self.tile_pitch + slot % rows * self.row_pitch),
-            tiling.matrices("input"),
-        )
+        tiling, lanes, place = self.tiling, self.tile.lanes, self.place(memory, slot)
+        matrices = tiling.matrices("input")
         if self.is_narrow:
             phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]
             values = [Vec.join([at.load(self.channels) for at in point]) for point in zip(*phases, strict=True)]
@@ -176,20 +178,16 @@ class Winograd(Kernel):
         products = phases * tiling.points * tile.cycles(patches, direct.outputs, steps)
         if self.weight_bytes > tile.unit.cache * 1.3:
             passes = max(ceil_div(self.tiles, self.block_tiles), 2 * self.shares_weights)
-            fetches = passes * self.weight_bytes / _BANDWIDTH
-            products = max(products, fetches) + 0.2 * min(products, fetches)
+            fetches = passes * self.weight_bytes / CACHE_RATE
+            products = max(products, fetches) + 0.15 * min(products, fetches)
         vectors = patches * phases * ceil_div(direct.outputs, tile.lanes)
         total = products + vectors * (tiling.cycles(tiling.matrices("output")) + tiling.outputs)
-        if not self.is_fused:
-            return (
-                total
-                + (1 + 0.25 * direct.panels * (not self.shares_weights))
-                * self.tiles
-                * self.inputs.tile_pitch
-                * _FLOAT
-                / _BANDWIDTH
-            )
-        return total + self.inputs.cycles
+        # An odd item out keeps a second worker waiting.
+        items = self.tiles * (1 if self.shares_weights else direct.panels)
+        total *= 1 + items % 2 / items
+        if self.is_fused:
+            return total + self.inputs.cycles
+        return total + self.tiles * self.inputs.tile_pitch * _FLOAT * (1.5 - 0.5 * self.shares_weights) / HANDOVER_RATE
 
     def items(self, batch: Index) -> Index:
         tiles = ceil_div(batch * self.tiling.patches, self.tile.rows)
@@ -242,9 +240,11 @@ class _Body:
             for slot in loop(0, tiles):
                 source = inputs + (slot * layout.tile_pitch + point * layout.point_pitch + step)
                 rows = [source + row * layout.row_pitch for row in range(tile.rows)]
-                beside = tile.fetching(weights + steps * tile.width, steps, slot, tiles)
-                sums = tile.accumulate(tile.zeros(), rows, weights, steps, beside)
+                beside = [tile.fetching(weights + steps * tile.width, steps, slot, tiles)]
+                if not plan.is_fused and os.environ.get("PV", "1") == "1":
+                    beside.append(Fetch(source + (layout.point_pitch + step * (tile.rows - 1)), tile.rows))
                 place = self.products + (slot * (tile.rows * plan.patch_pitch) + point * tile.width)
+                sums = tile.accumulate(tile.zeros(), rows, weights, steps, beside)
                 tile.deposit(sums, place, plan.patch_pitch, adds=code.less(0, step))
 
     def finish(self, patch: Index, products: Pointer, panel: Index) -> None:

@@ -43,12 +43,19 @@ def run_passes(module: Any, passes: str) -> None:
 def apply(module: Any, rewrites: Sequence[Rewrite]) -> None:
     """Rewrite until nothing matches. The first rewrite that takes an op wins."""
     for _ in range(_MOST_SWEEPS):
-        # Also drops dead ops, which would count as users.
         run_passes(module, "cse")
+        drop_dead_ops(module)
         changes = [_rewrite_one(op.operation, rewrites) for op in list(body(module).operations)]
         if not any(changes):
             return
     raise BackendError("opkiln's rewrites do not settle; please report this program")
+
+
+def drop_dead_ops(module: Any) -> None:
+    """They would count as users. Nothing in `main` has side effects."""
+    for op in reversed(list(body(module).operations)):
+        if len(op.results) and not any(next(iter(value.uses), None) for value in op.results):
+            op.operation.erase()
 
 
 def _rewrite_one(op: Any, rewrites: Sequence[Rewrite]) -> bool:
