@@ -27,7 +27,7 @@ def versions() -> dict[str, str]:
 
 
 def compile_bytecode(bytecode: bytes, target_flags: Sequence[str]) -> bytes:
-    flags = [*FLAGS, *target_flags, *__import__("os").environ.get("XF", "").split()]
+    flags = [*FLAGS, *target_flags]
     key = cache.key_of([bytecode, *(text.encode() for text in (*flags, *versions().values()))])
     return cache.fetch(key, lambda: run_compiler(bytecode, flags))
 

@@ -48,7 +48,7 @@ class Channelwise(Kernel):
     @cached_property
     def _tile(self) -> tuple[int, int]:
         """Pixels and channels."""
-        sums, row = min(8, self.unit.registers // 2 - 2), self._split[1]
+        sums, row = self.unit.registers // 2 - 2, self._split[1]
         pixels = ceil_div(row.outputs, ceil_div(row.outputs, sums))
         return pixels, min(self.channels, self.unit.lanes(self.dtype) * (sums // pixels))
 
@@ -91,8 +91,14 @@ class Channelwise(Kernel):
         output: Output,
     ) -> None:
         outer, row_axis = self._split
-        corner = outer.corner(row)
+        corner = outer.corner(outer.pixel(row))
         image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
+
+        # Only the last row of taps is new to the cache, and its columns are too far apart for the hardware to see.
+        upcoming = image + (outer.tap(outer.taps - 1).offset + self._tile[0] * row_axis.stride * row_axis.pitch)
+        step = max(1, code.LINE // (row_axis.pitch * image.dtype.itemsize))
+        for column in range(0, min(len(pattern) * row_axis.stride, _MOST_UNROLLED), step):
+            (upcoming + column * row_axis.pitch).prefetch_run(width)
 
         def add_row(index: Index, before: list[Vec]) -> list[Vec]:
             tap = outer.tap(index)

@@ -111,6 +111,12 @@ def within(index: Index, size: Index) -> Condition:
     return 0 <= index < size if isinstance(index, int) and isinstance(size, int) else _compare("ult", index, size)
 
 
+def choose(condition: Condition, a: Index, b: Index) -> Index:
+    if isinstance(condition, bool):
+        return a if condition else b
+    return Int(arith.select(condition.value, raw(a), raw(b)))
+
+
 def smaller(a: Index, b: Index) -> Index:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.minsi(raw(a), raw(b)))
 
@@ -131,9 +137,9 @@ def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 
 
-def part(total: int, start: Index, size: int) -> Index:
+def part(whole: int, start: Index, size: int) -> Index:
     """The length of the part at `start`, of a whole that is cut into parts of `size`."""
-    return size if total % size == 0 else smaller(size, total - start)
+    return size if whole % size == 0 else smaller(size, whole - start)
 
 
 def ravel(coordinates: Sequence[Index], sizes: Sequence[int]) -> Index:
@@ -191,8 +197,11 @@ class Vec:
             return parts[0]
         half = (len(parts) + 1) // 2
         first, second = cls.join(parts[:half]), cls.join(parts[half:])
-        second, lanes = second.pick([*range(second.lanes), *[-1] * (first.lanes - second.lanes)]), second.lanes
-        return first.pick(range(first.lanes + lanes), second)
+        return first.pick(range(first.lanes + second.lanes), second.widened(first.lanes))
+
+    def widened(self, lanes: int) -> "Vec":
+        """With further lanes, of any value."""
+        return self.pick([*range(self.lanes), *[-1] * (lanes - self.lanes)])
 
     def pick(self, lanes: Sequence[int], following: "Vec | None" = None) -> "Vec":
         """Those lanes of this vector and the one following it. Lane -1 is any value."""
@@ -239,6 +248,12 @@ class Vec:
         return a.apply("vector.fma", b, self) if self.dtype.kind == "f" else self + a * b
 
 
+def total(vectors: Sequence[Vec]) -> Vec:
+    """Added in pairs, so that the additions need not wait for each other."""
+    half = len(vectors) // 2
+    return total(vectors[:half]) + total(vectors[half:]) if half else vectors[0]
+
+
 def scalar_constant(number: Any, dtype: DType) -> Any:
     return arith.constant(scalar_type(dtype), np.array(number, dtype).view(mlir.signed(dtype)).item())
 
@@ -283,6 +298,10 @@ class Pointer:
         )
         return replace(self, value=value)
 
+    @property
+    def address(self) -> Int:
+        return Int(create("llvm.ptrtoint", scalar_type(INT64), self.value))
+
     def where(self, condition: Condition, otherwise: "Pointer") -> "Pointer":
         if isinstance(condition, bool):
             return self if condition else otherwise
@@ -307,8 +326,7 @@ class Pointer:
         if not (whole := self._masked_lanes(vector.lanes)):
             create("llvm.store", None, vector.value, self.value, alignment=mlir.integer(1))
         else:
-            filled = vector.pick([*range(vector.lanes), *[-1] * (whole - vector.lanes)])
-            mask = _first_lanes(vector.lanes, whole)
+            filled, mask = vector.widened(whole), _first_lanes(vector.lanes, whole)
             create("llvm.intr.masked.store", None, filled.value, self.value, mask, alignment=mlir.integer(1))
 
     def stream(self, vector: Vec) -> None:
@@ -316,7 +334,7 @@ class Pointer:
         if vector.lanes * vector.dtype.itemsize % LINE:
             return self.store(vector)
         attributes = {"alignment": mlir.integer(LINE), "nontemporal": ir.UnitAttr.get()}
-        is_aligned = less(Int(create("llvm.ptrtoint", scalar_type(INT64), self.value)) % LINE, 1)
+        is_aligned = less(self.address % LINE, 1)
         return branch(
             is_aligned,
             lambda: create("llvm.store", None, vector.value, self.value, **attributes),

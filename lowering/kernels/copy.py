@@ -121,6 +121,10 @@ class Copy(Kernel):
         rows = self.planned_batch * math.prod(span.size for span in self.spans[:-1])
         return rows * (4 + ceil_div(self.spans[-1].size, self.lanes) * 4)
 
+    def streams(self, input_bytes: int, output_bytes: int) -> bool:
+        # The slices of a split are each small, but together as large as their source.
+        return super().streams(input_bytes, max(input_bytes, output_bytes))
+
     def items(self, batch: Index) -> Index:
         return batch * math.prod(self.counts)
 
@@ -154,9 +158,18 @@ class Copy(Kernel):
     def _copy(self, source: Pointer, target: Pointer, output: Output) -> None:
         size, pitch, low, high = self.spans[-1]
         self._fill(target, low)
-        for start, width in code.cover(high - low, self.lanes):
-            output.store(target + (low + start), (source + (low + start) * pitch).load(width))
-        self._fill(target + high, size - high)
+        source, target, count = source + low * pitch, target + low, high - low
+        if pitch == 1 and count >= 8 * self.lanes:
+            # Whole lines of the target, between two ends that overlap them.
+            for start in (0, count - self.lanes):
+                (target + start).store((source + start).load(self.lanes))
+            skipped = (code.LINE - target.address % code.LINE) // self.itemsize
+            for start in loop(skipped, count - self.lanes, self.lanes):
+                output.store(target + start, (source + start).load(self.lanes))
+        else:
+            for start, width in code.cover(count, self.lanes):
+                (target + start).store((source + start * pitch).load(width))
+        self._fill(target + count, size - high)
 
     def _transpose(self, source: Pointer, target: Pointer, across: int) -> None:
         last, height = self.spans[-1], min(self.lanes, self.spans[across].size)

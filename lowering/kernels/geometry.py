@@ -63,6 +63,14 @@ class Axis:
         return self.spread or Spread(1, 0, self.outputs, self.taps)
 
 
+class Pixel(NamedTuple):
+    """An output pixel, both ways. LLVM drops the arithmetic for the one that is not used."""
+
+    number: Index
+    image: Index
+    at: Sequence[Index]
+
+
 class Place(NamedTuple):
     """An offset in elements, with the coordinates that it stands for. Places add up."""
 
@@ -110,13 +118,26 @@ class Geometry:
     def is_padded(self) -> bool:
         return any(axis.is_padded for axis in self.axes)
 
-    def corner(self, pixel: Index) -> Place:
+    @property
+    def is_pointwise(self) -> bool:
+        return all((a.outputs, a.stride, a.before, a.taps) == (a.size, 1, 0, 1) for a in self.axes)
+
+    def pixel(self, index: Index) -> Pixel:
+        image, *at = unravel(index, self.outputs)
+        return Pixel(index, image, at)
+
+    def pixel_at(self, image: Index, at: Sequence[Index]) -> Pixel:
+        return Pixel(ravel([image, *at], self.outputs), image, at)
+
+    def exists(self, pixel: Pixel) -> Condition:
+        return every(map(less, pixel.at, self.outputs))
+
+    def corner(self, pixel: Pixel) -> Place:
         """The first tap of an output pixel's window."""
-        if all((a.outputs, a.stride, a.before, a.taps) == (a.size, 1, 0, 1) for a in self.axes):
-            return Place(pixel * (self.batch_pitch // self.pixels), [0] * len(self.axes))
-        image, *outputs = unravel(pixel, self.outputs)
-        at = [output * axis.stride - axis.before for output, axis in zip(outputs, self.axes, strict=True)]
-        return Place(image * self.batch_pitch + self._offset(at), at)
+        if self.is_pointwise:
+            return Place(pixel.number * (self.batch_pitch // self.pixels), [0] * len(self.axes))
+        at = [output * axis.stride - axis.before for output, axis in zip(pixel.at, self.axes, strict=True)]
+        return Place(pixel.image * self.batch_pitch + self._offset(at), at)
 
     def tap(self, index: Index) -> Place:
         """A tap, from its window's corner."""
@@ -134,17 +155,13 @@ class Geometry:
         places = zip(reals, tap.coordinates, self._phase(phase), strict=True)
         return every(less(at * real.factor + p, real.taps) for real, at, p in places if real.taps % real.factor)
 
-    def destination(self, pixel: Index, phase: Index) -> tuple[Index, Condition]:
-        """The real output pixel, and whether there is one."""
+    def destination(self, pixel: Pixel, phase: Index) -> tuple[Index, Condition]:
+        """The number of the real output pixel, and whether there is one."""
         if self.phases == 1:
-            return pixel, True
-        image, *outputs = unravel(pixel, self.outputs)
-        return self.destination_at(image, outputs, phase)
-
-    def destination_at(self, image: Index, outputs: Sequence[Index], phase: Index) -> tuple[Index, Condition]:
-        places = zip(self.axes, outputs, self._phase(phase), strict=True)
+            return pixel.number, True
+        places = zip(self.axes, pixel.at, self._phase(phase), strict=True)
         real = [at * axis.real.factor + (axis.real.shift - p) for axis, at, p in places]
-        return ravel([image, *real], self.real_outputs), every(map(within, real, self.real_outputs))
+        return ravel([pixel.image, *real], self.real_outputs), every(map(within, real, self.real_outputs))
 
     def _phase(self, index: Index) -> list[Index]:
         return coordinates(index, [axis.real.factor for axis in self.axes])

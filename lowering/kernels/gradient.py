@@ -13,9 +13,9 @@ from functools import cached_property, partial
 from opkiln.lowering.kernels import code, toom_cook
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.geometry import Place, coordinates
+from opkiln.lowering.kernels.geometry import Place
 from opkiln.lowering.kernels.kernel import HANDOVER_RATE, Kernel
-from opkiln.lowering.kernels.tile import Tile
+from opkiln.lowering.kernels.tile import Fetch, Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
 from opkiln.signature import Array
 
@@ -63,14 +63,10 @@ class Gradient(Kernel):
     @cached_property
     def chunk(self) -> int:
         """Patches that are transformed at a time; less than 1 if the sums alone fill the scratch."""
-        room = (
-            (self.tile.unit.cache - (8 << 10)) // _FLOAT // self.tiling.points - self.point_sums - 64 - 32 * self.panels
-        )
-        return min(
-            _MOST_PATCHES,
-            self.tiling.most_terms // 2,
-            room // (self.input_pitch + self.panels * self.tile.width * self.is_fused),
-        )
+        point = (self.tile.unit.cache - (8 << 10)) // _FLOAT // self.tiling.points
+        room = point - self.point_sums - 32 * (2 + self.panels)  # Less what `odd_pitch` may add.
+        patch = self.input_pitch + self.panels * self.tile.width * self.is_fused
+        return min(_MOST_PATCHES, self.tiling.most_terms // 2, room // patch)
 
     @cached_property
     def blocks(self) -> tuple[int, int, int]:
@@ -90,20 +86,19 @@ class Gradient(Kernel):
     def cycles(self) -> float:
         tiling, lanes = self.tiling, self.tile.lanes
         patches, vectors = self.planned_batch * tiling.patches, ceil_div(self.width, lanes)
-        # The point at infinity sees only a phase's last tap, which some phases lack.
-        used = math.prod(cut.points - (-cut.axis.taps % cut.phases) / cut.phases for cut in tiling.cuts)
-        products = used * self.tile.cycles(self.height, self.width, patches + 2 * ceil_div(patches, self.chunk))
-        gather = ceil_div(self.height, lanes) * (tiling.cycles(tiling.matrices("input")) + 3 * tiling.outputs + 4)
-        gradients = vectors * (tiling.cycles(_transposed(tiling, "output")) + 3 * tiling.outputs + 4)
+        steps = patches + 2 * ceil_div(patches, self.chunk)
+        products = tiling.used_points * self.tile.cycles(self.height, self.panels * self.tile.width, steps)
+        waiting = 3 * tiling.outputs + 4
+        inputs = ceil_div(self.height, lanes) * (tiling.cycles(tiling.matrices("input")) + waiting)
+        gradients = vectors * (tiling.cycles(_transposed(tiling, "output")) + waiting)
         if not self.is_fused:
-            # Made once for all blocks of a column, but written to the shared cache and read back by each.
-            gradients = (gradients + vectors * tiling.points * 2 * code.LINE / HANDOVER_RATE) / math.prod(
-                self.blocks[:2]
-            ) + 0.5 * vectors * used
-        gather += gradients
+            # Made once for all blocks of a column, but handed over through memory and fetched by each.
+            once = gradients + vectors * tiling.points * 2 * code.LINE / HANDOVER_RATE
+            gradients = once / math.prod(self.blocks[:2]) + 0.5 * vectors * tiling.used_points
         finish = self.shares * self.height * vectors * (tiling.cycles(_transposed(tiling, "filter")) + 20)
-        finish *= 1 + (self.shares > 1)
-        return math.prod(self.blocks) * (products + patches * (gather + tiling.points + 20) + finish)
+        block = products + patches * (inputs + gradients + 2 * tiling.points + 20) + finish * (1 + (self.shares > 1))
+        items = self.shares * math.prod(self.blocks)
+        return math.prod(self.blocks) * block * (1 + items % 2 / items)
 
     def items(self, batch: Index) -> Index:
         return self.shares * math.prod(self.blocks)
@@ -150,7 +145,8 @@ class Gradient(Kernel):
 
     def __str__(self) -> str:
         form = self.tiling if self.tiling.points > 1 else "direct"
-        return f"{form}, {self.tile.rows} x {self.tile.width} tile, {self.height} x {self.width} block {'fused' if self.is_fused else 'split'} c{self.chunk} s{self.shares}"
+        passes = "one pass" if self.is_fused else "two passes"
+        return f"{form}, {self.tile}, {self.height} x {self.width} block, {passes}"
 
 
 @dataclass(frozen=True)
@@ -211,61 +207,43 @@ class _Body:
             plan.transform_gradient(self.gradient + block.output, self.zeros, patch, self.gradients + slot * tile.width)
 
     def multiply(self, block: _Block, first: Index, patches: Index, adds: code.Condition) -> None:
-        plan, tile, cuts = self.plan, self.plan.tile, self.plan.tiling.cuts
+        plan, tile = self.plan, self.plan.tile
         gradients = self.gradients + (0 if plan.is_fused else block.column * plan.column_pitch + first * tile.width)
-        shifts = coordinates(block.phase, [cut.phases for cut in cuts])
+
+        def at_point(point: Index) -> None:
+            for panel in loop(0, plan.panels):
+                weights = gradients + (point * plan.panels + panel) * plan.panel_pitch
+                for slot in loop(0, plan.row_tiles):
+                    source = self.inputs + (point * self.input_points + slot * tile.rows)
+                    fetches = self.fetch_sources(block, first + patches, panel * plan.row_tiles + slot)
+                    if not plan.is_fused:
+                        fetches.append(tile.fetching(weights + plan.panel_pitch, patches, slot, plan.row_tiles))
+                    rows = [source + i for i in range(tile.rows)]
+                    sums = tile.accumulate(tile.zeros(), rows, weights, patches, fetches, plan.input_pitch)
+                    tile.keep(sums, self.sums_at(point, panel, slot * tile.rows), tile.width, adds)
+
         for point in loop(0, plan.tiling.points):
-            places = zip(cuts, shifts, coordinates(point, [cut.points for cut in cuts]), strict=True)
-            # Infinity is the last point, and it feeds only the last tap.
-            is_used = code.every(
-                code.less(at // (cut.points - 1) * (cut.taps - 1) * cut.phases + shift, cut.axis.taps)
-                for cut, shift, at in places
-                if cut.axis.taps % cut.phases
+            code.branch(plan.tiling.is_used(block.phase, point), partial(at_point, point))
+
+    def fetch_sources(self, block: _Block, patch: Index, turn: Index) -> list[Fetch]:
+        """Where patches are pixels, each turn fetches one line of every pixel from `patch` on."""
+        plan, geometry, line = self.plan, self.plan.tiling.geometry, code.LINE // _FLOAT
+        if plan.tiling.points > 1:
+            return []
+        pitch, input_lines = geometry.axes[-1].pitch * geometry.axes[-1].stride, ceil_div(plan.height, line)
+        at = geometry.corner(geometry.pixel(patch)).offset + geometry.tap(block.phase).offset + block.input
+        turn %= input_lines + ceil_div(plan.width, line) * plan.is_fused
+        is_input = code.less(turn, input_lines)
+        gradient = self.gradient + (patch * plan.outputs + block.output + (turn - input_lines) * line)
+        return [
+            Fetch(
+                (self.image + (at + turn * line)).where(is_input, gradient), code.choose(is_input, pitch, plan.outputs)
             )
-
-            def at_point(point: Index = point) -> None:
-                for panel in loop(0, plan.panels):
-                    weights = gradients + (point * plan.panels + panel) * plan.panel_pitch
-                    for slot in loop(0, plan.row_tiles):
-                        self.fetch(
-                            block, first + patches, code.ravel([point, panel, slot], [plan.panels, plan.row_tiles])
-                        )
-                        source = self.inputs + (point * self.input_points + slot * tile.rows)
-                        rows, place = (
-                            [source + i for i in range(tile.rows)],
-                            self.sums_at(point, panel, slot * tile.rows),
-                        )
-                        beside = (
-                            []
-                            if plan.is_fused
-                            else [tile.fetching(weights + plan.panel_pitch, patches, slot, plan.row_tiles)]
-                        )
-                        sums = tile.accumulate(tile.zeros(), rows, weights, patches, beside, plan.input_pitch)
-                        tile.deposit(sums, place, tile.width, adds)
-
-            code.branch(is_used, at_point)
-
-    def fetch(self, block: _Block, first: Index, turn: Index) -> None:
-        """Some of what the next chunk reads. A run that is not aligned reaches into one more line."""
-        plan, tiling, extra = self.plan, self.plan.tiling, code.LINE // _FLOAT - 1
-        if __import__("os").environ.get("FI", "1") == "0":
-            return
-        for image, outputs in tiling.share_of_rows(
-            first, plan.chunk, turn, tiling.points * plan.panels * plan.row_tiles
-        ):
-            for at in outputs:
-                (self.image + (block.input + tiling.newest_input(image, at, block.phase))).prefetch_run(
-                    plan.height + extra
-                )
-                if plan.is_fused:
-                    pixel = code.ravel([image, *at], tiling.geometry.outputs)
-                    (self.gradient + (block.output + pixel * plan.outputs)).prefetch_run(plan.width + extra)
+        ]
 
     def sums_at(self, point: Index, panel: Index, row: Index) -> Pointer:
-        plan = self.plan
-        return self.sums + (
-            point * plan.point_sums + (panel * (plan.row_tiles * plan.tile.rows) + row) * plan.tile.width
-        )
+        plan, tile = self.plan, self.plan.tile
+        return self.sums + (point * plan.point_sums + (panel * (plan.row_tiles * tile.rows) + row) * tile.width)
 
     def finish(self, block: _Block, first: Index, end: Index) -> None:
         for row in loop(0, self.plan.height):
@@ -277,25 +255,14 @@ class _Body:
     ) -> None:
         plan, tiling = self.plan, self.plan.tiling
         values = [(sums + point * plan.point_sums).load(width) for point in range(tiling.points)]
-        results = toom_cook.transform(_transposed(tiling, "filter"), values)
-        totals = [Vec.full(0, sums.dtype, width)]
+        results, checked = toom_cook.transform(_transposed(tiling, "filter"), values), []
         for index, result in enumerate(results):
-            tap, exists = self.tap(block.phase, index)
+            tap, exists = tiling.tap(block.phase, index)
             code.branch(exists, partial(self.place(block, tap, row, channel).store, result))
-            totals = code.update_if(exists, totals, lambda: [totals[0] + result])  # noqa: B023 (called at once)
+            checked += code.update_if(exists, [result.like(0)], partial(list, [result]))
         if tiling.points > 1:
             redo = partial(self.redo_directly, block, first, end, row, channel, width)
-            code.branch(totals[0].is_finite(), lambda: None, redo)
-
-    def tap(self, phase: Index, index: Index) -> tuple[Index, code.Condition]:
-        """The filter's tap that is a phase's `index`th, and whether there is one."""
-        cuts = self.plan.tiling.cuts
-        shifts, steps = coordinates(phase, [c.phases for c in cuts]), coordinates(index, [c.taps for c in cuts])
-        at = [step * cut.phases + shift for cut, shift, step in zip(cuts, shifts, steps, strict=True)]
-        exists = code.every(
-            code.less(i, cut.axis.taps) for cut, i in zip(cuts, at, strict=True) if cut.axis.taps % cut.phases
-        )
-        return code.ravel([0, *at], [cut.axis.taps for cut in cuts]), exists
+            code.branch(code.total(checked).is_finite(), lambda: None, redo)
 
     def place(self, block: _Block, tap: Index, row: Index, channel: Index) -> Pointer:
         plan, at = self.plan, [block.share, tap, block.input + row, block.output + channel]
@@ -308,15 +275,14 @@ class _Body:
         zero = [Vec.full(0, image.dtype, width)]
 
         def add_patch(tap: Place, patch: Index, total: list[Vec]) -> list[Vec]:
-            index, start = tiling.locate(patch)
+            start = tiling.locate(patch)
 
             def add_pixel(i: Index, sums: list[Vec]) -> list[Vec]:
-                at = tiling.output_place(start, i)
-                pixel = code.ravel([index, *at], geometry.outputs)
-                corner = geometry.corner(pixel)
+                pixel = tiling.output(start, i)
+                corner, dy = geometry.corner(pixel), gradient + pixel.number * plan.outputs
                 x = (image + (corner.offset + tap.offset)).where(geometry.is_inside(corner, tap), self.zeros)
-                product = lambda: [sums[0].add_product(x.repeat(width), (gradient + pixel * plan.outputs).load(width))]  # noqa: E731
-                return code.update_if(code.every(map(code.less, at, geometry.outputs)), sums, product)
+                exists = geometry.exists(pixel)
+                return code.update_if(exists, sums, lambda: [sums[0].add_product(x.repeat(width), dy.load(width))])
 
             return [total[0] + code.fold(0, tiling.outputs, zero, add_pixel)[0]]
 
@@ -324,6 +290,6 @@ class _Body:
             (total,) = code.fold(first, end, zero, partial(add_patch, geometry.tap(tap)))
             self.place(block, tap, row, channel).store(total)
 
-        for index in loop(0, math.prod(cut.taps for cut in tiling.cuts)):
-            tap, exists = self.tap(block.phase, index)
+        for index in loop(0, tiling.taps):
+            tap, exists = tiling.tap(block.phase, index)
             code.branch(exists, partial(redo, tap))

@@ -9,6 +9,8 @@ from opkiln.lowering.kernels.epilogue import Output
 
 # What to plan for where the batch is open.
 USUAL_BATCH = 4
+# What a process can count on keeping in the last level of cache.
+SHARED_CACHE = 16 << 20
 # Bytes that a core gets in a cycle: from the shared cache, from main memory, and from another core that has
 # just written them. Measured on Zen 5, and used only to rank algorithms.
 CACHE_RATE, MEMORY_RATE, HANDOVER_RATE = 16, 4, 3
@@ -31,6 +33,10 @@ class Kernel(ABC):
     @abstractmethod
     def cycles(self) -> float:
         """About how long one core would take."""
+
+    def streams(self, input_bytes: int, output_bytes: int) -> bool:
+        """Whether the results would only flush the shared cache, and are better stored past it."""
+        return input_bytes + output_bytes > SHARED_CACHE * 1.5 and output_bytes > SHARED_CACHE / 2
 
     @abstractmethod
     def items(self, batch: Index) -> Index: ...

@@ -10,25 +10,18 @@ from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, builtin, flow, func, iree_codegen, stream, tensor
+from iree.compiler.dialects import arith, flow, tensor
 
 from opkiln.dialects import hlo, mlir, program
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Pointer
-from opkiln.lowering.kernels.epilogue import Epilogue, Fusion, Output
+from opkiln.lowering.kernels import code, executable
+from opkiln.lowering.kernels.epilogue import Fusion
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType, Shape
 
 _STAND_IN = "opkiln.kernel"
-_WORKERS = "workers"
-# IREE hands out workgroups eight at a time once there are eight for each worker, which balances badly.
-_MOST_ROUNDS = 7
-_ROUND_CYCLES = 4_000_000
-# A kernel that touches more than this would only flush the shared cache with its results.
-_STREAMED_BYTES = int(__import__("os").environ.get("NT", 24)) << 20
 
 
 class Launcher:
@@ -52,7 +45,7 @@ class Launcher:
         stand_ins = [op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]
         calls = [self._kernels[op.attributes["index"].value] for op in stand_ins]
         if calls:
-            self._define_workers()
+            executable.define_workers(self._module)
         # Last first, so that the sum of two branches joins the later one.
         for op, call in reversed(list(zip(stand_ins, calls, strict=True))):
             with op.location:
@@ -72,18 +65,17 @@ class Launcher:
             batch = []
             if kernel.batch is None:
                 batch = [tensor.dim(inputs[0].value, arith.constant(index, inputs[0].shape.index(None)))]
-            workers = code.create("util.global.load", index, **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
-            streams = _bytes(outputs) > _STREAMED_BYTES / 4 and _bytes([*inputs, *outputs]) > _STREAMED_BYTES
+            streams = kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
             key = (kernel, replace(fusion.epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
-                    _executable(self._executables[key], self.unit, *key)
+                    executable.define(self._executables[key], self.unit, *key)
             name = self._executables[key]
             self.nodes.setdefault(name, []).insert(0, program.name_of(op))
             dispatch = flow.DispatchOp(
                 [y.value.type for y in outputs],
-                [workers, *batch],
+                [executable.workers(), *batch],
                 ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
                 [*batch, arith.constant(index, offset), *numbers, *(x.value for x in inputs)],
                 batch * sum(None in x.shape for x in inputs),
@@ -96,33 +88,6 @@ class Launcher:
         for value in fusion.absorbed:
             if not driver.users(value):
                 value.owner.operation.erase()
-
-    def _define_workers(self) -> None:
-        """A global that holds how many workers the device has, so that one module suits any machine."""
-        index, symbol = ir.IndexType.get(), ir.StringAttr.get
-        with ir.InsertionPoint.at_block_begin(self._module.body):
-            attributes = {
-                "sym_name": symbol(_WORKERS),
-                "sym_visibility": symbol("private"),
-                "type": ir.TypeAttr.get(index),
-            }
-            ir.Operation.create("util.global", attributes=attributes)
-            signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
-            initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
-        with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-            device = code.create("hal.devices.get", ir.Type.parse("!hal.device"), arith.constant(index, 0))
-            query = ir.Operation.create(
-                "hal.device.query",
-                [ir.IntegerType.get_signless(1), index],
-                [device],
-                {
-                    "category": symbol("hal.dispatch"),
-                    "key": symbol("concurrency"),
-                    "default_value": ir.IntegerAttr.get(index, 1),
-                },
-            )
-            code.create("util.global.store", None, query.results[1], **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
-            code.create("util.return", None)
 
 
 def _bytes(tensors: Sequence[Tensor]) -> int:
@@ -144,51 +109,3 @@ def _take_signs_off(op: Any) -> None:
             y.value.set_type(mlir.tensor_type(y.shape, mlir.signed(y.dtype)))
             restored = hlo.bitcast(Tensor.of(y.value), y.dtype).value
             y.value.replace_all_uses_except(restored, restored.owner.operation)
-
-
-def _executable(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
-    index, is_open = ir.IndexType.get(), kernel.batch is None
-    with ir.InsertionPoint(stream.ExecutableOp(name, sym_visibility="private").body.blocks.append()):
-        counting = stream.ExecutableExportOp(name, name).workgroup_count.blocks.append(*[index] * (1 + is_open))
-        with ir.InsertionPoint(counting):
-            workers, *batch = map(code.from_index, counting.arguments)
-            rounds = max(
-                1, min(_MOST_ROUNDS, int(kernel.cycles / float(__import__("os").environ.get("RC", _ROUND_CYCLES))))
-            )
-            items = kernel.items(batch[0] if kernel.batch is None else kernel.batch)
-            stream.ReturnOp([code.to_index(n) for n in (code.smaller(items, workers * rounds), 1, 1)])
-        with ir.InsertionPoint(builtin.ModuleOp().body):
-            _function(name, unit, kernel, epilogue, input_dtypes)
-        stream.ExecutableEndOp()
-
-
-def _function(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, input_dtypes: Sequence[DType]) -> None:
-    index = ir.IndexType.get()
-    numbers = [code.scalar_type(step.dtype) for step in epilogue.steps if step.kind == "number"]
-    buffers = [*input_dtypes, *(epilogue.steps[i].dtype for i in epilogue.outputs)]
-    types = [index] * (1 + (kernel.batch is None)) + numbers + [ir.Type.parse("!stream.binding")] * len(buffers)
-    function = func.FuncOp(name, (types, []))
-    # IREE then neither tiles nor vectorises the body, and only lowers it to LLVM.
-    function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(iree_codegen.NoPipelineAttr.get())
-    with ir.InsertionPoint(function.add_entry_block()):
-        arguments = iter(function.arguments)
-        batch = code.from_index(next(arguments)) if kernel.batch is None else kernel.batch
-        offset = code.from_index(next(arguments))
-        scalars = [next(arguments) for _ in numbers]
-        start = ir.MemRefType.get([1], ir.IntegerType.get_signless(8))
-        pointers = [
-            Pointer.into(stream.binding_subspan(start, binding, arith.constant(index, 0), []), dtype, unit.masks)
-            for binding, dtype in zip(arguments, buffers, strict=True)
-        ]
-        pointers[0] += offset
-        own = len(input_dtypes) - sum(step.kind in ("all", "channel", "each") for step in epilogue.steps)
-        output = Output(epilogue, scalars, pointers[own : len(input_dtypes)], pointers[len(input_dtypes) :])
-        group, groups = (
-            code.from_index(stream.dispatch_workgroup_id(0)),
-            code.from_index(stream.dispatch_workgroup_count(0)),
-        )
-        items = kernel.items(batch)
-        kernel.emit(group * items // groups, (group + 1) * items // groups, batch, pointers[:own], output)
-        if epilogue.streams:
-            code.fence()
-        func.ReturnOp([])

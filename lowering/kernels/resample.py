@@ -172,7 +172,7 @@ class _Body:
             # TensorFlow's own formula, so that infinities end as they do there.
             a = (low + offset).load(width)
             parts.append(a.add_product((high + offset).load(width) - a, share.repeat(width)) if self.plan.blends else a)
-        return sum(parts[1:], parts[0])
+        return code.total(parts)
 
     def blend_columns(self, line: _Line, source: Index) -> None:
         plan, (height, width, channels) = self.plan, self.plan.image
@@ -208,7 +208,7 @@ class _Body:
                 pixels = [row + smaller(start + first + i, width - 1) * channels for i in range(tile.rows)]
                 place = self.products + (first * plan.pixel_pitch + panel)
                 sums = tile.accumulate(tile.zeros(), pixels, weights + panel * channels, channels)
-                tile.deposit(sums, place, plan.pixel_pitch)
+                tile.keep(sums, place, plan.pixel_pitch)
 
     def blend_rows(self, line: _Line, row: Index) -> None:
         plan, taps = self.plan, self.plan.taps[0]

@@ -1,16 +1,18 @@
 """The micro-kernel: a tile of sums that stays in registers while inputs and packed weights stream past."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels.code import LINE, Condition, Index, Pointer, Vec, ceil_div, fold, smaller, update_if
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
 from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 
-_MOST_VECTORS = 4
-# Two multipliers, each busy for four cycles, is what current cores have.
+_MOST_VECTORS = 5
+# Current cores start two multiplications and two loads in a cycle, and a step waits about five for the last.
 _ISSUE, _LATENCY = 2, 5
 
 
@@ -40,8 +42,9 @@ class Tile:
 
     @classmethod
     def best(cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int) -> "Tile":
-        """The tile that covers a rows x columns result in the least time."""
-        return min(cls.options(unit, multiplier, most_rows), key=lambda tile: tile.cycles(rows, columns, 1))
+        """The tile that covers a rows x columns result with whole panels in the least time."""
+        options = cls.options(unit, multiplier, most_rows)
+        return min(options, key=lambda tile: tile.cycles(rows, code.round_up(columns, tile.width), 1))
 
     @property
     def lanes(self) -> int:
@@ -57,13 +60,15 @@ class Tile:
         """Packed weights that one step reads."""
         return self.width * self.multiplier.depth
 
-    def cycles(self, rows: int, columns: int, steps: int) -> float:
-        """An estimate, for one core."""
-        products, loads = self.rows * self.vectors, self.rows + self.vectors
-        step = (
-            max(products / _ISSUE, loads / _ISSUE, _LATENCY, 2 * self.vectors) + 0.05 * self.rows + 0.1 * self.vectors
-        )
-        return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * steps * step
+    def cycles(self, rows: int, columns: int, steps: float) -> float:
+        """An estimate for one core, where the last panel has only the vectors that it needs."""
+
+        def step(vectors: int) -> float:
+            limit = max(self.rows * vectors / _ISSUE, (self.rows + vectors) / _ISSUE, _LATENCY, 2 * vectors)
+            return limit + 0.05 * self.rows + 0.1 * vectors if vectors else 0
+
+        whole, rest = divmod(ceil_div(columns, self.lanes), self.vectors)
+        return ceil_div(rows, self.rows) * steps * (whole * step(self.vectors) + step(rest))
 
     def pack(self, weights: Tensor) -> Tensor:
         """From [group, tap, input, output] to [group, panel, tap, step, lane, depth], filled up with zeros.
@@ -71,15 +76,25 @@ class Tile:
         Folds for constant weights. For others, these ops are part of the module.
         """
         groups, taps, inputs, outputs = weights.sizes
-        depth = self.multiplier.depth
+        depth, panels = self.multiplier.depth, ceil_div(outputs, self.width)
         filled = hlo.pad(weights, ((0, 0), (0, 0), (0, -inputs % depth), (0, -outputs % self.width)))
-        split = hlo.reshape(
-            filled, (groups, taps, ceil_div(inputs, depth), depth, ceil_div(outputs, self.width), self.width)
-        )
+        split = hlo.reshape(filled, (groups, taps, ceil_div(inputs, depth), depth, panels, self.width))
         return hlo.convert(hlo.transpose(split, (0, 4, 1, 2, 5, 3)), self.multiplier.weight)
 
-    def zeros(self) -> list[Vec]:
-        return [Vec.full(0, self.multiplier.sum, self.lanes)] * (self.rows * self.vectors)
+    def by_width(self, outputs: int, panel: Index, emit: Callable[[int], None]) -> None:
+        """Emit code for a panel's width: once for the whole ones of `outputs` channels, and once for the rest."""
+        whole, rest = divmod(outputs, self.width)
+        is_whole = bool(whole) and (not rest or code.less(panel, whole))
+        code.branch(is_whole, partial(emit, self.width), partial(emit, rest))
+
+    def zeros(self, width: int | None = None) -> list[Vec]:
+        """Sums for `width` channels, by default a whole panel's."""
+        return [Vec.full(0, self.multiplier.sum, self.lanes)] * (self.rows * ceil_div(width or self.width, self.lanes))
+
+    def split(self, sums: list[Vec]) -> list[list[Vec]]:
+        """The sums, row by row."""
+        vectors = len(sums) // self.rows
+        return [sums[i : i + vectors] for i in range(0, len(sums), vectors)]
 
     def accumulate(
         self,
@@ -95,7 +110,7 @@ class Tile:
 
         def step(index: Index, sums: list[Vec]) -> list[Vec]:
             at, offset = weights + index * self.step_weights, index * (input_pitch or depth)
-            columns = [(at + i * self.lanes * depth).load(self.lanes * depth) for i in range(self.vectors)]
+            columns = [(at + i * self.lanes * depth).load(self.lanes * depth) for i in range(len(sums) // self.rows)]
             after = []
             for pointer, row in zip(inputs, self.split(sums), strict=True):
                 x = (pointer + offset).repeat(self.lanes, depth)
@@ -104,34 +119,67 @@ class Tile:
                 (start + index * pace).prefetch()
             return after
 
-        import os
-
-        unroll = int(os.environ.get("UNROLL", 1))
-        if not isinstance(steps, int) or steps % unroll:
-            return fold(0, steps, sums, step)
-
-        def several(index: Index, sums: list[Vec]) -> list[Vec]:
-            for i in range(unroll):
-                sums = step(index * unroll + i, sums)
-            return sums
-
-        return fold(0, steps // unroll, sums, several)
+        return code.fold(0, steps, sums, step)
 
     def fetching(self, upcoming: Pointer, steps: Index, slot: Index, slots: Index) -> Fetch:
         """`slots` tiles that share some weights also share the work of fetching the next ones."""
-        pace = smaller(ceil_div(self.step_weights, slots), LINE // upcoming.dtype.itemsize)
+        pace = code.smaller(ceil_div(self.step_weights, slots), code.LINE // upcoming.dtype.itemsize)
         return Fetch(upcoming + slot * steps * pace, pace)
 
-    def deposit(self, sums: list[Vec], place: Pointer, pitch: int, adds: Condition = False) -> None:
-        """Store the sums with their rows `pitch` apart, or add them to what is there."""
-        places = [place + (row * pitch + i * self.lanes) for row in range(self.rows) for i in range(self.vectors)]
-        totals = update_if(adds, sums, lambda: [x + at.load(self.lanes) for x, at in zip(sums, places, strict=True)])
-        for total, at in zip(totals, places, strict=True):
-            at.store(total)
+    def plus_kept(self, sums: list[Vec], place: Pointer, pitch: int, adds: Condition) -> list[Vec]:
+        """If `adds`, the sums plus those that `keep` left at `place`."""
+        pairs = list(zip(sums, self._offsets(sums, pitch), strict=True))
+        return code.update_if(adds, sums, lambda: [x + (place + offset).load(self.lanes) for x, offset in pairs])
 
-    def split(self, sums: list[Vec]) -> list[list[Vec]]:
-        """The sums, row by row."""
-        return [sums[i : i + self.vectors] for i in range(0, len(sums), self.vectors)]
+    def keep(self, sums: list[Vec], place: Pointer, pitch: int, adds: Condition = False) -> None:
+        """Store the sums with their rows `pitch` apart, or add them to what is there."""
+        for total, offset in zip(self.plus_kept(sums, place, pitch, adds), self._offsets(sums, pitch), strict=True):
+            (place + offset).store(total)
+
+    def _offsets(self, sums: list[Vec], pitch: int) -> list[int]:
+        return [row * pitch + i * self.lanes for row in range(self.rows) for i in range(len(sums) // self.rows)]
 
     def __str__(self) -> str:
-        return f"{self.multiplier.name}, {self.rows} x {self.width} tile"
+        return f"{self.rows} x {self.width} tile"
+
+
+class Chunk(NamedTuple):
+    first_run: Index
+    runs: Index
+    first_step: Index
+    steps: Index
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A sum over `runs` runs of `steps` steps each, cut into chunks: some whole runs, or a piece of one.
+
+    A chunk is summed in registers and then added to the rest, which keeps long float sums accurate.
+    """
+
+    runs: int
+    steps: int
+    most_steps: int
+
+    @property
+    def chunk_runs(self) -> int:
+        return _even_part(self.runs, max(1, self.most_steps // self.steps))
+
+    @property
+    def chunk_steps(self) -> int:
+        return _even_part(self.steps, self.most_steps)
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.runs, self.chunk_runs) * ceil_div(self.steps, self.chunk_steps)
+
+    def __getitem__(self, index: Index) -> Chunk:
+        group, piece = code.unravel(index, [ceil_div(self.steps, self.chunk_steps)])
+        run, step = group * self.chunk_runs, piece * self.chunk_steps
+        return Chunk(
+            run, code.part(self.runs, run, self.chunk_runs), step, code.part(self.steps, step, self.chunk_steps)
+        )
+
+
+def _even_part(total: int, most: int) -> int:
+    return ceil_div(total, ceil_div(total, most))

@@ -1,7 +1,7 @@
 """Cutting a convolution's output into patches for Winograd's algorithm, and transforming a patch's input.
 
 Strides and dilations cost nothing here. A stride of s makes s input phases, each with every s-th tap, which are
-summed like channels. A dilation of d makes d interleaved classes of patches.
+summed like channels. A long filter is cut into phases too. A dilation of d makes d interleaved classes of patches.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code, toom_cook
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
-from opkiln.lowering.kernels.geometry import Axis, Geometry, coordinates
+from opkiln.lowering.kernels.geometry import Axis, Geometry, Pixel, coordinates
 from opkiln.signature import Array
 
 # Keeps the unrolled transforms quick to compile.
@@ -26,25 +26,45 @@ _ERROR_BUDGET = 160
 
 @dataclass(frozen=True)
 class Cut:
-    """Patches of `size` outputs along one axis. With a size of 1, nothing is transformed: each tap is a phase."""
+    """Patches of `size` outputs along one axis, whose taps are dealt out to `phases` phases.
+
+    With a size of 1, nothing is transformed: each tap is a phase.
+    """
 
     axis: Axis
     size: int
+    phases: int
 
     @classmethod
     def options(cls, axis: Axis) -> list["Cut"]:
-        taps = ceil_div(axis.taps, axis.stride)
-        can_transform = taps > 1 and 1 in (axis.stride, axis.dilation)
-        sizes = [points - taps + 1 for points in toom_cook.SIZES if points > taps and can_transform]
-        return [cls(axis, size) for size in (1, *sizes) if size <= axis.outputs + 1]
-
-    @property
-    def phases(self) -> int:
-        return self.axis.taps if self.size == 1 else self.axis.stride
+        """The first one transforms nothing."""
+        cuts = [cls(axis, 1, axis.taps)]
+        if axis.stride == 1:
+            splits = {ceil_div(axis.taps, most) for most in (3, 4, 5)}
+        else:
+            splits = {axis.stride} if axis.dilation == 1 else set()
+        for phases, points in itertools.product(sorted(splits), toom_cook.SIZES):
+            taps = ceil_div(axis.taps, phases)
+            if 1 < taps < points and points - taps <= axis.outputs:
+                cuts.append(cls(axis, points - taps + 1, phases))
+        return cuts
 
     @property
     def taps(self) -> int:
+        """In each phase, counting any that are missing from the last ones."""
         return ceil_div(self.axis.taps, self.phases)
+
+    @property
+    def missing(self) -> int:
+        return self.taps * self.phases - self.axis.taps
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether a phase has every s-th tap, as a stride needs. If not, it has a run of a long filter's taps."""
+        return self.axis.stride > 1
+
+    def tap(self, phase: Index, index: Index) -> Index:
+        return index * self.phases + phase if self.is_interleaved else phase * self.taps + index
 
     @property
     def points(self) -> int:
@@ -80,7 +100,7 @@ class Tiling:
     def options(cls, geometry: Geometry) -> Iterator["Tiling"]:
         """The first one transforms nothing."""
         for cuts in itertools.product(*map(Cut.options, geometry.axes[-3:])):
-            tiling = cls(geometry, (*(Cut(axis, 1) for axis in geometry.axes[:-3]), *cuts))
+            tiling = cls(geometry, (*(Cut.options(axis)[0] for axis in geometry.axes[:-3]), *cuts))
             if tiling.points <= _MOST_POINTS and tiling.most_terms >= 32:
                 yield tiling
 
@@ -91,6 +111,11 @@ class Tiling:
     @cached_property
     def phases(self) -> int:
         return math.prod(cut.phases for cut in self.cuts)
+
+    @cached_property
+    def taps(self) -> int:
+        """In one phase."""
+        return math.prod(cut.taps for cut in self.cuts)
 
     @cached_property
     def patches(self) -> int:
@@ -115,69 +140,73 @@ class Tiling:
         loads, stores = (math.prod(matrix.shape[i] for matrix in matrices) for i in (1, 0))
         return toom_cook.operations(matrices) / 2.5 + loads + stores
 
-    def locate(self, patch: Index) -> tuple[Index, list[Index]]:
-        """A patch's image and first output."""
+    def locate(self, patch: Index) -> Pixel:
+        """A patch's first output."""
         image, *places = code.unravel(patch, [cut.count for cut in self.cuts])
-        return image, [cut.first_output(place) for cut, place in zip(self.cuts, places, strict=True)]
+        return self.geometry.pixel_at(image, [cut.first_output(i) for cut, i in zip(self.cuts, places, strict=True)])
 
-    def output_place(self, first: Sequence[Index], index: Index) -> list[Index]:
-        steps = coordinates(index, [cut.size for cut in self.cuts])
-        return [at + i * cut.step for cut, at, i in zip(self.cuts, first, steps, strict=True)]
+    def output(self, first: Pixel, index: Index) -> Pixel:
+        """One of a patch's outputs, which may lie past the image's edge."""
+        steps = zip(self.cuts, first.at, coordinates(index, [cut.size for cut in self.cuts]), strict=True)
+        return self.geometry.pixel_at(first.image, [at + i * cut.step for cut, at, i in steps])
 
     def inputs(self, image: Pointer, zeros: Pointer, patch: Index, phase: Index) -> list[Pointer]:
         """The pixel at each point of a patch, or `zeros` where that is padding or no window reads it."""
-        index, first = self.locate(patch)
-        shifts, lines = coordinates(phase, [cut.phases for cut in self.cuts]), []
+        _, index, first = self.locate(patch)
+        shifts, lines = self._phase(phase), []
         for cut, at, shift in zip(self.cuts, first, shifts, strict=True):
             axis = cut.axis
-            start = at * axis.stride + shift * axis.dilation - axis.before
+            start = at * axis.stride + cut.tap(shift, 0) * axis.dilation - axis.before
             limit = max(0, min(axis.size, axis.reach)) if axis.is_padded or cut.size > 1 else None
             lines.append(_line(start, cut.points, cut.step * axis.stride, axis.pitch, limit))
         return _grid(image + index * self.geometry.batch_pitch, zeros, lines)
 
     def output_pixels(self, outputs: Pointer, channels: int, zeros: Pointer, patch: Index) -> list[Pointer]:
         """The same for a patch's outputs, in a tensor of the output's shape."""
-        index, first = self.locate(patch)
+        _, index, first = self.locate(patch)
         sizes, lines = self.geometry.outputs, []
         for i, (cut, at) in enumerate(zip(self.cuts, first, strict=True)):
             limit = sizes[i] if cut.count * cut.size > sizes[i] else None
             lines.append(_line(at, cut.size, cut.step, math.prod(sizes[i + 1 :]) * channels, limit))
         return _grid(outputs + index * (self.geometry.pixels * channels), zeros, lines)
 
-    def share_of_rows(
-        self, first: Index, patches: Index, turn: Index, turns: Index
-    ) -> Iterator[tuple[Index, list[list[Index]]]]:
-        """Loop over one turn's share of the output rows of some patches: each one's image, and its outputs.
+    def tap(self, phase: Index, index: Index) -> tuple[Index, Condition]:
+        """The filter's tap that is a phase's `index`th, and whether there is one."""
+        steps = zip(self.cuts, self._phase(phase), coordinates(index, [cut.taps for cut in self.cuts]), strict=True)
+        at = [cut.tap(shift, step) for cut, shift, step in steps]
+        exists = code.every(code.less(i, cut.axis.taps) for cut, i in zip(self.cuts, at, strict=True) if cut.missing)
+        return code.ravel([0, *at], [cut.axis.taps for cut in self.cuts]), exists
 
-        Kernels fetch memory this way, a little before each multiplication, so that the two overlap.
-        """
-        last = self.cuts[-1]
-        rows = self.outputs // last.size
-        for row in code.loop(turn * patches * rows // turns, (turn + 1) * patches * rows // turns):
-            image, corner = self.locate(first + row // rows)
-            *leading, start = self.output_place(corner, row % rows * last.size)
-            yield image, [[*leading, start + i * last.step] for i in range(last.size)]
+    def is_used(self, phase: Index, point: Index) -> Condition:
+        """The last point, infinity, meets only the last tap, which some phases lack."""
+        places = zip(self.cuts, self._phase(phase), coordinates(point, [cut.points for cut in self.cuts]), strict=True)
+        return code.every(
+            code.less(cut.tap(shift, at // (cut.points - 1) * (cut.taps - 1)), cut.axis.taps)
+            for cut, shift, at in places
+            if cut.missing
+        )
 
-    def newest_input(self, image: Index, at: Sequence[Index], phase: Index) -> Index:
-        """The offset of the one pixel of a phase that an output reads and those before it do not."""
-        shifts = coordinates(phase, [cut.phases for cut in self.cuts])
-        offset = image * self.geometry.batch_pitch
-        for cut, output, shift in zip(self.cuts, at, shifts, strict=True):
-            tap = (cut.taps - 1) * cut.phases + shift
-            offset += (output * cut.axis.stride + (tap * cut.axis.dilation - cut.axis.before)) * cut.axis.pitch
-        return offset
+    @cached_property
+    def used_points(self) -> float:
+        """In a phase, on average."""
+        lacking = [cut.missing if cut.is_interleaved else min(cut.missing, 1) for cut in self.cuts]
+        return math.prod(cut.points - n / cut.phases for cut, n in zip(self.cuts, lacking, strict=True))
+
+    def _phase(self, index: Index) -> list[Index]:
+        return coordinates(index, [cut.phases for cut in self.cuts])
 
     def split_taps(self, weights: Tensor) -> Tensor:
         """From [group, tap, input, output] to [group, tap of a phase, input of each phase, output]."""
         groups, _, depth, outputs = weights.sizes
         grid = hlo.reshape(weights, (groups, *(cut.axis.taps for cut in self.cuts), depth * outputs))
-        filled = hlo.pad(grid, ((0, 0), *((0, -cut.axis.taps % cut.phases) for cut in self.cuts), (0, 0)))
-        split = hlo.reshape(
-            filled, (groups, *(n for cut in self.cuts for n in (cut.taps, cut.phases)), depth * outputs)
-        )
-        last = split.ndim - 1
-        moved = hlo.transpose(split, (0, *range(1, last, 2), *range(2, last, 2), last))
-        return hlo.reshape(moved, (groups, math.prod(cut.taps for cut in self.cuts), self.phases * depth, outputs))
+        filled = hlo.pad(grid, ((0, 0), *((0, cut.missing) for cut in self.cuts), (0, 0)))
+        sizes, taps, phases = [groups], [], []
+        for cut in self.cuts:
+            taps.append(len(sizes) + (not cut.is_interleaved))
+            phases.append(len(sizes) + cut.is_interleaved)
+            sizes += [cut.taps, cut.phases] if cut.is_interleaved else [cut.phases, cut.taps]
+        moved = hlo.transpose(hlo.reshape(filled, (*sizes, depth * outputs)), (0, *taps, *phases, len(sizes)))
+        return hlo.reshape(moved, (groups, self.taps, self.phases * depth, outputs))
 
     def __str__(self) -> str:
         sizes, taps = ("x".join(str(getattr(cut, name)) for cut in self.cuts) for name in ("size", "taps"))

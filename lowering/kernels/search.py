@@ -1,0 +1,125 @@
+"""The kernels that could do a job, and the one whose estimate is the least. No shape is known by name."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels import direct, winograd
+from opkiln.lowering.kernels.code import ceil_div
+from opkiln.lowering.kernels.direct import Direct
+from opkiln.lowering.kernels.geometry import Geometry
+from opkiln.lowering.kernels.gradient import Gradient
+from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.resample import Resample, Samples
+from opkiln.lowering.kernels.tile import Tile
+from opkiln.lowering.kernels.tiling import Tiling
+from opkiln.lowering.kernels.transforms import InputTransform
+from opkiln.lowering.kernels.units import FLOAT32, VectorUnit
+from opkiln.lowering.kernels.winograd import Winograd
+
+# Below this many input channels, a tap on its own is too short a loop.
+FEW_CHANNELS = 16
+# Less work than this is not worth a longer compile and a less exact sum.
+_LEAST_WINOGRAD_CYCLES = 50_000
+DISPATCH_CYCLES = 20_000
+
+_Kernel = TypeVar("_Kernel", bound=Kernel)
+
+
+class WeightCost(NamedTuple):
+    """Cycles for a byte of packed weights: to make it at each call, and to fetch it, which other work can hide."""
+
+    making: float
+    fetching: float
+
+
+def fastest(options: Iterable[_Kernel], cost: Callable[[_Kernel], float] = lambda kernel: kernel.cycles) -> _Kernel:
+    return min(options, key=cost)
+
+
+@functools.lru_cache(1024)
+def best_direct(any_tile: Direct) -> Direct:
+    tiles = Tile.options(any_tile.tile.unit, any_tile.tile.multiplier, direct.MOST_ROWS)
+    layouts = (False,) if any_tile.geometry.is_pointwise else (False, True)
+    return fastest(replace(any_tile, tile=tile, by_rows=by_rows) for tile in tiles for by_rows in layouts)
+
+
+@functools.lru_cache(1024)
+def best_convolution(plain: Direct, geometry: Geometry, weights: WeightCost) -> Direct | Winograd:
+    """`plain`, or a Winograd kernel for the same job. `geometry` has the taps that `plain` may read as one."""
+
+    def cost(kernel: Direct | Winograd) -> float:
+        fetching = kernel.weight_bytes * weights.fetching
+        cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + kernel.weight_bytes * weights.making
+        if isinstance(kernel, Direct):
+            # Its estimate is the surer one.
+            return cycles * 0.9
+        return cycles + (0 if kernel.is_fused else kernel.inputs.cycles + DISPATCH_CYCLES)
+
+    return plain if plain.cycles < _LEAST_WINOGRAD_CYCLES else fastest([plain, *_winograds(plain, geometry)], cost)
+
+
+def _winograds(plain: Direct, geometry: Geometry) -> Iterator[Winograd]:
+    last, depth = geometry.axes[-1], plain.group_pitch
+    views = [(geometry, depth * plain.groups)]
+    if plain.run > depth and depth < FEW_CHANNELS and 1 < last.stride < last.taps:
+        # With few channels, the pixels of one stride fill a vector better together.
+        size, taps, channels = last.size // last.stride, ceil_div(last.taps, last.stride), depth * last.stride
+        views.append((geometry.with_last(stride=1, size=size, taps=taps, pitch=channels), channels))
+    tiles = list(Tile.options(plain.tile.unit, plain.tile.multiplier, winograd.MOST_ROWS))
+    for view, channels in views:
+        for tiling in itertools.islice(Tiling.options(view), 1, None):
+            patches = plain.planned_batch * tiling.patches
+            for tile in sorted(tiles, key=lambda tile: tile.cycles(patches, plain.outputs, 1))[:10]:
+                inputs = InputTransform(tile, tiling, plain.batch, channels)
+                redo = replace(plain, tile=replace(tile, rows=1), by_rows=False)
+                kernels = [Winograd(inputs, redo, plain.batch, is_fused) for is_fused in (True, False)]
+                yield from (kernel for kernel in kernels if kernel.block_tiles)
+
+
+def best_gradient(unit: VectorUnit, geometry: Geometry, batch: int, inputs: int, outputs: int, exact: bool) -> Gradient:
+    multiplier, lanes = unit.multiplier(FLOAT32, FLOAT32, FLOAT32), unit.lanes(FLOAT32)
+    is_small = batch * geometry.pixels * geometry.taps * inputs * outputs < _LEAST_WINOGRAD_CYCLES * 2 * lanes
+    tilings = list(Tiling.options(geometry))[: 1 if exact or is_small else None]
+    options = [
+        Gradient(tile, tiling, batch, inputs, outputs, height, width, is_fused)
+        for height, width in itertools.product(_block_sizes(inputs, lanes), _block_sizes(outputs, lanes))
+        for tile in [Tile.best(unit, multiplier, height, width, winograd.MOST_ROWS)]
+        for tiling in tilings
+        for is_fused in (True, False)[: 1 if is_small else 2]
+    ]
+    return fastest(kernel for kernel in options if kernel.chunk >= 4)
+
+
+def _block_sizes(channels: int, lanes: int) -> list[int]:
+    """Whole vectors, and the least that covers the channels in as many blocks."""
+    sizes = {min(channels, lanes * vectors) for vectors in (1, 2, 3, 4, 6, 8, 12, 16)}
+    return sorted(sizes | {ceil_div(channels, ceil_div(channels, size)) for size in sizes if size > 2 * lanes})
+
+
+def best_resample(
+    unit: VectorUnit, x: Tensor, rows: Samples, columns: Samples, outputs: int | None, blends: bool
+) -> Resample | None:
+    """None if none fits in scratch or if, to convolve to so many `outputs`, it is quicker to resize first."""
+    image, lanes = (x.size(1), x.size(2), x.size(3)), unit.lanes(x.dtype)
+    result, taps = (len(rows.low), len(columns.low), outputs or image[2]), (rows.low.shape[1], columns.low.shape[1])
+    multiplier, ring, options = unit.multiplier(x.dtype, x.dtype, x.dtype), rows.span(1), []
+    for strip in sorted(
+        {ceil_div(result[1], count) for count in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)} | {min(result[1], 16)}
+    ):
+        span = columns.span(strip)
+        for slab in sorted({min(result[2], lanes * vectors) for vectors in (1, 2, 3, 4, 8)}):
+            tile = Tile.best(unit, multiplier, span, math.prod(taps) * slab, direct.MOST_ROWS) if outputs else None
+            options.append(
+                Resample(unit, tile, x.shape[0], image, result, taps, x.dtype, blends, slab, strip, span, ring)
+            )
+    if not (options := [kernel for kernel in options if kernel.scratch_bytes < unit.cache]):
+        return None
+    kernel = fastest(options)
+    # For each pixel of the large image: handing it over, and a sum that Winograd may well cut to a third.
+    other = 20 * ceil_div(image[2], lanes) + image[2] * max(1, math.prod(taps) / 3) * ceil_div(result[2], lanes) / 2
+    return None if outputs and kernel.cycles > kernel.planned_batch * result[0] * result[1] * other else kernel

@@ -1,0 +1,110 @@
+"""The transforms into Winograd's domain that can be passes of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.tile import Tile
+from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
+
+
+@dataclass(frozen=True)
+class InputTransform(Kernel):
+    """Writes transformed patches as [tile of patches, point, patch, phase, channel]. Operand: the image."""
+
+    tile: Tile
+    tiling: Tiling
+    batch: int | None
+    channels: int
+    name = "winograd_input"
+    fuses = False
+
+    @property
+    def depth(self) -> int:
+        return self.tiling.phases * self.channels
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether all the phases of a point fit in one vector."""
+        return self.depth <= self.tile.lanes and self.tiling.phases <= 4
+
+    @property
+    def row_pitch(self) -> int:
+        return code.round_up(self.depth, self.tile.lanes)
+
+    @property
+    def point_pitch(self) -> int:
+        return odd_pitch(self.tile.rows * self.row_pitch)
+
+    @property
+    def tile_pitch(self) -> int:
+        return self.tiling.points * self.point_pitch
+
+    @cached_property
+    def cycles(self) -> float:
+        tiling = self.tiling
+        vectors = 1 if self.is_narrow else tiling.phases * ceil_div(self.channels, self.tile.lanes)
+        patch = vectors * tiling.cycles(tiling.matrices("input")) + tiling.phases * (2 * tiling.points + 10)
+        return self.planned_batch * tiling.patches * patch
+
+    def items(self, batch: Index) -> Index:
+        return batch * self.tiling.patches
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        zeros = code.filled_scratch(self.channels, operands[0])
+        for patch in loop(start, stop):
+            # These lines may still be in the cache of the core that read them in the last call.
+            upcoming = self._place(output.memory, patch + 1)
+            for point in loop(0, self.tiling.points):
+                (upcoming + point * self.point_pitch).prefetch_run(self.depth, write=True)
+            self.transform(operands[0], zeros, patch, output.memory, patch)
+
+    def transform(self, image: Pointer, zeros: Pointer, patch: Index, memory: Pointer, slot: Index) -> None:
+        tiling, lanes, place = self.tiling, self.tile.lanes, self._place(memory, slot)
+        matrices = tiling.matrices("input")
+        if self.is_narrow:
+            phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]
+            values = [Vec.join([at.load(self.channels) for at in point]) for point in zip(*phases, strict=True)]
+            transform_into(matrices, [value.widened(lanes) for value in values], place, self.point_pitch)
+            return
+        for phase in loop(0, tiling.phases):
+            pixels = tiling.inputs(image, zeros, patch, phase)
+            for channel, width in code.cover(self.channels, lanes):
+                values = [(pixel + channel).load(width) for pixel in pixels]
+                transform_into(matrices, values, place + (phase * self.channels + channel), self.point_pitch)
+
+    def _place(self, memory: Pointer, slot: Index) -> Pointer:
+        return memory + (slot // self.tile.rows * self.tile_pitch + slot % self.tile.rows * self.row_pitch)
+
+
+@dataclass(frozen=True)
+class FilterTransform(Kernel):
+    """From weights [panel, tap, element] to [panel, point, element], for those that arrive at run time."""
+
+    tiling: Tiling
+    panels: int
+    elements: int
+    lanes: int
+    batch: int | None = 1
+    name = "winograd_filter"
+    fuses = False
+
+    @property
+    def cycles(self) -> float:
+        return self.panels * self.elements // self.lanes * self.tiling.points * 8
+
+    def items(self, batch: Index) -> Index:
+        return self.panels * self.elements // self.lanes
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        tiling = self.tiling
+        for item in loop(start, stop):
+            panel, element = code.unravel(item * self.lanes, [self.elements])
+            source = operands[0] + (panel * (tiling.taps * self.elements) + element)
+            values = [(source + tap * self.elements).load(self.lanes) for tap in range(tiling.taps)]
+            place = output.memory + (panel * (tiling.points * self.elements) + element)
+            transform_into(tiling.matrices("filter"), values, place, self.elements)
