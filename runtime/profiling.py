@@ -67,7 +67,7 @@ def time_kernels(module: Module, arrays: Sequence[Array], threads: int | None) -
         if event["type"] == "host_dispatch_event":
             durations[event["key"]][event["command_index"]].append(event["duration_ns"])
     return [
-        KernelTime(name, len(places), sum(map(statistics.median, places.values())) / 1e9)
+        KernelTime(name, len(places), sum(statistics.median(runs) for runs in places.values()) / 1e9)
         for name, places in durations.items()
     ]
 

@@ -145,7 +145,6 @@ def test_the_workaround_gives_the_right_result(name):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_still_there(name, monkeypatch):
-    target = compiler.find_target("cpu", None)
-    others = tuple(rewrite for rewrite in target.workarounds if rewrite is not FAULTS[name][0])
-    monkeypatch.setattr(compiler, "find_target", lambda *_: dataclasses.replace(target, workarounds=others))
+    bare = dataclasses.replace(compiler.find_target("cpu", None), workarounds=())
+    monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
     assert not is_right(*FAULTS[name][1:])

@@ -12,7 +12,7 @@ import opkiln
 from opkiln.runtime import module_file, processor
 from opkiln.runtime.files import replacing
 
-X = normal(2, 40, 40, 24)
+X = normal(8, 64, 64, 24)
 
 
 def layers(ops, x):
@@ -33,7 +33,7 @@ def saved(tmp_path_factory):
 def test_a_saved_module_describes_itself_and_runs(saved, tmp_path):
     module = opkiln.load(saved)
     assert module.inputs == (opkiln.TensorSpec(X.shape, "float32", 'in "é"'),)
-    assert [spec.shape for spec in module.outputs] == [(2, 40, 40, 8), X.shape]
+    assert [spec.shape for spec in module.outputs] == [(8, 64, 64, 8), X.shape]
     assert module.manifest.versions == {"opkiln": opkiln.__version__, "iree": "3.14.0"}
     assert module.manifest.threaded
     assert_close(module(X), EXPECTED)
@@ -98,7 +98,7 @@ def test_wrong_arguments(saved):
     module = opkiln.load(saved)
     for arguments, message in [
         ((), "takes 1 arguments"),
-        ((X[:1],), r"got \[1, 40"),
+        ((X[:1],), r"got \[1, 64"),
         ((X.astype("d"),), "got float64"),
     ]:
         with pytest.raises(opkiln.Error, match=message):

@@ -24,9 +24,13 @@ def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
     return None if type_ is None else op.result
 
 
-def scalar_type(dtype: DType) -> Any:
+def _stored_as(dtype: DType) -> DType:
     # `Vec` remembers the sign, and that 16 bits are a bfloat16.
-    return mlir.element_type(np.dtype(np.int16) if dtype == BFLOAT16 else mlir.signed(dtype))
+    return np.dtype(np.int16) if dtype == BFLOAT16 else mlir.signed(dtype)
+
+
+def scalar_type(dtype: DType) -> Any:
+    return mlir.element_type(_stored_as(dtype))
 
 
 def vector_type(dtype: DType, lanes: int) -> Any:
@@ -255,7 +259,7 @@ def total(vectors: Sequence[Vec]) -> Vec:
 
 
 def scalar_constant(number: Any, dtype: DType) -> Any:
-    return arith.constant(scalar_type(dtype), np.array(number, dtype).view(mlir.signed(dtype)).item())
+    return arith.constant(scalar_type(dtype), np.array(number, dtype).view(_stored_as(dtype)).item())
 
 
 def intrinsic(name: str, like: Vec, *operands: Vec) -> Vec:

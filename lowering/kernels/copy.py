@@ -161,8 +161,8 @@ class Copy(Kernel):
         source, target, count = source + low * pitch, target + low, high - low
         if pitch == 1 and count >= 8 * self.lanes:
             # Whole lines of the target, between two ends that overlap them.
-            for start in (0, count - self.lanes):
-                (target + start).store((source + start).load(self.lanes))
+            for end in (0, count - self.lanes):
+                (target + end).store((source + end).load(self.lanes))
             skipped = (code.LINE - target.address % code.LINE) // self.itemsize
             for start in loop(skipped, count - self.lanes, self.lanes):
                 output.store(target + start, (source + start).load(self.lanes))

@@ -60,7 +60,10 @@ def best_convolution(plain: Direct, geometry: Geometry, weights: WeightCost) -> 
             return cycles * 0.9
         return cycles + (0 if kernel.is_fused else kernel.inputs.cycles + DISPATCH_CYCLES)
 
-    return plain if plain.cycles < _LEAST_WINOGRAD_CYCLES else fastest([plain, *_winograds(plain, geometry)], cost)
+    options: list[Direct | Winograd] = [plain]
+    if plain.cycles >= _LEAST_WINOGRAD_CYCLES:
+        options += _winograds(plain, geometry)
+    return fastest(options, cost)
 
 
 def _winograds(plain: Direct, geometry: Geometry) -> Iterator[Winograd]:

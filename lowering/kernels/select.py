@@ -101,8 +101,10 @@ class Selector:
             is_last = any(
                 user.name != op.name or not _resampling(driver.result(user)) for user in driver.users(op.result)
             )
-            found = _resampling(y) if is_last else None
-            lowered = found and self.planner.resample(found[0], *found[1], None, found[2])
+            if not is_last or not (found := _resampling(y)):
+                return None
+            source, (rows, columns), blends = found
+            lowered = self.planner.resample(source, rows, columns, None, blends)
             return lowered[0] if lowered else None
         if y.dtype.kind in "bc" or 0 in y.shape or not y.ndim:
             return None

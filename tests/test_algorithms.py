@@ -1,0 +1,126 @@
+"""Every kernel that the search could pick is right, and the fast ones are picked where they should be."""
+
+import random
+
+import numpy as np
+import pytest
+from helpers import ONES, assert_close, check, normal, xla_conv
+
+import opkiln
+from opkiln.compiler import runnable_archs
+from opkiln.conformance import cases, runner
+from opkiln.lowering.kernels import search, toom_cook
+
+
+@pytest.fixture
+def any_kernel(monkeypatch):
+    """Make the search pick at random, however slow its pick."""
+    monkeypatch.setattr(search, "fastest", lambda options, cost=None: random.Random(0).choice(list(options)))
+    monkeypatch.setattr(search, "_LEAST_WINOGRAD_CYCLES", 0)
+    for name in ("best_direct", "best_convolution"):
+        monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
+
+
+@pytest.mark.parametrize("arch", runnable_archs()[-3::2])
+@pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "Conv2DBackpropFilter", "FusedResizeAndPadConv2D"])
+def test_any_candidate(op, arch, any_kernel):
+    suite = [case for case in cases.drawn(op, 48, seed=3) if case.expected[0].dtype == np.float32]
+    assert not [str(outcome) for outcome in runner.run(suite, runner.Backend(arch=arch)) if not outcome.passed]
+
+
+@pytest.mark.parametrize("points", toom_cook.SIZES)
+def test_transforms_are_exact_in_float32_and_give_the_correlation(points):
+    for taps in range(2, points):
+        algorithm = toom_cook.algorithm(points - taps + 1, taps)
+        x, w = (normal(n).astype(np.float64) for n in (points, taps))
+        products = np.multiply(toom_cook.transform([algorithm.input], list(map(Number, x))), algorithm.filter @ w)
+        np.testing.assert_allclose(algorithm.output @ products, np.correlate(x, w), atol=1e-12)
+        assert all(np.array_equal(matrix, matrix.astype(np.float32)) for matrix in (algorithm.input, algorithm.output))
+
+
+class Number(float):
+    def __add__(self, other):
+        return Number(float(self) + other)
+
+    def __sub__(self, other):
+        return Number(float(self) - other)
+
+    def __mul__(self, other):
+        return Number(float(self) * other)
+
+    def add_product(self, a, b):
+        return self + a * b
+
+    def like(self, number):
+        return number
+
+
+def convolution(*shape, **changes):
+    return lambda ops, x: xla_conv(ops, x, normal(*shape), **changes)
+
+
+def gradient(taps, stride, outputs):
+    def layer(ops, x):
+        dy = normal(x.shape[0], -(-x.shape[1] // stride), -(-x.shape[2] // stride), outputs)
+        sizes, strides = [taps, taps, x.shape[3], outputs], [1, stride, stride, 1]
+        return ops.Conv2DBackpropFilter(input=x, filter_sizes=sizes, out_backprop=dy, strides=strides, padding="SAME")
+
+    return layer
+
+
+def enlargement(ops, x):
+    edges, weights = [[0, 0], [2, 1], [1, 2], [0, 0]], normal(3, 3, 40, 37)
+    return ops.FusedResizeAndPadConv2D(
+        input=x, size=[70, 61], paddings=edges, filter=weights, mode="REFLECT", strides=ONES, padding="SAME"
+    )
+
+
+# An input shape, a layer, and what its plan says.
+LAYERS = {
+    "3x3": ((2, 37, 30, 70), convolution(3, 3, 70, 45), "winograd F("),
+    "deep": ((8, 14, 14, 640), convolution(3, 3, 640, 256), "two passes"),
+    "5x5": ((1, 40, 33, 48), convolution(5, 5, 48, 64, padding=[[0, 3], [2, -1]]), "winograd F("),
+    "dilated": ((1, 50, 47, 64), convolution(3, 3, 64, 64, rhs_dilation=[2, 3]), "winograd F("),
+    "transposed": ((2, 24, 25, 96), convolution(4, 4, 96, 50, lhs_dilation=[2, 2]), "winograd F("),
+    "stem": ((1, 120, 122, 3), convolution(7, 7, 3, 64, window_strides=[2, 2], padding=[[3, 2]] * 2), "winograd F("),
+    "groups": ((1, 40, 40, 96), convolution(3, 3, 48, 70, feature_group_count=2), "winograd F("),
+    "gradient": ((4, 40, 37, 50), gradient(3, 1, 70), "gradient F("),
+    "strided gradient": ((8, 41, 40, 128), gradient(3, 2, 128), "gradient "),
+    "enlargement": ((2, 17, 20, 40), enlargement, "resample "),
+}
+
+
+@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("name", LAYERS)
+def test_extreme_pixels_reach_only_their_own_outputs(name, arch):
+    shape, layer, plan = LAYERS[name]
+    x, rng = normal(*shape), np.random.default_rng(0)
+    module = check(layer, x, arch=arch)
+    (chosen,) = module.manifest.layers
+    assert plan in f"{chosen.kernel} {chosen.detail}"
+    for values in ([np.nan], [np.inf, -np.inf, np.inf], [1e7, -3e6, 1e7], [1e36]):
+        spoiled = x.copy()
+        spoiled.flat[rng.integers(x.size, size=len(values))] = values
+        spoiled[-1, -1, -1, 0] = values[0]
+        assert_close(module(spoiled), layer(opkiln.reference, spoiled))
+
+
+def test_highest_precision_takes_the_direct_sum():
+    layer = convolution(3, 3, 64, 64, precision_config=opkiln.PrecisionConfig("HIGHEST", "HIGHEST"))
+    assert check(layer, normal(1, 40, 40, 64)).manifest.layers[0].kernel == "direct"
+
+
+@pytest.mark.parametrize("name", ["3x3", "deep", "transposed", "stem", "enlargement"])
+def test_an_open_batch(name):
+    shape, layer, _ = LAYERS[name]
+    module = check(layer, normal(1, *shape[1:]), specs=[opkiln.TensorSpec((None, *shape[1:]))])
+    for batch in (0, 5):
+        assert_close(module(normal(batch, *shape[1:])), layer(opkiln.reference, normal(batch, *shape[1:])))
+
+
+def test_results_too_large_for_the_cache():
+    def layers(ops, x):
+        parts = ops.XlaSplitND(input=x, N=3, num_splits=[1, 1, 3, 1], paddings=[0, 0, 1, 0])
+        return xla_conv(ops, x, normal(1, 1, 5, 32), padding=[[0, 0]] * 2), parts
+
+    check(layers, normal(1, 1000, 701, 5))
