@@ -9,6 +9,8 @@ from helpers import ONES, assert_close, check, normal, xla_conv
 import opkiln
 from opkiln.compiler import runnable_archs
 from opkiln.conformance import cases, runner
+from opkiln.dialects import hlo
+from opkiln.dialects.attributes import ConvDimensions, Convolution, Window
 from opkiln.lowering.kernels import search, toom_cook
 
 
@@ -103,6 +105,25 @@ def test_extreme_pixels_reach_only_their_own_outputs(name, arch):
         spoiled.flat[rng.integers(x.size, size=len(values))] = values
         spoiled[-1, -1, -1, 0] = values[0]
         assert_close(module(spoiled), layer(opkiln.reference, spoiled))
+
+
+@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith(("vnni", "dotprod"))])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_integer_winograd_is_exact(arch, dtype):
+    """With all codes at their limits."""
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x = rng.choice([limits.min, limits.max], (2, 21, 30, 128)).astype(dtype)
+    weights = rng.choice([-128, 127], (3, 3, 128, 70)).astype(np.int8)
+
+    def sums(x):
+        window = Window((1, 1), ((1, 1), (1, 1)), (1, 1), (1, 1))
+        return hlo.convolution(
+            x, hlo.constant(weights), Convolution(ConvDimensions.channels_last(2), window), np.dtype("i4")
+        )
+
+    module = opkiln.compile(sums, x, arch=arch)
+    assert module.manifest.layers[0].kernel == "winograd"
+    assert np.array_equal(module(x), xla_conv(opkiln.reference, x.astype(np.float64), weights.astype(np.float64)))
 
 
 def test_highest_precision_takes_the_direct_sum():

@@ -71,10 +71,12 @@ class Channelwise(Kernel):
             return tuple(tuple(at - origin if 0 <= at < row_axis.size else None for at in taps) for taps in places)
 
         # Only the tiles at a row's ends differ from the rest.
-        runs = [(key, list(run)) for key, run in itertools.groupby(range(0, row_axis.outputs, pixels), columns)]
+        firsts, ends = range(0, row_axis.outputs, pixels), _MOST_UNROLLED + 1
+        looked_at = sorted({*firsts[:ends], *firsts[-ends - 1 :]})
+        runs = [(key, list(run)) for key, run in itertools.groupby(looked_at, columns)]
         for row in loop(start, stop):
-            for pattern, firsts in runs:
-                for first in loop(firsts[0], firsts[-1] + 1, pixels):
+            for pattern, run in runs:
+                for first in loop(run[0], run[-1] + 1, pixels):
                     for channel in loop(0, whole, width):
                         self._emit_tile(row, first, pattern, channel, width, operands, output)
                     if whole < self.channels:

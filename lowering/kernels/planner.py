@@ -69,22 +69,26 @@ class Planner:
 
     def _dense(self, x: Tensor, w: Tensor, window: Window, groups: int, multiplier: Multiplier, exact: bool) -> Lowered:
         *taps, depth, outputs = w.sizes
+        is_widened = multiplier.input.itemsize > x.dtype.itemsize == w.dtype.itemsize == 1 and w.array is not None
+        may_transform = (multiplier.sum == FLOAT32 or is_widened) and taps and not exact
         if shift := _shift(x, multiplier):
             x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
         x, geometry, run = _lay_out(hlo.convert(x, multiplier.input), taps, window, groups, multiplier.depth, shift)
         runs, any_tile = geometry.with_last(taps=1) if run > depth else geometry, Tile(self.unit, multiplier, 1, 1)
         plain = search.best_direct(Direct(any_tile, runs, x.shape[0], run, groups, depth, outputs // groups, shift))
-        may_transform = multiplier.sum == FLOAT32 and taps and not exact
         kernel = search.best_convolution(plain, geometry, self._weight_cost(w)) if may_transform else plain
 
-        weights = _phases_as_groups(w, geometry, groups)
-        operands = [x, kernel.tile.pack(hlo.reshape(weights, (weights.size(0), runs.taps, run, outputs // groups)))]
+        weights, operands = _phases_as_groups(w, geometry, groups), [x]
         if isinstance(kernel, Winograd):
             operands.append(self._transformed_weights(kernel, weights, geometry))
-            if not kernel.is_fused:
-                tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
-                size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
-                operands.append(self.launcher.call(kernel.inputs, [x], size, FLOAT32))
+        if isinstance(kernel, Direct) or not kernel.is_integer:
+            operands.append(
+                kernel.tile.pack(hlo.reshape(weights, (weights.size(0), runs.taps, run, outputs // groups)))
+            )
+        if isinstance(kernel, Winograd) and not kernel.is_fused:
+            tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
+            size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
+            operands.append(self.launcher.call(kernel.inputs, [x], size, x.dtype))
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
         if shift:
             y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * shift
@@ -109,9 +113,9 @@ class Planner:
         if packed.array is None:
             transform = FilterTransform(tiling, panels, elements, kernel.tile.lanes)
             return self.launcher.call(transform, [packed], (panels, tiling.points, elements), FLOAT32)
-        matrix = functools.reduce(np.kron, tiling.matrices("filter"))
+        matrix = functools.reduce(np.kron, tiling.matrices("filter")) * kernel.weight_scale
         with np.errstate(all="ignore"):
-            return hlo.constant(np.stack([(matrix @ panel).astype(FLOAT32) for panel in packed.array]))
+            return hlo.constant(np.stack([(matrix @ panel).astype(packed.dtype) for panel in packed.array]))
 
     def gradient(self, x: Tensor, dy: Tensor, window: Window, taps: Sequence[int], exact: bool) -> Lowered:
         """The filter gradient, [taps..., input, output], of the convolution that `window` describes."""

@@ -76,12 +76,23 @@ def _winograds(plain: Direct, geometry: Geometry) -> Iterator[Winograd]:
     tiles = list(Tile.options(plain.tile.unit, plain.tile.multiplier, winograd.MOST_ROWS))
     for view, channels in views:
         for tiling in itertools.islice(Tiling.options(view), 1, None):
+            if plain.tile.multiplier.sum != FLOAT32 and not _is_exact_for_bytes(
+                tiling, channels // plain.groups, plain
+            ):
+                continue
             patches = plain.planned_batch * tiling.patches
             for tile in sorted(tiles, key=lambda tile: tile.cycles(patches, plain.outputs, 1))[:10]:
                 inputs = InputTransform(tile, tiling, plain.batch, channels)
                 redo = replace(plain, tile=replace(tile, rows=1), by_rows=False)
                 kernels = [Winograd(inputs, redo, plain.batch, is_fused) for is_fused in (True, False)]
                 yield from (kernel for kernel in kernels if kernel.block_tiles)
+
+
+def _is_exact_for_bytes(tiling: Tiling, channels: int, plain: Direct) -> bool:
+    """Whether the transforms fit 16 bits and the scaled sums 32, whatever the codes."""
+    shapes = [(cut.size, cut.taps) for cut in tiling.cuts if cut.size > 1]
+    largest_sum = (255 * 255 * tiling.geometry.taps * channels) << len(shapes)
+    return set(shapes) == {(2, 3)} and largest_sum < 2**31 and channels % plain.tile.multiplier.depth == 0
 
 
 def best_gradient(unit: VectorUnit, geometry: Geometry, batch: int, inputs: int, outputs: int, exact: bool) -> Gradient:

@@ -12,8 +12,8 @@ from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_di
 from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 
 _MOST_VECTORS = 5
-# Current cores start two multiplications and two loads in a cycle, and a step waits about five for the last.
-_ISSUE, _LATENCY = 2, 5
+# Current cores start two multiplications and two loads in a cycle, and a step waits five or six for the last.
+_ISSUE, _LATENCY = 2, 5.5
 
 
 class Fetch(NamedTuple):
@@ -115,11 +115,19 @@ class Tile:
             for pointer, row in zip(inputs, self.split(sums), strict=True):
                 x = (pointer + offset).repeat(self.lanes, depth)
                 after += [multiplier.step(total, x, w) for total, w in zip(row, columns, strict=True)]
-            for start, pace in fetches:
-                (start + index * pace).prefetch()
             return after
 
-        return code.fold(0, steps, sums, step)
+        # A small tile's step is so short that counting and fetching would take a fifth of its instructions.
+        unrolled = 2 if self.unit.registers <= 16 and isinstance(steps, int) and steps % 2 == 0 else 1
+
+        def turn(index: Index, sums: list[Vec]) -> list[Vec]:
+            for i in range(unrolled):
+                sums = step(index * unrolled + i, sums)
+            for start, pace in fetches:
+                (start + index * (pace * unrolled)).prefetch()
+            return sums
+
+        return code.fold(0, steps // unrolled, sums, turn)
 
     def fetching(self, upcoming: Pointer, steps: Index, slot: Index, slots: Index) -> Fetch:
         """`slots` tiles that share some weights also share the work of fetching the next ones."""

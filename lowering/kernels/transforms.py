@@ -28,13 +28,17 @@ class InputTransform(Kernel):
         return self.tiling.phases * self.channels
 
     @property
+    def lanes(self) -> int:
+        return self.tile.unit.lanes(self.tile.multiplier.input)
+
+    @property
     def is_narrow(self) -> bool:
         """Whether all the phases of a point fit in one vector."""
-        return self.depth <= self.tile.lanes and self.tiling.phases <= 4
+        return self.depth <= self.lanes and self.tiling.phases <= 4
 
     @property
     def row_pitch(self) -> int:
-        return code.round_up(self.depth, self.tile.lanes)
+        return code.round_up(self.depth, self.lanes)
 
     @property
     def point_pitch(self) -> int:
@@ -47,7 +51,7 @@ class InputTransform(Kernel):
     @cached_property
     def cycles(self) -> float:
         tiling = self.tiling
-        vectors = 1 if self.is_narrow else tiling.phases * ceil_div(self.channels, self.tile.lanes)
+        vectors = 1 if self.is_narrow else tiling.phases * ceil_div(self.channels, self.lanes)
         patch = vectors * tiling.cycles(tiling.matrices("input")) + tiling.phases * (2 * tiling.points + 10)
         return self.planned_batch * tiling.patches * patch
 
@@ -64,7 +68,7 @@ class InputTransform(Kernel):
             self.transform(operands[0], zeros, patch, output.memory, patch)
 
     def transform(self, image: Pointer, zeros: Pointer, patch: Index, memory: Pointer, slot: Index) -> None:
-        tiling, lanes, place = self.tiling, self.tile.lanes, self._place(memory, slot)
+        tiling, lanes, place = self.tiling, self.lanes, self._place(memory, slot)
         matrices = tiling.matrices("input")
         if self.is_narrow:
             phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]

@@ -1,6 +1,7 @@
-"""Winograd's convolution in float32: transform patches, multiply at each point, and transform back.
+"""Winograd's convolution: transform patches, multiply at each point, and transform back.
 
-The transforms would spread a NaN or an infinity over its patch, so such a patch is done again directly.
+In float32, the transforms would spread a NaN or an infinity over its patch, so such a patch is done again directly.
+For bytes, F(2, 3) is exact in 16-bit integers, with weights that are scaled to whole numbers.
 """
 
 from collections.abc import Sequence
@@ -18,12 +19,11 @@ from opkiln.lowering.kernels.tiling import Tiling, odd_pitch
 from opkiln.lowering.kernels.transforms import InputTransform
 
 MOST_ROWS = 14
-_FLOAT = 4
 
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Operands: the image, `direct`'s weights, the transformed weights and, unless fused, the transformed input."""
+    """Operands: the image, the transformed weights, for floats `direct`'s weights, and unless fused the input."""
 
     inputs: InputTransform
     direct: Direct  # With one row, and panels like ours.
@@ -41,6 +41,20 @@ class Winograd(Kernel):
         return self.inputs.tiling
 
     @property
+    def is_integer(self) -> bool:
+        return self.tile.multiplier.sum.kind == "i"
+
+    @property
+    def weight_scale(self) -> int:
+        """F(2, 3) has halves in its filter matrix."""
+        return 1 << sum(cut.size > 1 for cut in self.tiling.cuts) if self.is_integer else 1
+
+    @property
+    def tile_bytes(self) -> int:
+        """Of transformed input."""
+        return self.inputs.tile_pitch * self.tile.multiplier.input.itemsize
+
+    @property
     def depth(self) -> int:
         """Terms in the sum at one point."""
         return self.inputs.depth // self.direct.groups
@@ -50,7 +64,8 @@ class Winograd(Kernel):
         """A run is one phase, or all of them where they lie together and none would be worth skipping."""
         is_short = self.inputs.channels < 16 or self.tiling.used_points == self.tiling.points
         runs = 1 if is_short and self.direct.groups == 1 else self.tiling.phases
-        return Chunks(runs, self.depth // runs, self.tiling.most_terms)
+        steps = self.depth // runs // self.tile.multiplier.depth
+        return Chunks(runs, steps, runs * steps if self.is_integer else self.tiling.most_terms)
 
     @cached_property
     def patch_pitch(self) -> int:
@@ -59,7 +74,13 @@ class Winograd(Kernel):
 
     @cached_property
     def weight_bytes(self) -> int:
-        return self.direct.panels * self.tiling.points * self.depth * self.tile.width * _FLOAT
+        return (
+            self.direct.panels
+            * self.tiling.points
+            * self.depth
+            * self.tile.width
+            * self.tile.multiplier.weight.itemsize
+        )
 
     @property
     def weights_stay(self) -> bool:
@@ -72,13 +93,14 @@ class Winograd(Kernel):
 
     @cached_property
     def shares_weights(self) -> bool:
-        return self.is_fused or self.weight_bytes < self.planned_tiles * self.inputs.tile_pitch * _FLOAT
+        return self.is_fused or self.weight_bytes < self.planned_tiles * self.tile_bytes
 
     @cached_property
     def block_tiles(self) -> int:
         """As many as fit in scratch, which may be none, unless that would push the weights out of the cache."""
-        floats = self.tile.rows * self.patch_pitch + self.inputs.tile_pitch * self.is_fused
-        most = max(0, (self.tile.unit.cache - self.inputs.channels * _FLOAT - (16 << 10)) // (floats * _FLOAT))
+        products = self.tile.rows * self.patch_pitch * self.tile.multiplier.sum.itemsize
+        room = self.tile.unit.cache - 4 * self.inputs.channels - (16 << 10)
+        most = max(0, room // (products + self.tile_bytes * self.is_fused))
         return min(most, 2) if self.weights_stay else most
 
     @cached_property
@@ -86,7 +108,7 @@ class Winograd(Kernel):
         tiling, tile, direct, chunks = self.tiling, self.tile, self.direct, self.chunks
         patches, groups = self.planned_batch * tiling.patches, tiling.geometry.phases * direct.groups
         points = tiling.points if chunks.runs == 1 else tiling.used_points
-        steps = points * (self.depth + chunks.runs) + tiling.points * 4 * chunks.count
+        steps = points * chunks.runs * (chunks.steps + 1) + tiling.points * 4 * chunks.count
         products = groups * tile.cycles(patches, direct.outputs, steps)
         if not self.weights_stay:
             passes = max(ceil_div(self.planned_tiles, self.block_tiles), 2 * self.shares_weights)
@@ -100,7 +122,7 @@ class Winograd(Kernel):
         total *= 1 + items % 2 / items
         if self.is_fused:
             return total + self.inputs.cycles
-        handed_over = self.planned_tiles * self.inputs.tile_pitch * _FLOAT * (1 if self.shares_weights else 1.5)
+        handed_over = self.planned_tiles * self.tile_bytes * (1 if self.shares_weights else 1.5)
         return total + handed_over / HANDOVER_RATE
 
     def tiles(self, batch: Index) -> Index:
@@ -128,14 +150,15 @@ class Winograd(Kernel):
 class _Body:
     def __init__(self, plan: Winograd, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
-        self.image, plain_weights, self.weights = operands[:3]
-        self.direct = DirectBody(plan.direct, self.image, plain_weights, output, 1)
-        self.products = code.scratch(plan.block_tiles * plan.tile.rows * plan.patch_pitch, self.image)
+        self.image, self.weights, *rest = operands
+        self.direct = None if plan.is_integer else DirectBody(plan.direct, self.image, rest[0], output, 1)
+        count = plan.block_tiles * plan.tile.rows * plan.patch_pitch
+        self.products = code.scratch(count, self.image, plan.tile.multiplier.sum)
         if plan.is_fused:
             self.zeros = code.filled_scratch(plan.inputs.channels, self.image)
             self.inputs = code.scratch(plan.block_tiles * plan.inputs.tile_pitch, self.image)
         else:
-            self.inputs = operands[3]
+            self.inputs = rest[-1]
 
     def transformed(self, block: Index, patches: Index) -> Pointer:
         plan = self.plan
@@ -170,14 +193,14 @@ class _Body:
 
         def add_run(i: Index, sums: list[Vec]) -> list[Vec]:
             run = first_run + i
-            start, own = (
-                run * layout.channels + first_step,
-                weights + (run * plan.chunks.steps + first_step) * tile.width,
-            )
+            start = run * layout.channels + first_step * tile.multiplier.depth
+            own = weights + (run * plan.chunks.steps + first_step) * tile.step_weights
             rows = [inputs + (start + row * layout.row_pitch) for row in range(tile.rows)]
-            fetches = [tile.fetching(own + runs * steps * tile.width, steps, slot, slots)]
+            fetches = [tile.fetching(own + runs * steps * tile.step_weights, steps, slot, slots)]
             if not plan.is_fused:
-                fetches.append(Fetch(inputs + (layout.point_pitch + start * tile.rows), tile.rows))
+                fetches.append(
+                    Fetch(inputs + (layout.point_pitch + start * tile.rows), tile.rows * tile.multiplier.depth)
+                )
             is_used = plan.chunks.runs == 1 or plan.tiling.is_used(run, point)
             return code.update_if(is_used, sums, lambda: tile.accumulate(sums, rows, own, steps, fetches))
 
@@ -195,6 +218,8 @@ class _Body:
             channel = group * direct.outputs + column * tile.width + vector * tile.lanes
             values = [(source + point * tile.width).load(tile.lanes) for point in range(tiling.points)]
             results = toom_cook.transform(tiling.matrices("output"), values)
+            if plan.is_integer:
+                results = [x.apply("arith.shrsi", x.like(plan.weight_scale.bit_length() - 1)) for x in results]
             for result, (inside, pixel, exists) in zip(results, places, strict=True):
                 code.branch(inside & exists, partial(self.output.write, result.pick(range(width)), pixel, channel))
             return [totals[0] + code.total(results)]
@@ -205,12 +230,13 @@ class _Body:
         (total,) = code.update_if(
             bool(rest) and code.less(count, tile.vectors), totals, partial(write, rest, count, totals)
         )
-        code.branch(total.is_finite(), lambda: None, partial(self.redo_directly, first, panel))
+        if self.direct:
+            code.branch(total.is_finite(), lambda: None, partial(self.redo_directly, self.direct, first, panel))
 
-    def redo_directly(self, first: Pixel, panel: Index) -> None:
+    def redo_directly(self, direct: DirectBody, first: Pixel, panel: Index) -> None:
         def redo(pixel: Pixel) -> None:
             for chunk in loop(0, self.plan.direct.chunks.count):
-                self.direct.tile([pixel], panel, chunk)
+                direct.tile([pixel], panel, chunk)
 
         for index in loop(0, self.plan.tiling.outputs):
             pixel = self.plan.tiling.output(first, index)
