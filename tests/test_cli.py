@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -68,6 +70,11 @@ def test_inspect_marks_unsupported_ops(tmp_path):
     graph.node("[bold]z", "Erf", "y")
     shown = opkiln("inspect", graph.save(tmp_path / "m.pb"))
     assert "Likely output: [bold]z" in shown and "unsupported" in shown
+
+
+def test_bench(meaning):
+    shown = opkiln("bench", "my model.pb", "--seconds", 0)
+    assert "ms a call" in shown and re.search(r"direct_0 +conv +float32\[1, 6, 6, 2\]", shown)
 
 
 def test_conformance(tmp_path):

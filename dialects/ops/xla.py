@@ -12,7 +12,8 @@ from opkiln.dialects.ops.windows import convolve
 from opkiln.dialects.xla_protos import read_conv_dimensions, read_precision
 from opkiln.errors import UnsupportedError, require
 
-MAX_SPLITS = 4096
+# Scheduling results takes IREE more than linear time: about 15 seconds for this many.
+MAX_SPLITS = 1024
 
 
 @op

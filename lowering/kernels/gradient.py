@@ -34,8 +34,9 @@ class Gradient(Kernel):
     tile: Tile
     tiling: Tiling
     batch: int | None
-    inputs: int
-    outputs: int
+    groups: int
+    inputs: int  # In one group.
+    outputs: int  # In all of them.
     height: int
     width: int
     # Whether each block transforms its own part of the gradient. If not, a third operand is `GradientTransform`'s.
@@ -69,8 +70,12 @@ class Gradient(Kernel):
         return min(_MOST_PATCHES, self.tiling.most_terms // 2, room // patch)
 
     @cached_property
+    def group_columns(self) -> int:
+        return ceil_div(self.outputs // self.groups, self.width)
+
+    @cached_property
     def blocks(self) -> tuple[int, int, int]:
-        return self.tiling.phases, ceil_div(self.inputs, self.height), ceil_div(self.outputs, self.width)
+        return self.tiling.phases, ceil_div(self.inputs, self.height), self.groups * self.group_columns
 
     @cached_property
     def shares(self) -> int:
@@ -108,9 +113,9 @@ class Gradient(Kernel):
         for item in loop(start, stop):
             share, phase, row, column = code.unravel(item, self.blocks)
             # The last blocks overlap those before them, and write the same values there.
-            block = _Block(
-                share, phase, smaller(row * self.height, self.inputs - self.height), column, self.first_output(column)
-            )
+            top = smaller(row * self.height, self.inputs - self.height)
+            channel = column // self.group_columns * self.inputs + top
+            block = _Block(share, phase, top, channel, column, self.first_output(column))
             first, end = share * patches // self.shares, (share + 1) * patches // self.shares
             for chunk, count in code.blocks(first, end, self.chunk):
                 for slot in loop(0, count):
@@ -119,7 +124,8 @@ class Gradient(Kernel):
             body.finish(block, first, end)
 
     def first_output(self, column: Index) -> Index:
-        return smaller(column * self.width, self.outputs - self.width)
+        (group, index), outputs = code.unravel(column, [self.group_columns]), self.outputs // self.groups
+        return group * outputs + smaller(index * self.width, outputs - self.width)
 
     def output_vectors(self) -> Iterator[tuple[Index, int, Index, Index]]:
         """Loop over a block's outputs: each vector's first channel, its width, its panel and its place in that."""
@@ -181,7 +187,8 @@ def _transposed(tiling: Tiling, role: str) -> list[Array]:
 class _Block:
     share: Index
     phase: Index
-    input: Index
+    input: Index  # Within its group.
+    channel: Index  # The same in the image.
     column: Index
     output: Index
 
@@ -198,7 +205,7 @@ class _Body:
 
     def gather(self, block: _Block, patch: Index, slot: Index) -> None:
         plan, tile, tiling = self.plan, self.plan.tile, self.plan.tiling
-        pixels = tiling.inputs(self.image + block.input, self.zeros, patch, block.phase)
+        pixels = tiling.inputs(self.image + block.channel, self.zeros, patch, block.phase)
         for channel, width in code.cover(plan.height, tile.lanes):
             values = [(pixel + channel).load(width) for pixel in pixels]
             place = self.inputs + (slot * plan.input_pitch + channel)
@@ -231,7 +238,7 @@ class _Body:
         if plan.tiling.points > 1:
             return []
         pitch, input_lines = geometry.axes[-1].pitch * geometry.axes[-1].stride, ceil_div(plan.height, line)
-        at = geometry.corner(geometry.pixel(patch)).offset + geometry.tap(block.phase).offset + block.input
+        at = geometry.corner(geometry.pixel(patch)).offset + geometry.tap(block.phase).offset + block.channel
         turn %= input_lines + ceil_div(plan.width, line) * plan.is_fused
         is_input = code.less(turn, input_lines)
         gradient = self.gradient + (patch * plan.outputs + block.output + (turn - input_lines) * line)
@@ -271,7 +278,7 @@ class _Body:
     def redo_directly(self, block: _Block, first: Index, end: Index, row: Index, channel: Index, width: int) -> None:
         """The transforms carry a NaN or an infinity to taps that never see it."""
         plan, tiling, geometry = self.plan, self.plan.tiling, self.plan.tiling.geometry
-        image, gradient = self.image + (block.input + row), self.gradient + (block.output + channel)
+        image, gradient = self.image + (block.channel + row), self.gradient + (block.output + channel)
         zero = [Vec.full(0, image.dtype, width)]
 
         def add_patch(tap: Place, patch: Index, total: list[Vec]) -> list[Vec]:

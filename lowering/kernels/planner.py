@@ -46,7 +46,8 @@ class Planner:
     def convolve(self, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType, exact: bool = False) -> Lowered:
         """With weights [taps..., input, output]. `exact` asks for the direct sum."""
         *taps, depth, outputs = w.sizes
-        multiplier, is_depthwise = self.unit.multiplier(x.dtype, w.dtype, dtype), depth == 1 and outputs == groups > 1
+        multiplier = self.unit.multiplier(x.dtype, w.dtype, dtype)
+        is_depthwise = depth == 1 and groups > 1 and outputs // groups <= self.unit.lanes(multiplier.sum) // 2
         # Phases serve a spread input only where the window is dense and padding is zero. Else the zeros are written.
         has_phases = not is_depthwise and not _shift(x, multiplier)
         steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, taps, strict=True)
@@ -61,6 +62,10 @@ class Planner:
 
     def _depthwise(self, x: Tensor, w: Tensor, window: Window, dtype: DType) -> Lowered:
         *taps, _, channels = w.sizes
+        if channels > x.size(-1):
+            # Each input channel once for each of its outputs.
+            repeated = hlo.broadcast(x, (*x.shape, channels // x.size(-1)), tuple(range(x.ndim)))
+            x = hlo.reshape(repeated, (*x.shape[:-1], channels))
         x = x if elementwise.supports("convert", x.dtype, dtype) else hlo.convert(x, dtype)
         geometry = Geometry.of(spatial(x), channels, taps, window)
         kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], channels, dtype)
@@ -117,15 +122,15 @@ class Planner:
         with np.errstate(all="ignore"):
             return hlo.constant(np.stack([(matrix @ panel).astype(packed.dtype) for panel in packed.array]))
 
-    def gradient(self, x: Tensor, dy: Tensor, window: Window, taps: Sequence[int], exact: bool) -> Lowered:
+    def gradient(self, x: Tensor, dy: Tensor, window: Window, taps: Sequence[int], groups: int, exact: bool) -> Lowered:
         """The filter gradient, [taps..., input, output], of the convolution that `window` describes."""
-        depth, outputs = x.size(-1), dy.size(-1)
-        x, geometry, run = _lay_out(x, taps, window, groups=1, step=1, filler=0)
+        depth, outputs = x.size(-1) // groups, dy.size(-1)
+        x, geometry, run = _lay_out(x, taps, window, groups, step=1, filler=0)
         if run > depth and depth < FEW_CHANNELS:
             geometry = geometry.with_last(taps=1)
         else:
             run = depth
-        kernel, operands = search.best_gradient(self.unit, geometry, x.size(0), run, outputs, exact), [x, dy]
+        kernel, operands = search.best_gradient(self.unit, geometry, x.size(0), groups, run, outputs, exact), [x, dy]
         if not kernel.is_fused:
             size = kernel.blocks[2], kernel.column_pitch
             operands.append(self.launcher.call(GradientTransform(kernel, kernel.batch), [dy], size, FLOAT32))

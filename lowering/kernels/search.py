@@ -95,13 +95,15 @@ def _is_exact_for_bytes(tiling: Tiling, channels: int, plain: Direct) -> bool:
     return set(shapes) == {(2, 3)} and largest_sum < 2**31 and channels % plain.tile.multiplier.depth == 0
 
 
-def best_gradient(unit: VectorUnit, geometry: Geometry, batch: int, inputs: int, outputs: int, exact: bool) -> Gradient:
+def best_gradient(
+    unit: VectorUnit, geometry: Geometry, batch: int, groups: int, inputs: int, outputs: int, exact: bool
+) -> Gradient:
     multiplier, lanes = unit.multiplier(FLOAT32, FLOAT32, FLOAT32), unit.lanes(FLOAT32)
     is_small = batch * geometry.pixels * geometry.taps * inputs * outputs < _LEAST_WINOGRAD_CYCLES * 2 * lanes
     tilings = list(Tiling.options(geometry))[: 1 if exact or is_small else None]
     options = [
-        Gradient(tile, tiling, batch, inputs, outputs, height, width, is_fused)
-        for height, width in itertools.product(_block_sizes(inputs, lanes), _block_sizes(outputs, lanes))
+        Gradient(tile, tiling, batch, groups, inputs, outputs, height, width, is_fused)
+        for height, width in itertools.product(_block_sizes(inputs, lanes), _block_sizes(outputs // groups, lanes))
         for tile in [Tile.best(unit, multiplier, height, width, winograd.MOST_ROWS)]
         for tiling in tilings
         for is_fused in (True, False)[: 1 if is_small else 2]

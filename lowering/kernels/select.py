@@ -70,7 +70,7 @@ class Selector:
             reach = (taps[i] - 1) * window.strides[i] + window.span(i, dy.size(1 + i))
             edges.append((before, reach - before - x.size(1 + i)))
         forward = Window(window.rhs_dilation, tuple(edges), window.lhs_dilation, window.strides)
-        result, chosen = self.planner.gradient(x, dy, forward, taps, exact)
+        result, chosen = self.planner.gradient(x, dy, forward, taps, conv.batch_groups, exact)
         return hlo.transpose(result, np.argsort((*out.spatial, out.batch, out.feature)).tolist()), chosen
 
     def _pool(self, op: Any) -> Lowered:
@@ -125,7 +125,7 @@ class Selector:
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:
     """Whether a convolution is better read as one: it sums over its leading axis and over large windows."""
     image, kernel, out = conv.dimensions
-    is_plain = conv.feature_groups == conv.batch_groups == 1 and set(conv.window.lhs_dilation) == {1}
+    is_plain = conv.feature_groups == 1 and set(conv.window.lhs_dilation) == {1}
     if not is_plain or y.dtype != FLOAT32 or None in lhs.shape or image.feature != 0 or kernel.feature != 0:
         return False
     taps, pixels = (math.prod(map(x.size, layout.spatial)) for x, layout in ((y, out), (rhs, kernel)))
