@@ -177,10 +177,11 @@ def _input_spec(model: Model, port: Port, wish: Any) -> TensorSpec:
         shape, dtype = model.declared(port)
         if wish is None:
             if shape is None or None in shape:
-                example = "x".join(str(size or 1) for size in shape or (1, 224, 224, 3))
+                sizes = tuple(size or 1 for size in shape or (1, 224, 224, 3))
+                example = "x".join(map(str, sizes))
                 raise InvalidValueError(
                     f"the graph leaves its shape {'unknown' if shape is None else format_shape(shape)}; give one, "
-                    f"as in --input {port}={example} or inputs={{{str(port)!r}: ({example.replace('x', ', ')},)}}"
+                    f"as in --input {port}={example} or inputs={{{str(port)!r}: {sizes}}}"
                 )
             wish = shape
         spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")

@@ -151,10 +151,9 @@ def constant(value: Any, dtype: DType | None = None) -> Tensor:
     return Tensor(array.shape, array.dtype, array=array)
 
 
-def full(shape: Shape, value: Any, dtype: DType, like: Sequence[Tensor] = ()) -> Tensor:
-    """One value throughout. An open batch takes its size from a tensor in `like`."""
+def full(shape: Shape, value: Any, dtype: DType) -> Tensor:
     if None in shape:
-        return broadcast(constant(value, dtype), shape, (), like)
+        return broadcast(constant(value, dtype), shape, ())
     check_size(shape, dtype)
     return constant(np.broadcast_to(np.asarray(value, dtype), [size or 0 for size in shape]))
 
@@ -288,21 +287,26 @@ def _elementwise(
     require(all(len(sizes) < 2 for sizes in options), f"shapes {shapes} do not broadcast")
     shape = tuple(sizes.pop() if sizes else 1 for sizes in options)
     if any(x.array is None for x in xs):
-        xs = [broadcast(x, shape, tuple(range(rank - x.ndim, rank)), like=xs) for x in xs]
+        xs = [broadcast(x, shape, tuple(range(rank - x.ndim, rank))) for x in xs]
     return emit(name, xs, shape, dtype, attrs, fold)
 
 
 # Ops that move data.
 
 
-def _extents(shape: Shape, like: Sequence[Tensor]) -> Tensor:
+def batch_size() -> Tensor:
+    """The open batch of the function being built. All that is open in it is as large."""
+    x = next(x for x in map(Tensor.of, ir.InsertionPoint.current.block.arguments) if None in x.shape)
+    return emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
+
+
+def _extents(shape: Shape) -> Tensor:
     """A shape with an open batch, as a tensor."""
-    x = next(x for x in like if None in x.shape)
-    batch = emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
+    batch = batch_size()
     return concatenate([reshape(batch, (1,)) if size is None else constant([size], _INT32) for size in shape], 0)
 
 
-def broadcast(x: Tensor, shape: Shape, axes: Ints, like: Sequence[Tensor] = ()) -> Tensor:
+def broadcast(x: Tensor, shape: Shape, axes: Ints) -> Tensor:
     """Put x's axes at `axes` and repeat it along the others. Never folded: that would grow constants."""
     if x.shape == shape:
         return x
@@ -312,14 +316,14 @@ def broadcast(x: Tensor, shape: Shape, axes: Ints, like: Sequence[Tensor] = ()) 
     grows = [size != shape[axis] for size, axis in zip(x.shape, axes, strict=True)]
     attrs["known_expanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if grows[i])
     attrs["known_nonexpanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if not grows[i])
-    return emit("dynamic_broadcast_in_dim", [x, _extents(shape, [x, *like])], shape, x.dtype, attrs)
+    return emit("dynamic_broadcast_in_dim", [x, _extents(shape)], shape, x.dtype, attrs)
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
     if None in shape:
-        return emit("dynamic_reshape", [x, _extents(shape, [x])], shape, x.dtype)
+        return emit("dynamic_reshape", [x, _extents(shape)], shape, x.dtype)
     return emit("reshape", [x], shape, x.dtype, fold=lambda a: a.reshape(shape))
 
 
@@ -350,7 +354,7 @@ def slice(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
     starts, steps = [part.start for part in parts], [part.step for part in parts]
     stops = [part[-1] + 1 if part else part.start for part in parts]
     if None in shape:
-        limits = _extents(tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)), [x])
+        limits = _extents(tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)))
         operands = [x, constant(starts, _INT32), limits, constant(steps, _INT32)]
         return emit("real_dynamic_slice", operands, shape, x.dtype)
     names = ("start_indices", "limit_indices", "strides")
@@ -375,7 +379,7 @@ def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
     )
     filler = value if isinstance(value, Tensor) else constant(value, x.dtype)
     if 0 in x.shape:
-        return broadcast(filler, shape, (), like=[x])
+        return broadcast(filler, shape, ())
     attrs = {
         "edge_padding_low": mlir.integers(before for before, _ in edges),
         "edge_padding_high": mlir.integers(after for _, after in edges),
@@ -393,7 +397,7 @@ def take(x: Tensor, indices: Array, axis: int) -> Tensor:
     operands = [x, constant(indices[:, None], _INT32)]
     attrs = {"dimension_numbers": attributes.take_dimensions(x.ndim, axis)}
     if None in shape:
-        return emit("dynamic_gather", [*operands, _extents(one, [x])], shape, x.dtype, attrs)
+        return emit("dynamic_gather", [*operands, _extents(one)], shape, x.dtype, attrs)
     attrs["slice_sizes"] = mlir.integers(size or 0 for size in one)
     return emit("gather", operands, shape, x.dtype, attrs, lambda a, _: np.take(a, indices, axis))
 
@@ -409,7 +413,7 @@ def identity_of(combiner: str, dtype: DType) -> Any:
 def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping[str, Any]) -> Tensor:
     start = identity_of(combiner, x.dtype)
     if 0 in x.shape or 0 in shape:
-        return full(shape, start, x.dtype, like=[x])
+        return full(shape, start, x.dtype)
     result = _create(name, [x.value, constant(start, x.dtype).value], shape, x.dtype, attrs, regions=1)
     body = result.owner.regions[0].blocks.append(*[mlir.tensor_type((), x.dtype)] * 2)
     with ir.InsertionPoint(body):
@@ -433,7 +437,7 @@ def reduce_window(x: Tensor, combiner: str, taps: Ints, window: Window) -> Tenso
 
 def _contraction(name: str, lhs: Tensor, rhs: Tensor, shape: Shape, dtype: DType, attrs: Mapping[str, Any]) -> Tensor:
     if 0 in lhs.shape or 0 in rhs.shape:
-        return full(shape, 0, dtype, like=[lhs, rhs])
+        return full(shape, 0, dtype)
     if lhs.dtype != rhs.dtype:
         # StableHLO wants one operand type. These converts are not folded, so that weights stay narrow.
         lhs, rhs = (x if x.dtype == dtype else emit("convert", [x], x.shape, dtype) for x in (lhs, rhs))

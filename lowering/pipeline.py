@@ -8,6 +8,7 @@ from iree.compiler import ir
 
 from opkiln.dialects import mlir, program
 from opkiln.dialects.hlo import Tensor
+from opkiln.errors import UnsupportedError
 from opkiln.lowering import entry_points
 from opkiln.lowering.kernels.copy import MOVES
 from opkiln.lowering.kernels.launch import Launcher
@@ -55,6 +56,7 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
             driver.apply(module, [driver.rewrite("composite", *MOVES)(selector.movement)])
             cycles, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
         driver.apply(module, [inline_composite, *target.workarounds])
+        _refuse_open_gathers(module)
         driver.run_passes(module, "symbol-dce")
         alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
         entry_points.add_main_into(module)
@@ -81,6 +83,16 @@ def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ..
 
     driver.apply(module, [to_kernel])
     return tuple(placements.values())
+
+
+def _refuse_open_gathers(module: Any) -> None:
+    """IREE cannot compile these, which are the resizes and mirror pads that no kernel took."""
+    for op in driver.body(module).operations:
+        if op.name == "stablehlo.dynamic_gather":
+            raise UnsupportedError(
+                f"{program.name_of(op)}: with an open batch, only float32 and float64 NHWC images can be resized or "
+                f"mirrored, got {driver.operands(op)[0]}; give the batch a size"
+            )
 
 
 def _other_cycles(module: Any) -> float:

@@ -56,6 +56,26 @@ def test_on_older_instruction_sets(op, arch):
     assert not failures(list(cases.drawn(op, 8, seed=2)), Backend(arch=arch))
 
 
+@pytest.mark.parametrize("op", [op for op in sorted(OPS) if op.endswith("Conv2D") or "Pool" in op or op == SIGNED_SUM])
+def test_with_an_open_batch(op):
+    for case in cases.drawn(op, 10, seed=4):
+        specs = [
+            opkiln.TensorSpec((None, *x.shape[1:]), x.dtype) if name in ("input", "summand") else x
+            for name, x in case.data.items()
+        ]
+
+        def call(*tensors, case=case):
+            return getattr(opkiln.raw_ops, op)(**case.arguments | dict(zip(case.data, tensors, strict=True)))
+
+        if op.startswith("Fused") and case.arguments["input"].itemsize == 2:
+            with pytest.raises(opkiln.Error, match="give the batch a size"):
+                opkiln.compile(call, *specs)
+            continue
+        results = opkiln.compile(call, *specs).run(list(case.data.values()))
+        error, detail = tolerances.compare(op, results, case.expected)
+        assert error <= 1, f"{case}: {detail}"
+
+
 def test_a_flipped_filter_is_caught(monkeypatch):
     convolution = hlo.convolution
 

@@ -88,6 +88,22 @@ FAULTS = {
         [np.float32(0.7)],
         np.float32(0.7) * 65536,
     ),
+    "open size of unsigned": (
+        iree_faults.size_without_sign,
+        """func.func @main(%x: tensor<?xui8>) -> tensor<i32> {
+          %y = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?xui8>) -> tensor<i32>
+          return %y : tensor<i32> }""",
+        [0],
+        3,
+    ),
+    "open reshape": (
+        iree_faults.reshape_in_flow,
+        """func.func @main(%x: tensor<?x2x2xf32>, %s: tensor<2xi32>) -> tensor<?x4xf32> {
+          %y = stablehlo.dynamic_reshape %x, %s : (tensor<?x2x2xf32>, tensor<2xi32>) -> tensor<?x4xf32>
+          return %y : tensor<?x4xf32> }""",
+        [7, [3, 4]],
+        7,
+    ),
     "complex pad": (
         iree_faults.pad_complex_in_parts,
         """func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<3xcomplex<f32>> {
@@ -122,7 +138,7 @@ def is_right(text, values, expected):
             for types in (signature.inputs, signature.results)
         )
         lowered = opkiln.Lowered(inputs, outputs, program.bytecode(module))
-    arrays = [aligned_empty(spec.shape, spec.dtype) for spec in inputs]
+    arrays = [aligned_empty([size or 3 for size in spec.shape], spec.dtype) for spec in inputs]
     for array, value in zip(arrays, values, strict=True):
         array[...] = value
     try:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, flow, tensor
+from iree.compiler.dialects import flow
 
 from opkiln.dialects import hlo, mlir, program
 from opkiln.dialects.hlo import Tensor
@@ -34,7 +34,7 @@ class Launcher:
         self._executables: dict[Any, str] = {}
 
     def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType, offset: int = 0) -> Tensor:
-        """What `kernel` writes. It sees its first operand from `offset` on, and an open batch is that one's."""
+        """What `kernel` writes. It sees its first operand from `offset` on."""
         self._kernels.append((kernel, offset))
         attributes = {"call_target_name": ir.StringAttr.get(_STAND_IN), "index": mlir.integer(len(self._kernels) - 1)}
         return hlo.emit("custom_call", operands, shape, dtype, attributes)
@@ -51,7 +51,7 @@ class Launcher:
             with op.location:
                 self._dispatch(op, *call)
         for op in list(driver.body(self._module).operations):
-            if op.operation.name in ("flow.dispatch", "tensor.dim"):
+            if op.operation.name == "flow.dispatch":
                 _take_signs_off(op.operation)
         return sum(kernel.cycles for kernel, _ in calls)
 
@@ -61,10 +61,7 @@ class Launcher:
             inputs = [*driver.operands(op), *fusion.tensors]
             outputs = [Tensor.of(value) for value in fusion.outputs]
             numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
-            index = ir.IndexType.get()
-            batch = []
-            if kernel.batch is None:
-                batch = [tensor.dim(inputs[0].value, arith.constant(index, inputs[0].shape.index(None)))]
+            batch = [driver.batch_index()] if kernel.batch is None else []
             streams = kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
             key = (kernel, replace(fusion.epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
@@ -77,7 +74,7 @@ class Launcher:
                 [y.value.type for y in outputs],
                 [executable.workers(), *batch],
                 ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-                [*batch, arith.constant(index, offset), *numbers, *(x.value for x in inputs)],
+                [*batch, code.to_index(offset), *numbers, *(x.value for x in inputs)],
                 batch * sum(None in x.shape for x in inputs),
                 batch * sum(None in y.shape for y in outputs),
             )

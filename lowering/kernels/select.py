@@ -18,6 +18,7 @@ from opkiln.lowering.kernels.planner import Lowered, Planner, spatial
 from opkiln.lowering.kernels.resample import Samples
 from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.lowering.rewrites import driver
+from opkiln.signature import HALVES
 
 
 class Declined(Exception):
@@ -80,7 +81,8 @@ class Selector:
         taps = tuple(op.attributes["window_dimensions"])
         if combiner not in ("add", "maximum") or start.array != hlo.identity_of(combiner, x.dtype):
             raise Declined("only plain sums and maxima have a kernel")
-        if x.dtype not in elementwise.DTYPES:
+        dtype = FLOAT32 if x.dtype in HALVES else x.dtype
+        if dtype not in elementwise.DTYPES:
             raise Declined(f"no pooling kernel takes {x.dtype}")
         still = [i for i in range(x.ndim) if (taps[i], window.strides[i], window.padding[i]) == (1, 1, (0, 0))]
         if len(still) < 2 or still[0] != 0 or set(window.lhs_dilation) - {1}:
@@ -89,10 +91,10 @@ class Selector:
         x = hlo.transpose(x, order := (0, *sliding, still[-1]))
         geometry = Geometry.of(spatial(x), x.size(-1), [taps[i] for i in sliding], window.along(sliding))
         kernel = Channelwise(
-            self.planner.unit, "add" if combiner == "add" else "maximum", geometry, x.shape[0], x.size(-1), x.dtype
+            self.planner.unit, "add" if combiner == "add" else "maximum", geometry, x.shape[0], x.size(-1), dtype
         )
-        y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), x.dtype)
-        return hlo.transpose(y, np.argsort(order).tolist()), kernel
+        y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), dtype)
+        return hlo.transpose(hlo.convert(y, x.dtype), np.argsort(order).tolist()), kernel
 
     def movement(self, op: Any) -> Tensor | None:
         """A kernel for the last of a run of ops that move or resample data."""

@@ -37,6 +37,7 @@ def inline_composite(op: Any) -> Tensor:
     *steps, end = block.operations
     for step in steps:
         copy = step.operation.clone()
+        copy.location = op.location
         for index, operand in enumerate(step.operands):
             copy.operands[index] = values[operand]
         values.update(zip(step.results, copy.results, strict=True))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import arith, tensor
 from iree.compiler.passmanager import PassManager
 
 from opkiln.dialects import hlo
@@ -68,6 +69,11 @@ def _rewrite_one(op: Any, rewrites: Sequence[Rewrite]) -> bool:
                     op.erase()
                     return True
     return False
+
+
+def batch_index() -> Any:
+    """The open batch, as IREE's own ops take it."""
+    return arith.index_cast(ir.IndexType.get(), tensor.extract(hlo.batch_size().value, []))
 
 
 def operands(op: Any) -> list[Tensor]:

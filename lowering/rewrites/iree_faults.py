@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
+from iree.compiler.dialects import flow
 
 from opkiln.dialects import attributes, hlo, mlir
 from opkiln.dialects.attributes import Convolution
@@ -80,10 +81,10 @@ def update_a_copy(op: Any) -> Tensor | None:
         return None
 
     def placed(values: Tensor) -> Tensor:
-        blank = hlo.full(x.shape, 0, values.dtype, like=[x])
+        blank = hlo.full(x.shape, 0, values.dtype)
         return with_operands(op, [blank, values, *starts], blank)
 
-    mask = placed(hlo.full(update.shape, True, np.dtype(np.bool_), like=[update]))
+    mask = placed(hlo.full(update.shape, True, np.dtype(np.bool_)))
     return hlo.select(mask, placed(update), x)
 
 
@@ -120,7 +121,25 @@ def long_sums_in_float64(op: Any) -> Tensor | None:
     return hlo.convert(hlo.total(hlo.convert(x, np.dtype(np.float64)), axes), x.dtype) + starts[0]
 
 
+@rewrite("get_dimension_size")
+def size_without_sign(op: Any) -> Tensor | None:
+    """Asking for an open size of an unsigned tensor fails to compile."""
+    (x,) = operands(op)
+    return with_operands(op, [hlo.bitcast(x, mlir.signed(x.dtype))], result(op)) if x.dtype.kind == "u" else None
+
+
+@rewrite("dynamic_reshape")
+def reshape_in_flow(op: Any) -> Tensor:
+    """IREE has no lowering for this, but an op of its own that does the same."""
+    x, y = operands(op)[0], result(op)
+    signless, batch = hlo.bitcast(x, mlir.signed(x.dtype)), [driver.batch_index()]
+    reshaped = flow.tensor_reshape(mlir.tensor_type(y.shape, signless.dtype), signless.value, batch, batch)
+    return hlo.bitcast(Tensor.of(reshaped), y.dtype)
+
+
 CPU_FAULTS = [
+    reshape_in_flow,
+    size_without_sign,
     pad_behind_barrier,
     long_sums_in_float64,
     pad_complex_in_parts,
