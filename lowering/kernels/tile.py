@@ -14,6 +14,7 @@ from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 _MOST_VECTORS = 5
 # Current cores start two multiplications and two loads in a cycle, and a step waits five or six for the last.
 _ISSUE, _LATENCY = 2, 5.5
+_L2_CYCLES = 2.2  # To stream one vector of weights.
 
 
 class Fetch(NamedTuple):
@@ -64,7 +65,7 @@ class Tile:
         """An estimate for one core, where the last panel has only the vectors that it needs."""
 
         def step(vectors: int) -> float:
-            limit = max(self.rows * vectors / _ISSUE, (self.rows + vectors) / _ISSUE, _LATENCY, 2 * vectors)
+            limit = max(self.rows * vectors / _ISSUE, (self.rows + vectors) / _ISSUE, _LATENCY, vectors * _L2_CYCLES)
             return limit + 0.05 * self.rows + 0.1 * vectors if vectors else 0
 
         whole, rest = divmod(ceil_div(columns, self.lanes), self.vectors)

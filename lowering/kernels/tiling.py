@@ -19,6 +19,8 @@ from opkiln.signature import Array
 
 # Keeps the unrolled transforms quick to compile.
 _MOST_POINTS = 64
+# A transform with more values than this keeps some on the stack.
+_REGISTERS = 32
 # The largest error, over the largest output, is about 3e-8 times the amplification times the root of the number
 # of terms added in a row. This keeps it near half of the 1e-5 that float32 results are held to.
 _ERROR_BUDGET = 160
@@ -138,7 +140,12 @@ class Tiling:
     def cycles(self, matrices: Sequence[Array]) -> float:
         """To load, transform and store one vector of channels of one patch."""
         loads, stores = (math.prod(matrix.shape[i] for matrix in matrices) for i in (1, 0))
-        return toom_cook.operations(matrices) / 2.5 + loads + stores
+        return (
+            toom_cook.operations(matrices) / 2.5
+            + loads
+            + stores
+            + 1.5 * max(0, loads - _REGISTERS, stores - _REGISTERS)
+        )
 
     def locate(self, patch: Index) -> Pixel:
         """A patch's first output."""
