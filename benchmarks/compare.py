@@ -5,6 +5,7 @@ import os
 import re
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -58,6 +59,7 @@ def with_openvino(job: Workload) -> Prepared:
             spatial = range(1, x.ndim - 1)
             return job.torch(torch, x.permute(0, x.ndim - 1, *spatial)).permute(0, *(i + 1 for i in spatial), 1)
 
+    warnings.simplefilter("ignore", torch.jit.TracerWarning)
     example = torch.from_numpy(job.inputs[0])
     Model()(example)
     model = openvino.convert_model(Model(), example_input=example, input=list(example.shape))

@@ -142,6 +142,6 @@ def test_an_open_batch(name):
 def test_results_too_large_for_the_cache():
     def layers(ops, x):
         parts = ops.XlaSplitND(input=x, N=3, num_splits=[1, 1, 3, 1], paddings=[0, 0, 1, 0])
-        return xla_conv(ops, x, normal(1, 1, 5, 32), padding=[[0, 0]] * 2), parts
+        return xla_conv(ops, x, normal(1, 1, 5, 48), padding=[[0, 0]] * 2), parts
 
     check(layers, normal(1, 1000, 701, 5))

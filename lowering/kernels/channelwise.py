@@ -50,7 +50,9 @@ class Channelwise(Kernel):
         """Pixels and channels."""
         sums, row = self.unit.registers // 2 - 2, self._split[1]
         pixels = ceil_div(row.outputs, ceil_div(row.outputs, sums))
-        return pixels, min(self.channels, self.unit.lanes(self.dtype) * (sums // pixels))
+        lanes = self.unit.lanes(self.dtype)
+        widths = [lanes << i for i in range((sums // pixels).bit_length()) if lanes << i <= self.channels]
+        return pixels, min(widths, key=lambda n: ceil_div(self.channels, n) * (n + lanes), default=self.channels)
 
     @property
     def cycles(self) -> float:
@@ -62,7 +64,6 @@ class Channelwise(Kernel):
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         row_axis, (pixels, width) = self._split[1], self._tile
-        whole = self.channels // width * width
 
         def columns(first: int) -> tuple[tuple[int | None, ...], ...]:
             """For each pixel of a tile and each tap: its column from the tile's first, or None in the padding."""
@@ -77,10 +78,8 @@ class Channelwise(Kernel):
         for row in loop(start, stop):
             for pattern, run in runs:
                 for first in loop(run[0], run[-1] + 1, pixels):
-                    for channel in loop(0, whole, width):
+                    for channel, _ in code.cover(self.channels, width):
                         self._emit_tile(row, first, pattern, channel, width, operands, output)
-                    if whole < self.channels:
-                        self._emit_tile(row, first, pattern, whole, self.channels - whole, operands, output)
 
     def _emit_tile(
         self,

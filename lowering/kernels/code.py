@@ -180,7 +180,11 @@ def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
 
 @dataclass(frozen=True)
 class Vec:
-    """A vector of any length. LLVM cuts it into registers."""
+    """A vector of any length, which LLVM cuts into registers.
+
+    One that is longer than a register must have a power of two lanes to live across a branch or a loop. LLVM
+    would take any other apart into single elements.
+    """
 
     value: Any
     dtype: DType

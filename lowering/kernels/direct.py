@@ -136,10 +136,13 @@ class DirectBody:
             for pixel in pixels:
                 self.output.prefetch(plan.geometry.destination(pixel, phase)[0], channel, width)
 
+        def write_row(row: list[Vec], width: int, pixel: Index) -> None:
+            self.output.write(Vec.join(row).pick(range(width)), pixel, channel)
+
         def write(sums: list[Vec], width: int) -> None:
             for pixel, row in zip(pixels, tile.split(sums), strict=True):
                 real, exists = plan.geometry.destination(pixel, phase)
-                code.branch(exists, partial(self.output.write, Vec.join(row).pick(range(width)), real, channel))
+                code.branch(exists, partial(write_row, row, width, real))
 
         def emit(width: int) -> None:
             code.branch(is_last, partial(prefetch, width))

@@ -15,6 +15,7 @@ from opkiln.signature import Array, DType
 
 # A step's code is repeated for each row of a tile, and a dispatch has room for few bindings.
 _MOST_STEPS, _MOST_TENSORS = 32, 12
+_PART = 16  # A line of floats.
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,14 @@ class Output:
         return self._results[0]
 
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
+        # Streaming branches, which a long vector survives only with a power of two lanes.
+        lanes = vector.lanes
+        size = _PART if self._epilogue.streams and lanes & (lanes - 1) else lanes
+        parts = {start: vector.pick(range(start, min(start + size, lanes))) for start in range(0, lanes, size)}
+        for start, part in parts.items():
+            self._write(part, pixel, channel + start)
+
+    def _write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         element, lanes = pixel * self._epilogue.channels + channel, vector.lanes
         values: list[Vec] = []
         for step, source in zip(self._epilogue.steps, self._sources, strict=True):

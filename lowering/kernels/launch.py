@@ -62,7 +62,11 @@ class Launcher:
             outputs = [Tensor.of(value) for value in fusion.outputs]
             numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
             batch = [driver.batch_index()] if kernel.batch is None else []
-            streams = kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
+            # Streaming only some lines of each pixel is slower than streaming none.
+            is_lines = not kernel.fuses or all(
+                fusion.epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs
+            )
+            streams = is_lines and kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
             key = (kernel, replace(fusion.epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
