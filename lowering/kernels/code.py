@@ -402,7 +402,8 @@ def from_index(value: Any) -> Int:
 
 
 def to_index(index: Index) -> Any:
-    return arith.index_cast(ir.IndexType.get(), raw(index))
+    kind = ir.IndexType.get()
+    return arith.index_cast(kind, index.value) if isinstance(index, Int) else arith.constant(kind, index)
 
 
 # Control flow.
