@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import re
 import statistics
-import time
 import warnings
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 from workloads import WORKLOADS, Workload
 
 import opkiln
+from opkiln.runtime.profiling import time_calls
 
 # A call to time, and how to read its result as opkiln lays it out; or None if the engine cannot do the job.
 Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray]] | None
@@ -72,6 +73,12 @@ def with_openvino(job: Workload) -> Prepared:
 ENGINES = {"opkiln": with_opkiln, "TensorFlow": with_tensorflow, "PyTorch": with_torch, "OpenVINO": with_openvino}
 
 
+def median_time(call: Callable[[], Any]) -> tuple[float, Any]:
+    """With the last result. Each is held through the next call, as in a user's loop."""
+    last: deque[Any] = deque(maxlen=1)
+    return statistics.median(time_calls(lambda: last.append(call()), 0.6)), last[0]
+
+
 def measure(engine: str, names: list[str]) -> dict[str, float]:
     """Median milliseconds a call, for the workloads that the engine can do."""
     medians = {}
@@ -79,18 +86,15 @@ def measure(engine: str, names: list[str]) -> dict[str, float]:
         job = WORKLOADS[name]()
         if (prepared := ENGINES[engine](job)) is None:
             continue
-        (call, read), times, stop = prepared, [], time.perf_counter() + 0.6
-        while len(times) < 9 or time.perf_counter() < stop:
-            start = time.perf_counter()
-            result = call()
-            times.append(time.perf_counter() - start)
+        call, read = prepared
+        seconds, result = median_time(call)
         expected = job.raw(opkiln.reference, *job.inputs).astype(np.float64)
         error = abs(read(result) - expected).max() / abs(expected).max()
         # Peers get some slack: this only shows that they did the same job.
         limit = (4e-3 if job.inputs[0].dtype == np.float16 else 1e-5) * (1 if engine == "opkiln" else 10)
         if not error <= limit:
             raise click.ClickException(f"{engine} is off by {error:.2g} on {name}")
-        medians[name] = 1e3 * statistics.median(times[len(times) // 3 :])
+        medians[name] = 1e3 * seconds
     return medians
 
 

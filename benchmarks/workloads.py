@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,7 @@ def _weights(taps: tuple[int, ...], inputs: int, outputs: int) -> np.ndarray:
 
 def _for_torch(weights: np.ndarray) -> Callable[[Any], Any]:
     """[output, input, taps...] over channels-last memory, made once."""
-    made: list[Any] = []
-
-    def tensor(torch: Any) -> Any:
-        if not made:
-            made.append(torch.from_numpy(np.moveaxis(weights, -1, 0).copy()).movedim(-1, 1))
-        return made[0]
-
-    return tensor
+    return cache(lambda torch: torch.from_numpy(np.moveaxis(weights, -1, 0).copy()).movedim(-1, 1))
 
 
 def conv(

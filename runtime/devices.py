@@ -36,11 +36,16 @@ def cpu(threads: int | None) -> Any:
         return _cpu(min(threads or 0, _MOST_WORKERS), os.getpid())
 
 
+def worker_flags(threads: int) -> list[str]:
+    """With 0 threads, IREE chooses."""
+    return [f"--task_topology_group_count={threads}", f"--task_worker_local_memory={_WORKER_SCRATCH}"]
+
+
 @cache
 def _cpu(threads: int, pid: int) -> Any:
     """Keyed on the process because a forked child has none of its parent's workers."""
     # A driver reads these flags when it is made, and the public `get_driver` makes only one.
-    rt.flags.parse_flags(f"--task_topology_group_count={threads}", f"--task_worker_local_memory={_WORKER_SCRATCH}")
+    rt.flags.parse_flags(*worker_flags(threads))
     driver = _binding.create_hal_driver("local-sync" if threads == 1 else "local-task")
     device = driver.create_default_device()
     # Never destroyed: that joins the workers, which would hang a forked child at its exit.

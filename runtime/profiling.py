@@ -6,13 +6,14 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from iree.runtime.benchmark import benchmark_exe
 
 from opkiln.errors import BackendError
+from opkiln.runtime import devices
 from opkiln.runtime.module import Module
 from opkiln.signature import Array
 
@@ -26,13 +27,13 @@ class KernelTime(NamedTuple):
     seconds: float  # Of all those together.
 
 
-def time_calls(module: Module, arrays: Sequence[Array], seconds: float) -> list[float]:
-    """The times of calls from NumPy arrays to NumPy arrays, without the first third, which warm up."""
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+    """The times of repeated calls, without the first third, which warm up."""
     times: list[float] = []
     stop = time.perf_counter() + seconds
     while len(times) < 9 or time.perf_counter() < stop:
         start = time.perf_counter()
-        module.run(arrays)
+        call()
         times.append(time.perf_counter() - start)
     return times[len(times) // 3 :]
 
@@ -43,7 +44,7 @@ def time_kernels(module: Module, arrays: Sequence[Array], threads: int | None) -
     with tempfile.TemporaryDirectory() as folder:
         module.save(Path(folder, "module"))
         flags = ["--module=module", "--function=main", f"--benchmark_min_time={_PROFILED_CALLS}x"]
-        flags += [f"--task_topology_group_count={threads or 0}", "--task_worker_local_memory=1048576"]
+        flags += devices.worker_flags(threads or 0)
         for i, array in enumerate(arrays):
             array.tofile(Path(folder, f"{i}.bin"))
             element = (

@@ -48,7 +48,7 @@ def bench_command(
         values = rng.integers(0, 256, shape) if spec.dtype.kind in "iu" else rng.standard_normal(shape, np.float32)
         arrays.append(np.asarray(values).astype(spec.dtype))
     with options.working("Timing"):
-        times = profiling.time_calls(module, arrays, seconds)
+        times = profiling.time_calls(lambda: module.run(arrays), seconds)
         kernels = profiling.time_kernels(module, arrays, threads if module.manifest.threaded else 1)
 
     shapes = {layer.node: layer.shapes for layer in module.manifest.layers}

@@ -49,7 +49,7 @@ class Channelwise(Kernel):
     def _tile(self) -> tuple[int, int]:
         """Pixels and channels."""
         sums, row = self.unit.registers // 2 - 2, self._split[1]
-        pixels = ceil_div(row.outputs, ceil_div(row.outputs, sums))
+        pixels = code.even_part(row.outputs, sums)
         lanes = self.unit.lanes(self.dtype)
         widths = [lanes << i for i in range((sums // pixels).bit_length()) if lanes << i <= self.channels]
         return pixels, min(widths, key=lambda n: ceil_div(self.channels, n) * (n + lanes), default=self.channels)

@@ -141,6 +141,15 @@ def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 
 
+@overload
+def even_part(total: int, most: int) -> int: ...
+@overload
+def even_part(total: Index, most: int) -> Index: ...
+def even_part(total: Index, most: int) -> Index:
+    """The least size that cuts `total` into as few parts as `most` does."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def part(whole: int, start: Index, size: int) -> Index:
     """The length of the part at `start`, of a whole that is cut into parts of `size`."""
     return size if whole % size == 0 else smaller(size, whole - start)
@@ -389,11 +398,16 @@ def scratch(count: int, like: Pointer, dtype: DType | None = None) -> Pointer:
     return Pointer.into(memory, dtype, like.masks)
 
 
+def fill(memory: Pointer, count: int, value: Any, lanes: int) -> None:
+    for start, width in cover(count, lanes):
+        (memory + start).store(Vec.full(value, memory.dtype, width))
+
+
 def filled_scratch(count: int, like: Pointer, value: Any = 0) -> Pointer:
     lanes = LINE // like.dtype.itemsize
-    memory = scratch(round_up(count, lanes), like)
-    for i in loop(0, count, lanes):
-        (memory + i).store(Vec.full(value, like.dtype, lanes))
+    count = round_up(count, lanes)
+    memory = scratch(count, like)
+    fill(memory, count, value, lanes)
     return memory
 
 
@@ -428,7 +442,7 @@ def rows(start: Index, stop: Index, length: Index) -> Iterator[tuple[Index, Inde
 
 def blocks(start: Index, stop: Index, most: int) -> Iterator[tuple[Index, Index]]:
     """Loop over a range that is not empty in even blocks of at most `most`: each start and length."""
-    size = ceil_div(stop - start, ceil_div(stop - start, most))
+    size = even_part(stop - start, most)
     for first in loop(start, stop, size):
         yield first, smaller(size, stop - first)
 

@@ -152,8 +152,7 @@ class Copy(Kernel):
                 )
 
     def _fill(self, target: Pointer, count: int) -> None:
-        for start, width in code.cover(count, self.unit.lanes(target.dtype)):
-            (target + start).store(Vec.full(self.filler, target.dtype, width))
+        code.fill(target, count, self.filler, self.unit.lanes(target.dtype))
 
     def _copy(self, source: Pointer, target: Pointer, output: Output) -> None:
         size, pitch, low, high = self.spans[-1]

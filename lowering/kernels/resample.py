@@ -153,12 +153,9 @@ class _Body:
         self.ring = self.products = code.scratch((plan.ring + 1) * plan.row_pitch, self.image)
         if plan.tile:
             self.products = code.scratch((plan.product_columns + 1) * plan.pixel_pitch, self.image)
-            self.clear(self.ring + plan.ring * plan.row_pitch, plan.row_pitch)
-            self.clear(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch)
-
-    def clear(self, memory: Pointer, count: int) -> None:
-        for start, width in code.cover(count, self.plan.unit.lanes(memory.dtype)):
-            (memory + start).store(Vec.full(0, memory.dtype, width))
+            lanes = plan.unit.lanes(plan.dtype)
+            code.fill(self.ring + plan.ring * plan.row_pitch, plan.row_pitch, 0, lanes)
+            code.fill(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch, 0, lanes)
 
     def source_rows(self, row: Index) -> tuple[Index, Index]:
         taps = self.plan.taps[0]
@@ -227,4 +224,4 @@ class _Body:
     def _span(self, count: int) -> int:
         """Elements to take at a time: a few registers, in even parts."""
         lanes = self.plan.unit.lanes(self.plan.dtype)
-        return code.round_up(ceil_div(count, ceil_div(count, 4 * lanes)), lanes)
+        return code.round_up(code.even_part(count, 4 * lanes), lanes)

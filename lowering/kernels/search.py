@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import direct, winograd
-from opkiln.lowering.kernels.code import ceil_div
+from opkiln.lowering.kernels.code import ceil_div, even_part
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
@@ -114,7 +114,7 @@ def best_gradient(
 def _block_sizes(channels: int, lanes: int) -> list[int]:
     """Whole vectors, and the least that covers the channels in as many blocks."""
     sizes = {min(channels, lanes * vectors) for vectors in (1, 2, 3, 4, 6, 8, 12, 16)}
-    return sorted(sizes | {ceil_div(channels, ceil_div(channels, size)) for size in sizes if size > 2 * lanes})
+    return sorted(sizes | {even_part(channels, size) for size in sizes if size > 2 * lanes})
 
 
 def best_resample(

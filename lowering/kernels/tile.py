@@ -172,11 +172,11 @@ class Chunks:
 
     @property
     def chunk_runs(self) -> int:
-        return _even_part(self.runs, max(1, self.most_steps // self.steps))
+        return code.even_part(self.runs, max(1, self.most_steps // self.steps))
 
     @property
     def chunk_steps(self) -> int:
-        return _even_part(self.steps, self.most_steps)
+        return code.even_part(self.steps, self.most_steps)
 
     @property
     def count(self) -> int:
@@ -188,7 +188,3 @@ class Chunks:
         return Chunk(
             run, code.part(self.runs, run, self.chunk_runs), step, code.part(self.steps, step, self.chunk_steps)
         )
-
-
-def _even_part(total: int, most: int) -> int:
-    return ceil_div(total, ceil_div(total, most))
