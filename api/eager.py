@@ -19,7 +19,8 @@ def as_function(op: Op) -> Callable[..., Any]:
 
         def traced(*tensors: Any) -> Any:
             with program.named(op.name):
-                return op.emitter(**{name: x for (name, _, _), x in zip(types, tensors, strict=True)}, **dict(settings))
+                operands = {name: x for (name, _, _), x in zip(types, tensors, strict=True)}
+                return op.emitter(**op.gather(operands), **dict(settings))
 
         return Specialised(traced, specs)
 
@@ -31,7 +32,7 @@ def as_function(op: Op) -> Callable[..., Any]:
                 return op.emit(arguments)
         try:
             operands, settings = op.bind(arguments)
-            arrays = {key: as_array(operands[key]) for key in op.operand_names}
+            arrays = {key: as_array(operand) for key, operand in operands.items()}
             types = [(key, array.shape, array.dtype) for key, array in arrays.items()]
             return specialise(tuple(settings.items()), *types)(list(arrays.values()))
         except Error:

@@ -62,7 +62,7 @@ def compile_cases(cases: Sequence[Case], backend: Backend) -> opkiln.Module:
 
     def calls(*tensors: Any) -> list[Any]:
         supply = iter(tensors)
-        given = [case.arguments | {name: next(supply) for name in case.data} for case in cases]
+        given = [case.fed(supply) for case in cases]
         results = [
             flatten(getattr(opkiln.raw_ops, case.op)(**kwargs)) for case, kwargs in zip(cases, given, strict=True)
         ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opkiln.conformance.cases import EXACT
 from opkiln.signature import Array
 
 # Of the largest magnitude in the expected output.
@@ -17,7 +18,6 @@ RELATIVE = {
     "complex128": 1e-12,
 }
 RANGES = 1e-6
-_MOVING = {"Identity", "MaxPool", "MirrorPad", "Pad", "QuantizedMaxPool", "Relu", "XlaSplitND"}
 
 
 def compare(op: str, results: Sequence[Array], expected: Sequence[Array]) -> tuple[float, str]:
@@ -37,8 +37,8 @@ def _compare(op: str, index: int, got: Array, want: Array) -> tuple[float, str]:
         return 0.0, ""
     first = tuple(np.argwhere(differs)[0].tolist())
     summary = f"{count} of {want.size} differ; at {list(first)} got {got[first]}, expected {want[first]}"
-    is_quantized = op.startswith("Quantize")
-    if op in _MOVING or (want.dtype.name not in RELATIVE and not is_quantized):
+    is_quantized = "quantiz" in op.lower() and not op.startswith("Uniform")
+    if op in EXACT or (want.dtype.name not in RELATIVE and not is_quantized):
         return math.inf, summary
     wide_got, wide_want = got.astype(np.complex128), want.astype(np.complex128)
     if not (np.isfinite(wide_got[differs]) & np.isfinite(wide_want[differs])).all():

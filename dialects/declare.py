@@ -2,12 +2,13 @@
 
 `Annotated[Tensor, Operand(...)]` is an operand that may arrive at run time, and `Annotated[..., Known(...)]`
 one that fixes shapes. Both are inputs of a graph node, in order. Any other parameter is an attribute.
+`Annotated[list[Tensor], Operand(...)]` is a list of operands, such as the parts of a concatenation.
 """
 
 import difflib
 import inspect
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -17,7 +18,7 @@ import numpy as np
 from opkiln.dialects import hlo, program
 from opkiln.dialects.attributes import Ints, Pairs
 from opkiln.dialects.hlo import Tensor
-from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require
 from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
 
 REQUIRED = inspect.Parameter.empty
@@ -58,6 +59,7 @@ class Known:
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 Anything = Annotated[Tensor, Operand(DTYPES)]
+Anythings = Annotated[list[Tensor], Operand(DTYPES)]
 Number = Annotated[Tensor, Operand(NUMBERS)]
 Float = Annotated[Tensor, Operand(FLOATS)]
 Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
@@ -116,6 +118,10 @@ class Parameter:
     def is_input(self) -> bool:
         return isinstance(self.role, Operand | Known)
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.role, Operand) and get_origin(get_args(self.annotation)[0]) is list
+
 
 class Op:
     """One TensorFlow op. `raw_ops`, the graph reader, the docs and the conformance runner all read this."""
@@ -136,6 +142,7 @@ class Op:
             else:
                 self._readers[parameter.name] = parameter.role
         self.operand_names = [name for name in self.parameters if name not in self._readers]
+        self._lists = [name for name, parameter in self.parameters.items() if parameter.is_list]
         self._defaults = {
             p.name: self._readers[p.name](p.default) for p in self.parameters.values() if p.default is not REQUIRED
         }
@@ -143,24 +150,50 @@ class Op:
         OPS[name] = self
 
     def bind(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Hashable]]:
-        """Check a call, and split it into operands and the settings that compiled code is specialised to."""
+        """Check a call, and split it into operands, named as by `spread`, and the settings that code is made for."""
         if not self._required <= arguments.keys() <= self.parameters.keys():
             self._refuse_names(arguments)
-        operands: dict[str, Tensor | Array] = {}
-        settings, name = dict(self._defaults), ""
+        operands, settings, name = self.spread(arguments), dict(self._defaults), ""
         try:
             for name, read in self._readers.items():
                 if name in arguments:
                     settings[name] = read(arguments[name])
             for role, names in self._operands.items():
                 first = None
-                for name in sorted(names, key=lambda name: not is_typed(arguments[name])):
-                    operands[name] = _operand(arguments[name], role, first and (first, operands[first].dtype))
+                keys = [key for key in operands if key.partition("[")[0] in names] if self._lists else names
+                for name in sorted(keys, key=lambda key: not is_typed(operands[key])):
+                    operands[name] = _operand(operands[name], role, first and (first, operands[first].dtype))
                     first = first or name
         except Error:
             with blame(name):
                 raise
         return operands, settings
+
+    def spread(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The operands of a call, one by one. The members of a list are named `values[0]`, `values[1]` and so on."""
+        operands = {name: arguments[name] for name in self.operand_names}
+        for name in self._lists:
+            members = operands.pop(name)
+            if not isinstance(members, list | tuple):
+                raise InvalidTypeError(f"{name}: must be a list of tensors, got {type(members).__name__}")
+            require(members, f"{name}: must hold at least one tensor")
+            operands |= {f"{name}[{i}]": member for i, member in enumerate(members)}
+        return operands
+
+    def gather(self, operands: Mapping[str, Any]) -> dict[str, Any]:
+        """Undo `spread`."""
+        lists = {name: [x for key, x in operands.items() if key.startswith(f"{name}[")] for name in self._lists}
+        return {key: x for key, x in operands.items() if "[" not in key} | {k: xs for k, xs in lists.items() if xs}
+
+    def name_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """A graph node's inputs as keyword arguments. All the lists of an op are equally long."""
+        names = [name for name, parameter in self.parameters.items() if parameter.is_input]
+        singles = len(names) - len(self._lists)
+        length = max(1, (len(inputs) - singles) // max(1, len(self._lists)))
+        expected = singles + length * len(self._lists)
+        require(len(inputs) == expected, f"{self.name} takes {expected} inputs, got {len(inputs)}")
+        supply = iter(inputs)
+        return {name: [next(supply) for _ in range(length)] if name in self._lists else next(supply) for name in names}
 
     def emit(self, arguments: Mapping[str, Any], onednn: bool = False) -> Any:
         """Add the op to the program being traced."""
@@ -168,7 +201,7 @@ class Op:
             operands, settings = self.bind(arguments)
             # Copied, since a constant is read only at its first use, and the caller may change the array.
             tensors = {k: x if isinstance(x, Tensor) else hlo.constant(x.copy()) for k, x in operands.items()}
-            return (self.onednn_emitter if onednn else self.emitter)(**tensors, **settings)
+            return (self.onednn_emitter if onednn else self.emitter)(**self.gather(tensors), **settings)
 
     def _refuse_names(self, arguments: Mapping[str, Any]) -> None:
         for name in arguments:

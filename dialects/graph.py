@@ -165,10 +165,8 @@ class Graph:
             require("value" in node.attr, "a constant needs a value")
             return [hlo.constant(graphdef.tensor(node.attr["value"].tensor))]
         op = OPS[node.op]
-        inputs = [name for name, parameter in op.parameters.items() if parameter.is_input]
-        require(len(operands) == len(inputs), f"{op.name} takes {len(inputs)} inputs, got {len(operands)}")
         arguments = {name: graphdef.attribute(node.attr[name]) for name in op.parameters if name in node.attr}
-        return program.flatten(op.emit(arguments | dict(zip(inputs, operands, strict=True)), self._onednn))
+        return program.flatten(op.emit(arguments | op.name_inputs(operands), self._onednn))
 
 
 def _input_spec(model: Model, port: Port, wish: Any) -> TensorSpec:

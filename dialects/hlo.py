@@ -201,6 +201,16 @@ UNARY: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "round_nearest_even": np.rint,
     "round_nearest_afz": _round_away,
+    "ceil": np.ceil,
+    "exponential": np.exp,
+    "exponential_minus_one": np.expm1,
+    "log": np.log,
+    "log_plus_one": np.log1p,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "tanh": np.tanh,
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "not": np.invert,
     "real": np.real,
     "imag": np.imag,
 }
@@ -213,12 +223,24 @@ BINARY: dict[str, Callable[..., Any]] = {
     "minimum": np.minimum,
     "xor": np.bitwise_xor,
     "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "power": np.power,
+    "shift_left": np.left_shift,
+    "shift_right_arithmetic": np.right_shift,
 }
-_COMPARISONS = {"EQ": np.equal, "GT": np.greater, "LT": np.less}
+_COMPARISONS = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+}
 
 
 def unary(name: str, x: Tensor) -> Tensor:
-    return emit(name, [x], x.shape, np.zeros(0, x.dtype).real.dtype if name != "negate" else x.dtype, fold=UNARY[name])
+    dtype = np.zeros(0, x.dtype).real.dtype if name in ("abs", "real", "imag") else x.dtype
+    return emit(name, [x], x.shape, dtype, fold=UNARY[name])
 
 
 def binary(name: str, a: Any, b: Any) -> Tensor:
@@ -406,8 +428,9 @@ def take(x: Tensor, indices: Array, axis: int) -> Tensor:
 
 
 def identity_of(combiner: str, dtype: DType) -> Any:
-    """The value that `combiner`, which is "add" or "maximum", leaves others unchanged by."""
-    return 0 if combiner == "add" else np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+    """The value that `combiner`, an op of `BINARY`, leaves others unchanged by."""
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    return {"add": 0, "or": 0, "multiply": 1, "and": 1, "maximum": low, "minimum": high}[combiner]
 
 
 def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping[str, Any]) -> Tensor:
@@ -421,12 +444,18 @@ def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping
     return Tensor(shape, x.dtype, result)
 
 
-def total(x: Tensor, axes: Ints) -> Tensor:
-    """The sum over `axes`, in x's dtype."""
+def reduce(x: Tensor, combiner: str, axes: Ints) -> Tensor:
+    """Combine the values along `axes`, in x's dtype."""
     if x.array is not None:
-        return constant(x.array.sum(axes, x.dtype))
+        ufunc: Any = BINARY[combiner]
+        with np.errstate(all="ignore"):
+            return constant(ufunc.reduce(x.array, axes, x.dtype, initial=identity_of(combiner, x.dtype)))
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-    return _reduction("reduce", x, "add", shape, {"dimensions": mlir.integers(axes)}) if axes else x
+    return _reduction("reduce", x, combiner, shape, {"dimensions": mlir.integers(axes)}) if axes else x
+
+
+def total(x: Tensor, axes: Ints) -> Tensor:
+    return reduce(x, "add", axes)
 
 
 def reduce_window(x: Tensor, combiner: str, taps: Ints, window: Window) -> Tensor:
@@ -455,12 +484,19 @@ def convolution(lhs: Tensor, rhs: Tensor, conv: Convolution, dtype: DType) -> Te
     return _contraction("convolution", lhs, rhs, shape, dtype, conv.to_attributes())
 
 
-def matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    """The product of two matrices, summed in `dtype`."""
-    numbers = DotDimensions((), (), (int(not transpose_a),), (int(transpose_b),))
-    shape = (a.shape[transpose_a], b.shape[not transpose_b])
+def dot(a: Tensor, b: Tensor, numbers: DotDimensions, dtype: DType) -> Tensor:
+    """A product that sums in `dtype`. Its axes are the batch axes, then the others of `a`, then those of `b`."""
+    a_taken = numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions
+    b_taken = numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions
+    shape = tuple(a.shape[axis] for axis in numbers.lhs_batching_dimensions)
+    for x, taken in ((a, a_taken), (b, b_taken)):
+        shape += tuple(size for axis, size in enumerate(x.shape) if axis not in taken)
     attrs = {"dot_dimension_numbers": ir.Attribute.parse(numbers.to_text())}
     return _contraction("dot_general", a, b, shape, dtype, attrs)
+
+
+def matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    return dot(a, b, DotDimensions((), (), (int(not transpose_a),), (int(transpose_b),)), dtype)
 
 
 def composite(name: str, x: Tensor, settings: Mapping[str, Any], meaning: Callable[[Tensor], Tensor]) -> Tensor:

@@ -12,7 +12,6 @@ from opkiln.dialects.ops import OPS
 from opkiln.signature import DTYPES, FLOATS, INTEGERS, NUMBERS, DType
 
 ROOT = Path(__file__).resolve().parent.parent
-TABLE_MARK = "<!-- scripts/generate.py writes all that follows. -->\n"
 
 
 def descriptor() -> bytes:
@@ -57,6 +56,8 @@ def stubs() -> bytes:
 
 
 def _dtypes(op: Op) -> str:
+    if not op.operand_names:
+        return "known at compile time"
     role = op.parameters[op.operand_names[0]].role
     assert isinstance(role, Operand)
     names = {DTYPES: "any", NUMBERS: "any but bool", FLOATS + INTEGERS: "floats, integers", FLOATS: "floats"}
@@ -64,12 +65,12 @@ def _dtypes(op: Op) -> str:
 
 
 def op_page() -> bytes:
-    head = (ROOT / "docs/ops.md").read_text().partition(TABLE_MARK)[0]
+    head = "# Table of ops\n\n`scripts/generate.py` writes this page. See also [Ops](ops.md).\n\n"
     rows = [f"| `{name}` | {_dtypes(op)} | {op.doc} |\n" for name, op in sorted(OPS.items())]
-    return "".join([head, TABLE_MARK, "| Op | Input dtypes | What it does |\n|---|---|---|\n", *rows]).encode()
+    return "".join([head, "| Op | Input dtypes | What it does |\n|---|---|---|\n", *rows]).encode()
 
 
-GENERATED = {"dialects/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/ops.md": op_page}
+GENERATED = {"dialects/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/op-table.md": op_page}
 
 if __name__ == "__main__":
     checking = "--check" in sys.argv

@@ -65,7 +65,7 @@ def test_with_an_open_batch(op):
         ]
 
         def call(*tensors, case=case):
-            return getattr(opkiln.raw_ops, op)(**case.arguments | dict(zip(case.data, tensors, strict=True)))
+            return getattr(opkiln.raw_ops, op)(**case.fed(tensors))
 
         if op.startswith("Fused") and case.arguments["input"].itemsize == 2:
             with pytest.raises(opkiln.Error, match="give the batch a size"):

@@ -1,5 +1,7 @@
 """Bad input gets an opkiln.Error that names the op, the rule and the numbers, and IREE never sees it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import ONES, normal, xla_conv
@@ -98,12 +100,12 @@ def test_any_argument_is_lowered_or_refused(op, seed, data):
         new = np.array(old, object)
         new.flat[data.draw(st.integers(0, new.size - 1))] = data.draw(NUMBERS)
         new = new.tolist()
-    tensors = {key: array for key, array in case.data.items() if key != name}
+    case = replace(case, constants=case.constants | {name})
 
     def call(*xs):
-        return getattr(raw_ops, op)(**case.arguments | dict(zip(tensors, xs, strict=True)) | {name: new})
+        return getattr(raw_ops, op)(**case.fed(xs) | {name: new})
 
     try:
-        assert opkiln.lower(call, *tensors.values()).outputs
+        assert opkiln.lower(call, *case.data.values()).outputs
     except opkiln.Error as error:
         assert not isinstance(error, BackendError) and op in str(error)

@@ -1,21 +1,25 @@
 """The cases of each op: those recorded from TensorFlow, and those drawn from a seed."""
 
+import importlib
+import pkgutil
 import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from opkiln import reference
-from opkiln.conformance.cases import basic, images, quantized, xla
 from opkiln.conformance.cases.case import Case
-from opkiln.conformance.cases.draw import Draw
+from opkiln.conformance.cases.draw import Draw, Drawer
 from opkiln.conformance.cases.recordings import recorded
 from opkiln.dialects.ops import OPS
 from opkiln.dialects.program import flatten
 
-__all__ = ["DRAWERS", "Case", "drawn", "recorded"]
+__all__ = ["DRAWERS", "EXACT", "Case", "drawn", "recorded"]
 
-DRAWERS = basic.DRAWERS | images.DRAWERS | quantized.DRAWERS | xla.DRAWERS
+_FAMILIES = [vars(importlib.import_module(f"{__name__}.{file.name}")) for file in pkgutil.iter_modules(__path__)]
+DRAWERS: dict[str, Drawer] = {op: draw for family in _FAMILIES for op, draw in family.get("DRAWERS", {}).items()}
+# The ops that only move or pick values, and so get no tolerance.
+EXACT = {op for family in _FAMILIES for op in family.get("EXACT", ())}
 _DATA = ("summand", "out_backprop")
 
 

@@ -71,3 +71,4 @@ DRAWERS: dict[str, Drawer] = {
     "Pad": _pad,
     "Relu": lambda draw: {"features": draw.data(shape(draw), draw.dtype(FLOATS + INTEGERS))},
 }
+EXACT = {"Identity", "MirrorPad", "Pad", "Relu"}

@@ -1,5 +1,6 @@
 """One call of one op, with what it should give."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,12 @@ class Case:
     @property
     def data(self) -> dict[str, Array]:
         """The operands that arrive at run time, so that folding cannot stand in for a back end."""
-        return {name: self.arguments[name] for name in OPS[self.op].operand_names if name not in self.constants}
+        operands = OPS[self.op].spread(self.arguments)
+        return {key: array for key, array in operands.items() if key.partition("[")[0] not in self.constants}
+
+    def fed(self, tensors: Iterable[Any]) -> dict[str, Any]:
+        """The arguments, with the next of `tensors` in the places of `data`."""
+        return self.arguments | OPS[self.op].gather(dict(zip(self.data, tensors, strict=False)))
 
     def __str__(self) -> str:
         return f"{self.op}/{self.name}"

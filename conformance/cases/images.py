@@ -78,3 +78,4 @@ DRAWERS: dict[str, Drawer] = {
     "FusedResizeAndPadConv2D": lambda draw: _mirrored_conv(draw, resizes=True),
     "MaxPool": _max_pool,
 }
+EXACT = {"MaxPool"}

@@ -98,3 +98,4 @@ DRAWERS: dict[str, Drawer] = {
     **{op: partial(_convolution, op) for op in OPS if op.startswith("QuantizedConv2D")},
     **{op: partial(_matmul, op) for op in OPS if op.startswith("QuantizedMatMul")},
 }
+EXACT = {"QuantizedMaxPool"}

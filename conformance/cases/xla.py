@@ -37,3 +37,4 @@ def _split(draw: Draw) -> Arguments:
 
 
 DRAWERS: dict[str, Drawer] = {"XlaConv": _conv, "XlaSplitND": _split}
+EXACT = {"XlaSplitND"}

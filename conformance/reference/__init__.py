@@ -3,65 +3,20 @@
 They are written to be plainly right, and share no code with the compiler.
 """
 
-from opkiln.conformance.reference.basic import (
-    Add,
-    AddV2,
-    BiasAdd,
-    Identity,
-    MatMul,
-    Mean,
-    MirrorPad,
-    Pad,
-    Relu,
-)
-from opkiln.conformance.reference.images import (
-    Conv2D,
-    Conv2DBackpropFilter,
-    FusedPadConv2D,
-    FusedResizeAndPadConv2D,
-    MaxPool,
-)
-from opkiln.conformance.reference.onednn import (
-    QuantizedConv2DAndReluAndRequantize,
-    QuantizedConv2DAndRequantize,
-    QuantizedConv2DWithBiasAndReluAndRequantize,
-    QuantizedConv2DWithBiasAndRequantize,
-    QuantizedConv2DWithBiasSignedSumAndReluAndRequantize,
-    QuantizedConv2DWithBiasSumAndReluAndRequantize,
-    QuantizedMatMulWithBiasAndDequantize,
-    QuantizedMatMulWithBiasAndReluAndRequantize,
-    QuantizedMatMulWithBiasAndRequantize,
-)
-from opkiln.conformance.reference.quantize import Dequantize, QuantizedMaxPool, QuantizeV2
-from opkiln.conformance.reference.xla import XlaConv, XlaSplitND
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Add",
-    "AddV2",
-    "BiasAdd",
-    "Conv2D",
-    "Conv2DBackpropFilter",
-    "Dequantize",
-    "FusedPadConv2D",
-    "FusedResizeAndPadConv2D",
-    "Identity",
-    "MatMul",
-    "MaxPool",
-    "Mean",
-    "MirrorPad",
-    "Pad",
-    "QuantizeV2",
-    "QuantizedConv2DAndReluAndRequantize",
-    "QuantizedConv2DAndRequantize",
-    "QuantizedConv2DWithBiasAndReluAndRequantize",
-    "QuantizedConv2DWithBiasAndRequantize",
-    "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize",
-    "QuantizedConv2DWithBiasSumAndReluAndRequantize",
-    "QuantizedMatMulWithBiasAndDequantize",
-    "QuantizedMatMulWithBiasAndReluAndRequantize",
-    "QuantizedMatMulWithBiasAndRequantize",
-    "QuantizedMaxPool",
-    "Relu",
-    "XlaConv",
-    "XlaSplitND",
-]
+# A reference is a function of a family's file that has `raw_op` around it and is named as an op is.
+_REFERENCES = {
+    name: function
+    for family in pkgutil.iter_modules(__path__)
+    for name, function in vars(importlib.import_module(f"{__name__}.{family.name}")).items()
+    if name[0].isupper() and hasattr(function, "__wrapped__")
+}
+__all__ = sorted(_REFERENCES)
+globals().update(_REFERENCES)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

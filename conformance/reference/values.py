@@ -18,7 +18,8 @@ def raw_op(function: Callable[..., _Result]) -> Callable[..., _Result]:
     @functools.wraps(function)
     def call(*, name: str | None = None, **arguments: Any) -> _Result:
         given = {key: value for key, value in arguments.items() if value is not None}
-        for key in given.keys() & {"padding", "mode", "round_mode", "data_format", "input_quant_mode"}:
+        # Any other bytes are a serialized proto.
+        for key in given.keys() - {"dimension_numbers", "precision_config"}:
             given[key] = given[key].decode() if isinstance(given[key], bytes) else given[key]
         with np.errstate(all="ignore"):
             return function(**given)

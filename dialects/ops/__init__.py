@@ -1,6 +1,11 @@
 """TensorFlow's ops, a file per family. Importing a family declares its ops."""
 
-from opkiln.dialects.declare import OPS
-from opkiln.dialects.ops import arithmetic, arrays, convolutions, images, onednn, pools, quantize, xla
+import importlib
+import pkgutil
 
-__all__ = ["OPS", "arithmetic", "arrays", "convolutions", "images", "onednn", "pools", "quantize", "xla"]
+from opkiln.dialects.declare import OPS
+
+__all__ = ["OPS"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
