@@ -20,6 +20,10 @@ class UnsupportedError(Error, ValueError):
     """The request may be valid, but opkiln cannot carry it out."""
 
 
+class UnavailableError(UnsupportedError):
+    """This machine lacks the device, the driver or the package that the request needs."""
+
+
 class FileError(Error, ValueError):
     """A file cannot be read or written, or does not hold what it should."""
 
