@@ -1,4 +1,4 @@
-"""Message classes for schema.proto.
+"""Message classes for schema.proto: `protos.GraphDef`, and so for any message in it.
 
 They come from a compiled descriptor in a pool of our own. Generated code would tie users to one protobuf release.
 """
@@ -12,12 +12,11 @@ _pool = descriptor_pool.DescriptorPool()
 _schema = files("opkiln.dialects").joinpath("schema.binpb").read_bytes()
 _pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_schema).file[0])
 
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"opkiln.{name}"))
-
-
-GraphDef = _message("GraphDef")
-ConvolutionDimensionNumbers = _message("ConvolutionDimensionNumbers")
-PrecisionConfig = _message("PrecisionConfig")
 DataType: Any = _pool.FindEnumTypeByName("opkiln.DataType")
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"opkiln.{name}"))
+    except KeyError:
+        raise AttributeError(f"schema.proto has no message {name}") from None
