@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +11,9 @@ from opkiln.conformance import tolerances
 from opkiln.conformance.cases import Case
 from opkiln.dialects.program import flatten
 from opkiln.errors import BackendError
-from opkiln.runtime import processor
 
-# Most of a small compile is starting the compiler.
-_CASES_PER_MODULE = 8
+# Starting the compiler costs as much as ten small cases. Past this many, little more is saved.
+_CASES_PER_MODULE = 48
 
 
 @dataclass(frozen=True)
@@ -45,21 +43,26 @@ class Outcome:
 
 
 def run(cases: Sequence[Case], backend: Backend) -> Iterator[Outcome]:
-    valid = [case for case in cases if case.expected is not None]
-    yield from (_check_refusal(case, backend) for case in cases if case.expected is None)
-    batches = [valid[i : i + _CASES_PER_MODULE] for i in range(0, len(valid), _CASES_PER_MODULE)]
-    # Threads are enough: the compiler is a process of its own.
-    pool = ThreadPoolExecutor(processor.usable_cores())
-    try:
-        for outcomes in pool.map(_check, batches, itertools.repeat(backend)):
-            yield from outcomes
-    finally:
-        pool.shutdown(cancel_futures=True)
+    valid = []
+    for case in cases:
+        # Tracing is quick, so a case that fails there never costs its neighbours a compile.
+        if case.expected is None:
+            yield _check_refusal(case, backend)
+        elif outcome := _check_tracing(case, backend):
+            yield outcome
+        else:
+            valid.append(case)
+    modules = math.ceil(len(valid) / _CASES_PER_MODULE)
+    for i in range(modules):
+        yield from _check(valid[i * len(valid) // modules : (i + 1) * len(valid) // modules], backend)
 
 
 def compile_cases(cases: Sequence[Case], backend: Backend) -> opkiln.Module:
     """One module that takes the `data` of all the cases and gives all their outputs."""
+    return lower_cases(cases).compile(target=backend.target, arch=backend.arch, kernels=backend.kernels)
 
+
+def lower_cases(cases: Sequence[Case]) -> opkiln.Lowered:
     def calls(*tensors: Any) -> list[Any]:
         supply = iter(tensors)
         given = [case.fed(supply) for case in cases]
@@ -71,7 +74,7 @@ def compile_cases(cases: Sequence[Case], backend: Backend) -> opkiln.Module:
                 raise BackendError(f"{len(outputs)} outputs, expected {len(case.expected)}")
         return results
 
-    return opkiln.compile(calls, *data_of(cases), target=backend.target, arch=backend.arch, kernels=backend.kernels)
+    return opkiln.lower(calls, *data_of(cases))
 
 
 def data_of(cases: Iterable[Case]) -> list[Any]:
@@ -93,7 +96,15 @@ def _check(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
     except Exception as error:  # A fault in the compiler is that case's result too.
         if len(cases) == 1:
             return [Outcome(cases[0].op, cases[0].name, backend, math.inf, f"{type(error).__name__}: {error}")]
-    return [outcome for case in cases for outcome in _check([case], backend)]
+    return _check(cases[: len(cases) // 2], backend) + _check(cases[len(cases) // 2 :], backend)
+
+
+def _check_tracing(case: Case, backend: Backend) -> Outcome | None:
+    try:
+        lower_cases([case])
+    except Exception as error:
+        return Outcome(case.op, case.name, backend, math.inf, f"{type(error).__name__}: {error}")
+    return None
 
 
 def _check_refusal(case: Case, backend: Backend) -> Outcome:

@@ -45,11 +45,15 @@ def conformance_command(
         if backend.arch not in runnable_archs():
             raise UnsupportedError(f"this processor cannot run {backend.arch}; it runs {', '.join(runnable_archs())}")
 
-    outcomes: list[runner.Outcome] = []
+    suite = [
+        case
+        for op in sorted(set(ops or cases.DRAWERS))
+        for case in [*cases.recorded(op), *cases.drawn(op, count, seed)]
+    ]
     console = Console(stderr=True)
-    for op in track(sorted(set(ops or cases.DRAWERS)), "Checking", console=console, disable=not console.is_terminal):
-        suite = [*cases.recorded(op), *cases.drawn(op, count, seed)]
-        outcomes += [outcome for backend in backends for outcome in runner.run(suite, backend)]
+    results = (outcome for backend in backends for outcome in runner.run(suite, backend))
+    total = len(suite) * len(backends)
+    outcomes = list(track(results, "Checking", total, console=console, disable=not console.is_terminal))
 
     rows = [(op, *row.values()) for op, row in report.matrix(outcomes).items()]
     failures = [outcome for outcome in outcomes if not outcome.passed]
