@@ -1,12 +1,16 @@
 """The call to IREE's compiler, in a process of its own so that a crash there is only an error here."""
 
+import os
+import shlex
+import signal
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from iree.compiler.tools.binaries import find_tool
 
-from opkiln.errors import BackendError
+from opkiln.errors import BackendError, accessing
 from opkiln.lowering import cache
 
 FLAGS = (
@@ -33,8 +37,34 @@ def compile_bytecode(bytecode: bytes, target_flags: Sequence[str]) -> bytes:
 
 
 def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
-    done = subprocess.run([find_tool("iree-compile"), "-", *flags], input=source, capture_output=True, check=False)
+    # A compiler that is stopped leaves its object files behind, so they go in a folder that is removed here.
+    with accessing("the folder for temporary files"):
+        scratch = tempfile.TemporaryDirectory(prefix="opkiln-", ignore_cleanup_errors=True)
+    command = [find_tool("iree-compile"), "-", *flags]
+    with scratch as folder, accessing(command[0]):
+        done = subprocess.run(command, input=source, capture_output=True, env=os.environ | {"TMPDIR": folder})
+    if done.returncode == -signal.SIGINT:
+        # Ctrl-C reaches the compiler too, and only the main thread hears of it by itself.
+        raise KeyboardInterrupt
     if done.returncode:
         lines = [line[:200] for line in done.stderr.decode(errors="replace").splitlines()[:6]]
-        raise BackendError("\n".join([f"IREE could not compile the program (exit status {done.returncode}):", *lines]))
+        raise BackendError("\n".join([_describe(done.returncode), *lines, _keep_reproducer(source, flags)]))
     return done.stdout
+
+
+def _describe(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "IREE's compiler was killed, most often for lack of memory"
+    if status < 0:
+        return f"IREE's compiler crashed ({signal.strsignal(-status)})"
+    return f"IREE could not compile the program (exit status {status}):"
+
+
+def _keep_reproducer(source: bytes, flags: Sequence[str]) -> str:
+    text = "\n".join(map(shlex.quote, flags)).encode()
+    key = cache.key_of([source, text])
+    program, flag_file = cache.folder() / f"{key}.mlirbc", cache.folder() / f"{key}.flags"
+    if not cache.store({program: [source], flag_file: [text]}):
+        return f"No reproducer was kept: {cache.folder()} cannot be written, or the cache's size limit is too low."
+    command = shlex.join(["iree-compile", str(program), f"@{flag_file}", "-o", os.devnull])
+    return f"To reproduce it (the first file holds the program's weights):\n{command}"

@@ -25,11 +25,12 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with draft.open("xb") as stream:
+                # Before any content, which may be as private as what it replaces.
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import pytest
 import opkiln
 from opkiln.lowering import cache, iree
 
+KEY = cache.key_of([b"key"])
 X = np.float32([1, 2])
 
 
@@ -24,17 +25,17 @@ def test_the_key_covers_ir_target_and_versions(compiles, monkeypatch):
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-40], lambda old: b"x" + old[1:]])
 def test_a_damaged_entry_is_a_miss(compiles, damage):
-    cache.fetch("key", lambda: b"first" * 20)
+    cache.fetch(KEY, lambda: b"first" * 20)
     (entry,) = cache.folder().glob("*.bin")
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.fetch("key", lambda: b"second") == b"second" == cache.fetch("key", lambda: b"third")
+    assert cache.fetch(KEY, lambda: b"second") == b"second" == cache.fetch(KEY, lambda: b"third")
     assert entry.stat().st_mode & 0o077 == 0
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert cache.fetch("key", lambda: b"made") == b"made"
+    assert cache.fetch(KEY, lambda: b"made") == b"made"
 
 
 def test_processes_share_one_compile(compiles):
