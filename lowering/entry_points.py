@@ -1,14 +1,16 @@
 """The functions that a compiled module exports, and what they assume of their arguments."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import func
+from iree.compiler.dialects import arith, func
 
 from opkiln.lowering.rewrites import driver
 
 # IREE's own code assumes this of every buffer. Generated kernels assume nothing.
 _IREE_ALIGNMENT = 64
+_FAILED_PRECONDITION = 9  # One of IREE's status codes.
 _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 
 
@@ -21,6 +23,30 @@ def input_alignments(module: Any) -> tuple[int, ...]:
         )
 
     return tuple(1 if only_kernels_read(value) else _IREE_ALIGNMENT for value in driver.body(module).arguments)
+
+
+def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None:
+    """Make the module refuse to load, under any runner, on a processor that lacks one of `features`.
+
+    IREE itself checks only the machine. Call this last: initializers run in order, and others may run kernels.
+    """
+    if not features:
+        return
+    flag, status, text = ir.IntegerType.get_signless(1), ir.IntegerType.get_signless(32), ir.StringAttr.get
+    with ir.InsertionPoint.at_block_begin(module.body):
+        signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
+        initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
+    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+        first = arith.constant(ir.IndexType.get(), 0)
+        device = ir.Operation.create("hal.devices.get", [ir.Type.parse("!hal.device")], [first]).result
+        for feature in features:
+            # IREE has no name for the few features that every such machine has, so those pass.
+            question = {"category": text("hal.cpu"), "key": text(feature), "default_value": ir.BoolAttr.get(True)}
+            is_there = ir.Operation.create("hal.device.query", [flag, flag], [device], question).results[1]
+            verdict = arith.select(is_there, arith.constant(status, 0), arith.constant(status, _FAILED_PRECONDITION))
+            message = text(f"the module was compiled for {arch}, but this processor lacks {feature}")
+            ir.Operation.create("util.status.check_ok", [], [verdict], {"message": message})
+        ir.Operation.create("util.return")
 
 
 def add_main_into(module: Any) -> None:
