@@ -1,7 +1,9 @@
 """Every way in which opkiln says no."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class Error(Exception):
@@ -36,6 +38,21 @@ def require(condition: object, rule: str) -> None:
     """Refuse with `rule` unless `condition` holds."""
     if not condition:
         raise InvalidValueError(rule)
+
+
+def require_compiler() -> None:
+    """Refuse to go on in an install that only runs modules."""
+    if not (find_spec("iree") and find_spec("iree.compiler")):
+        raise UnavailableError(
+            "this install only runs modules: it lacks iree-base-compiler. "
+            "To compile, repeat the `pip install` of opkiln without --no-deps"
+        )
+
+
+def suggestion(name: str, options: Iterable[str]) -> str:
+    """What to add to a message about a name that may be mistyped."""
+    close = difflib.get_close_matches(name, list(options), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 @contextmanager

@@ -1,1 +1,5 @@
 """StableHLO in, IREE bytecode out."""
+
+from opkiln.errors import require_compiler
+
+require_compiler()

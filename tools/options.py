@@ -1,20 +1,29 @@
 """Options and output that several commands share."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from rich.console import Console
-from rich.table import Table
 
 from opkiln.errors import FileError, require
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+    from rich.table import Table
+
+_Item = TypeVar("_Item")
+
 PATH = click.Path(path_type=Path)
 outputs = click.option("--output", "outputs", multiple=True, metavar="NAME", help="A tensor to compute.")
-target = click.option("--target", default="cpu", show_default=True, help="The kind of device.")
+signature = click.option("--signature", metavar="NAME", help="Which signature of a SavedModel to use.")
+target = click.option("--target", default="cpu", show_default=True, help="The kind of device: cpu, vulkan or cuda.")
+arch = click.option("--arch", help="The processor, such as x86-64-v3 or aarch64.  [default: this machine's]")
 threads = click.option("--threads", type=click.IntRange(1), help="Threads to run on.  [default: all usable cores]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a script.")
 shapes = click.option(
     "--input",
     "inputs",
@@ -55,13 +64,47 @@ def check_destination(destination: Path | None, sources: Iterable[Path] = ()) ->
         raise FileError(f"{destination}: is also an input; write to another file")
 
 
-def working(message: str) -> AbstractContextManager[Any]:
-    console = Console(stderr=True, markup=False)
-    return console.status(message) if console.is_terminal else nullcontext()
+def _display(*extra_columns: Any) -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        *extra_columns,
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+
+
+@contextmanager
+def working(message: str) -> Iterator[None]:
+    """On a terminal, show what is being done and for how long."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with _display() as display:
+        display.add_task(message, total=None)
+        yield
+
+
+def progress(items: Sequence[_Item], message: str) -> Iterator[_Item]:
+    """The items, with a bar on a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn
+
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    with _display(BarColumn(), MofNCompleteColumn()) as display:
+        yield from display.track(items, description=message)
 
 
 def show(*items: Any) -> None:
     """Print users' names as they are, with no markup, and with no wrapping in a pipe."""
+    from rich.console import Console
+
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 10_000
@@ -69,7 +112,14 @@ def show(*items: Any) -> None:
         console.print(item, soft_wrap=isinstance(item, str))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def show_json(value: Any) -> None:
+    """Dtypes and paths become strings. So do NaN and the infinities, for which JSON has no numbers."""
+    click.echo(json.dumps(json.loads(json.dumps(value, default=str), parse_constant=str)))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    from rich.table import Table
+
     result = Table(box=None, pad_edge=False)
     for heading in headings:
         result.add_column(heading, overflow="fold")
