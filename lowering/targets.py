@@ -1,14 +1,15 @@
-"""What can be compiled for. Vulkan and CUDA would each be a Target with its own flags and rewrites."""
+"""What can be compiled for, each with its own flags and rewrites."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 from opkiln.dialects.declare import suggestion
 from opkiln.errors import InvalidValueError, UnsupportedError
 from opkiln.lowering.kernels import units
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
-from opkiln.lowering.rewrites.iree_faults import CPU_FAULTS
+from opkiln.lowering.rewrites.iree_faults import CPU_FAULTS, long_sums_in_float64
 
 TARGETS = ("cpu", "vulkan", "cuda")
 
@@ -24,6 +25,15 @@ class Target:
     # Ways around IREE's faults, for the ops that its own code generator gets.
     workarounds: tuple[Rewrite, ...]
     unit: VectorUnit | None
+    # Sets of rewrites that each run until they settle, before and after the workarounds.
+    before: tuple[tuple[Rewrite, ...], ...] = ()
+    after: tuple[tuple[Rewrite, ...], ...] = ()
+    # What a device must have to run a module that is ready for IREE.
+    device_features: Callable[[Any], tuple[str, ...]] = lambda module: ()
+
+    @property
+    def stages(self) -> tuple[tuple[Rewrite, ...], ...]:
+        return (*self.before, self.workarounds, *self.after)
 
 
 def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit) -> Target:
@@ -57,6 +67,32 @@ CPUS = {
 }
 
 
+_SHARED_FAULTS = tuple(fault for fault in CPU_FAULTS if fault is not long_sums_in_float64)
+
+# IREE's default device is 32-bit only and corrupts narrower data, and those that it knows by name assume a subgroup
+# size. This one uses no subgroup op and keeps to the least limits that Vulkan 1.3 allows, so any device runs its code.
+_PORTABLE_VULKAN = (
+    '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {iree_codegen.target_info'
+    ' = #iree_gpu.target<arch = "portable", features = "spirv:v1.6,cap:Shader", wgp = <'
+    "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, subgroup = none, "
+    "subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], max_thread_count_per_workgroup = 128, "
+    "max_workgroup_memory_bytes = 16384, max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
+)
+VULKAN = Target(
+    "vulkan", "portable", "spirv", (), (f"--iree-hal-target-device={_PORTABLE_VULKAN}",), _SHARED_FAULTS, None
+)
+
+
+def _cuda(arch: str) -> Target:
+    """A module holds PTX, which the driver compiles for that architecture or any later one."""
+    number = arch.removeprefix("sm_").removesuffix("a")
+    if not arch.startswith("sm_") or not number.isdecimal() or int(number) < 60:
+        raise InvalidValueError(f"for cuda, arch must be sm_60 or later, such as sm_80 or sm_90, got {arch!r}")
+    level = "sm_80" if int(number) >= 80 else "sm_60"
+    flags = ("--iree-hal-target-device=cuda", f"--iree-cuda-target={level}")
+    return Target("cuda", arch, "ptx", (), flags, _SHARED_FAULTS, None, device_features=lambda module: (level,))
+
+
 def runnable(machine: str, features: Collection[str]) -> list[Target]:
     """The CPU targets that such a processor can run, the fastest last."""
     return [cpu for cpu in CPUS.values() if cpu.machine == machine and all(f in features for f in cpu.features)]
@@ -66,8 +102,12 @@ def find(name: str, arch: str | None, machine: str, features: Collection[str]) -
     """Without `arch`, the best target for a processor of that machine and those features."""
     if name not in TARGETS:
         raise InvalidValueError(f"target must be one of {', '.join(TARGETS)}, got {name!r}")
-    if name != "cpu":
-        raise UnsupportedError(f"this release has no {name} back end; use target 'cpu'")
+    if name == "cuda":
+        return _cuda("sm_60" if arch in (None, "host") else str(arch))
+    if name == "vulkan":
+        if arch not in (None, "host", VULKAN.arch):
+            raise InvalidValueError(f"for vulkan, the one arch is {VULKAN.arch!r}, which any device runs; got {arch!r}")
+        return VULKAN
     if arch in (None, "host"):
         if not (options := runnable(machine, features)):
             raise UnsupportedError(f"cannot compile for this {machine} processor; pick an arch from {', '.join(CPUS)}")

@@ -1,5 +1,6 @@
 """A compiled program: call it, save it, load it."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Sequence
@@ -8,18 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.errors import BackendError, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
-from opkiln.runtime import module_file, processor
+from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
+from opkiln.runtime import gpus, memory, module_file, processor
+from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.files import FilePath
 from opkiln.runtime.module_file import Manifest
-from opkiln.runtime.session import Session
+from opkiln.runtime.session import CpuSession, GpuSession
 from opkiln.signature import Array, TensorSpec, as_array, format_shape
+
+_IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
 
 class Module:
     """A compiled program. Any number of threads may call it."""
 
-    def __init__(self, code: Array, manifest: Manifest, threads: int | None = None) -> None:
+    def __init__(
+        self, code: Array, manifest: Manifest, threads: int | None = None, device: int | str | None = None
+    ) -> None:
         """`code` is IREE's bytecode in aligned memory, from which the weights are used in place."""
         require(
             threads is None or (isinstance(threads, int) and threads >= 1),
@@ -28,8 +34,9 @@ class Module:
         self.manifest = manifest
         self._code = code
         self._threads = threads
+        self._device_index = gpus.index_of(device, manifest.target)
         self._types = [(spec.shape, spec.dtype) for spec in manifest.inputs]
-        self._idle: list[Session] = []
+        self._idle: list[Any] = []  # Sessions, all for the CPU or all for one GPU.
         _modules.add(self)
 
     @property
@@ -40,6 +47,11 @@ class Module:
     def outputs(self) -> tuple[TensorSpec, ...]:
         return self.manifest.outputs
 
+    @property
+    def device(self) -> str:
+        """Where it runs, as `opkiln devices` names it."""
+        return "cpu" if self.manifest.target == "cpu" else f"{self.manifest.target}:{self._device_index}"
+
     def __call__(self, *arguments: Any) -> Any:
         """Run on arrays in the order of `inputs`. Gives one array, or a tuple in the order of `outputs`."""
         results = self.run(arguments)
@@ -49,32 +61,76 @@ class Module:
         """Like a call, but from a list and to a list."""
         batch, types = 0, [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments]
         if types != self._types:
-            arguments, batch = _conform(arguments, self.inputs)
+            arguments, batch = _conform(arguments, self.manifest)
         try:
             session = self._idle.pop()
         except IndexError:
             session = self._new_session()
         try:
-            results = session.run(arguments, batch)
-        except (RuntimeError, ValueError, MemoryError) as error:
-            raise BackendError(f"the module failed while running: {error}") from None
+            results: list[Array] = session.run(arguments, batch)
+        except _IREE_ERRORS as error:
+            raise _failure(error) from None
         self._idle.append(session)
         return results
+
+    def call_on_device(self, *arguments: Any) -> Any:
+        """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
+        if self.manifest.target == "cpu":
+            return self(*arguments)
+        arrays = _conform(arguments, self.manifest)[0]
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self._new_session()
+        try:
+            results = session.run_on_device(arrays)
+        except _IREE_ERRORS as error:
+            raise _failure(error) from None
+        self._idle.append(session)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def to_device(self, array: Any) -> Array | DeviceArray:
+        """Copy an argument to where the module runs, once for many calls."""
+        if self.manifest.target == "cpu":
+            return memory.aligned_copy(as_array(array))
+        return DeviceArray.upload(self._gpu(), as_array(array))
 
     def save(self, path: FilePath) -> None:
         """Write one file that `opkiln.load` and `iree-run-module` both run."""
         module_file.write(path, self._code, self.manifest)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._code.tobytes(), self.manifest.to_json(), self._threads, self._device_index)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
-    def _new_session(self) -> Session:
-        _check_runnable(self.manifest)
+    def _gpu(self) -> gpus.Gpu:
+        if self.manifest.target not in gpus.APIS:
+            raise UnsupportedError(f"the module is for target {self.manifest.target!r}: upgrade opkiln")
+        return gpus.find(self.manifest.target, self._device_index)
+
+    def _new_session(self) -> CpuSession | GpuSession:
+        manifest = self.manifest
+        _check_runtime(manifest)
         try:
-            return Session(self._code, self.manifest, self._threads)
-        except (RuntimeError, ValueError) as error:
-            raise BackendError(f"IREE's runtime cannot load the module: {error}") from None
+            if manifest.target == "cpu":
+                _check_processor(manifest)
+                return CpuSession(self._code, manifest, self._threads)
+            gpu = self._gpu()
+            _check_gpu(manifest, gpu)
+            return GpuSession(self._code, manifest, gpu)
+        except _IREE_ERRORS as error:
+            raise _failure(error, "IREE's runtime cannot load the module") from None
+
+
+def _unpickled(code: bytes, manifest: bytes, threads: int | None, device: int) -> Module:
+    return Module(memory.aligned_copy(np.frombuffer(code, np.uint8)), Manifest.from_json(manifest), threads, device)
+
+
+def _failure(error: Exception, what: str = "the module failed while running") -> Error:
+    return error if isinstance(error, Error) else BackendError(f"{what}: {error}")
 
 
 _modules: weakref.WeakSet[Module] = weakref.WeakSet()
@@ -83,37 +139,46 @@ _modules: weakref.WeakSet[Module] = weakref.WeakSet()
 def _forget_sessions() -> None:
     """They are tied to worker threads, which a forked child does not have."""
     for module in _modules:
-        module._idle.clear()
+        if module.manifest.target != "cpu":
+            # Freeing these would call into the parent's driver.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(module._idle))
+        module._idle = []
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_sessions)
 
 
-def load(path: FilePath, *, threads: int | None = None) -> Module:
+def load(path: FilePath, *, threads: int | None = None, device: int | str | None = None) -> Module:
     """Open a saved module, after checking that it is whole and that this machine can run it.
 
     A module is native code: load only those whose source you trust.
+
+    Args:
+        threads: How many threads a CPU module runs on. By default, one for each core that the process may use.
+        device: Which GPU, as `opkiln devices` lists them: 1 or "cuda:1". By default, the first.
     """
-    module = Module(*module_file.read(path), threads)
+    module = Module(*module_file.read(path), threads, device)
     with blame(str(path)):
         module._idle.append(module._new_session())
     return module
 
 
-def _conform(arguments: Sequence[Any], specs: Sequence[TensorSpec]) -> tuple[list[Array], int]:
+def _conform(arguments: Sequence[Any], manifest: Manifest) -> tuple[list[Array | DeviceArray], int]:
     """The arguments as arrays that fit their specs, and the batch size that they settle."""
+    specs, on_gpu = manifest.inputs, manifest.target != "cpu"
     if len(arguments) != len(specs):
         names = ", ".join(str(spec.name) for spec in specs)
         raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
     arrays, batch = [], None
     for argument, spec in zip(arguments, specs, strict=True):
         with blame(f"input {spec.name!r}"):
-            array = as_array(argument, natural=spec.dtype)
+            stays = on_gpu and isinstance(argument, DeviceArray)
+            array = argument if stays else as_array(argument, natural=spec.dtype)
             if array.dtype != spec.dtype:
                 raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
             if batch is None and None in spec.shape and array.ndim:
-                batch = len(array)
+                batch = array.shape[0]
             shape = tuple(batch if size is None else size for size in spec.shape)
             if array.shape != shape:
                 raise InvalidValueError(f"expected shape {format_shape(shape)}, got {list(array.shape)}")
@@ -121,14 +186,20 @@ def _conform(arguments: Sequence[Any], specs: Sequence[TensorSpec]) -> tuple[lis
     return arrays, batch or 0
 
 
-def _check_runnable(manifest: Manifest) -> None:
-    if manifest.target != "cpu":
-        raise UnsupportedError(f"the module is for target {manifest.target!r}; this opkiln runs only 'cpu'")
+def _check_processor(manifest: Manifest) -> None:
     built_for, advice = f"the module was compiled for {manifest.arch}", "Compile it again for this machine"
     if manifest.machine != processor.machine():
         raise UnsupportedError(f"{built_for}, but this processor is {processor.machine()}. {advice}")
     if missing := [feature for feature in manifest.cpu_features if feature not in processor.features()]:
         raise UnsupportedError(f"{built_for}, but this processor lacks {', '.join(missing)}. {advice}")
+
+
+def _check_gpu(manifest: Manifest, gpu: gpus.Gpu) -> None:
+    if missing := [feature for feature in manifest.device_features if feature not in gpu.features]:
+        raise UnsupportedError(f"the module needs {', '.join(missing)}, which {gpu} ({gpu.description}) lacks")
+
+
+def _check_runtime(manifest: Manifest) -> None:
     compiler, runtime = manifest.versions["iree"], version("iree-base-runtime")
     if _release(compiler) > _release(runtime):
         raise UnsupportedError(f"IREE {compiler} compiled the module, but the runtime is {runtime}: upgrade opkiln")

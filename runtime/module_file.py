@@ -46,9 +46,13 @@ class Manifest:
     versions: dict[str, str]
     layers: tuple[Layer, ...]
     executables: dict[str, list[str]]  # Each generated kernel, and the nodes that it runs for.
+    device_features: tuple[str, ...] = ()  # What a GPU must have.
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), default=str).encode()
+        fields = asdict(self)
+        if self.target == "cpu":  # So that releases which know no GPUs still read it.
+            del fields["device_features"]
+        return json.dumps(fields, default=str).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":

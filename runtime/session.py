@@ -1,7 +1,7 @@
 """One loaded copy of a module's code, for one caller at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -10,6 +10,8 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from opkiln.runtime import devices
+from opkiln.runtime.device_array import DeviceArray
+from opkiln.runtime.gpus import Gpu
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
 from opkiln.runtime.module_file import Manifest
 from opkiln.signature import Array, TensorSpec
@@ -25,17 +27,14 @@ class _Staging(NamedTuple):
     ref: Any
 
 
-class Session:
+class CpuSession:
     """Calls `main_into`, which writes results into arrays that we allocate and so outlive all of IREE."""
 
     def __init__(self, code: Array, manifest: Manifest, threads: int | None) -> None:
         self._manifest = manifest
         device = devices.cpu(threads if manifest.threaded else 1)
         self._import = device.allocator.import_host_allocation
-        instance = devices.instance()
-        module = rt.VmModule.wrap_buffer(instance, code.data)
-        context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
-        self._invoke = partial(context.invoke, module.lookup_function("main_into"))
+        self._invoke = _loaded(code, device, "main_into")
         if manifest.threaded and threads != 1:
             self._invoke = partial(devices.politely, self._invoke)
         self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
@@ -86,6 +85,35 @@ class Session:
 
     def _view(self, array: Array) -> Any:
         return rt.HalBufferView(self._buffer(array), array.shape, map_dtype_to_hal_element_type(array.dtype))
+
+
+class GpuSession:
+    """Calls `main`, which leaves its results in the device's memory."""
+
+    def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
+        self._gpu, self._outputs = gpu, manifest.outputs
+        self._invoke = _loaded(code, gpu.hal, "main")
+
+    def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
+        return list(map(np.asarray, self.run_on_device(arrays)))
+
+    def run_on_device(self, arrays: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
+        gpu, results = self._gpu, rt.VmVariantList(len(self._outputs))
+        inputs = [
+            x if isinstance(x, DeviceArray) and x.gpu is gpu else DeviceArray.upload(gpu, np.asarray(x)) for x in arrays
+        ]
+        self._invoke(_variants([x.view for x in inputs]), results)
+        return [
+            DeviceArray(gpu, results.get_as_object(i, rt.HalBufferView), spec.dtype)
+            for i, spec in enumerate(self._outputs)
+        ]
+
+
+def _loaded(code: Array, device: Any, function: str) -> Callable[..., None]:
+    instance = devices.instance()
+    module = rt.VmModule.wrap_buffer(instance, code.data)
+    context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
+    return partial(context.invoke, module.lookup_function(function))
 
 
 def _variants(refs: Sequence[Any]) -> Any:

@@ -66,7 +66,7 @@ def test_any_damage_is_refused(saved, tmp_path):
     [
         ({"cpu_features": ("avx9000",)}, "lacks avx9000"),
         ({"machine": "riscv64"}, "this processor is"),
-        ({"target": "cuda"}, "for target 'cuda'"),
+        ({"target": "metal"}, "for target 'metal'"),
         ({"versions": {"iree": "99.0.0"}}, "IREE 99.0.0 compiled"),
     ],
 )

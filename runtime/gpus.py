@@ -1,0 +1,154 @@
+"""The Vulkan and CUDA devices of this machine."""
+
+import ctypes
+import os
+import threading
+from functools import cache, cached_property
+from typing import Any
+
+import iree.runtime as rt
+
+from opkiln.errors import InvalidValueError, UnavailableError
+from opkiln.runtime import devices
+
+APIS = ("vulkan", "cuda")
+_ADVICE = {
+    "vulkan": "Install the Vulkan 1.3 driver of your GPU, or Mesa's lavapipe, which runs Vulkan on the CPU",
+    "cuda": "Running a CUDA module takes an NVIDIA GPU and its driver; compiling and saving one does not",
+}
+# Vulkan's kinds of device, the most wanted first.
+_KINDS = ("discrete", "integrated", "virtual", "other", "cpu")
+# What a module may need of a Vulkan device, and the features in IREE's spelling that make it up.
+_VULKAN_FEATURES = {
+    "float16": ("shader_float16", "storage_buffer_16bit_access"),
+    "float64": ("shader_float64",),
+    "int8": ("shader_int8", "storage_buffer_8bit_access"),
+    "int16": ("shader_int16", "storage_buffer_16bit_access"),
+    "int64": ("shader_int64",),
+}
+_CUDA_LEVELS = (60, 80)
+
+_lock = threading.Lock()
+_started_in: dict[str, int] = {}
+
+
+class Gpu:
+    """One device. It is opened at its first use, and then stays open."""
+
+    def __init__(self, api: str, driver: Any, entry: dict[str, Any]) -> None:
+        self.api, self.description, self.index = api, str(entry["name"]), 0
+        self._driver, self._entry = driver, entry
+        lines = driver.dump_device_info(entry["device_id"]).splitlines()
+        self._facts: dict[str, str] = dict(line.removeprefix("- ").split(": ", 1) for line in lines if ": " in line)
+        self.kind = next((kind for kind in _KINDS if self._facts.get("type", "discrete").startswith(kind)), "other")
+        self._hal: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.api}:{self.index}"
+
+    @property
+    def arch(self) -> str:
+        return "portable" if self.api == "vulkan" else "sm_" + self._facts["gpu-compute-capability"].replace(".", "")
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """What it has of all that a module's manifest may ask for."""
+        if self.api == "cuda":
+            return tuple(f"sm_{level}" for level in _CUDA_LEVELS if level <= int(self.arch.removeprefix("sm_")))
+        found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(self._has_vulkan_feature, parts))]
+        return (*found, *["long loops"] * (self._facts["driver"] != "llvmpipe"))
+
+    @property
+    def hal(self) -> Any:
+        """IREE's device."""
+        _refuse_after_fork(self.api)
+        with _lock:
+            if self._hal is None:
+                try:
+                    self._hal = self._driver.create_device(self._entry)
+                except (RuntimeError, ValueError) as error:
+                    raise UnavailableError(f"cannot open {self} ({self.description}): {_cause(error)}") from None
+                # Buffers do not keep their device alive, and some outlive this object when Python exits.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._hal))
+        return self._hal
+
+    def _has_vulkan_feature(self, name: str) -> bool:
+        """The bindings have no such query, but the module of IREE's that compiled code calls does."""
+        module = rt.create_hal_module(devices.instance(), self.hal)
+        context = rt.VmContext(devices.instance(), [module])
+        index, device, arguments, answer = (rt.VmVariantList(3) for _ in range(4))
+        index.push_int(0)
+        context.invoke(module.lookup_function("devices.get"), index, device)
+        arguments.push_ref(device.get_as_ref(0))
+        for text in (b"vulkan.feature", name.encode()):
+            buffer = rt.VmBuffer(len(text))
+            memoryview(buffer)[:] = text
+            arguments.push_ref(buffer)
+        context.invoke(module.lookup_function("device.query.i64"), arguments, answer)
+        return bool(answer.get_variant(1))
+
+
+def present(api: str) -> list[Gpu]:
+    """At least one device, the best first, or else the reason that there is none."""
+    _refuse_after_fork(api)
+    with _lock:
+        return _present(api)
+
+
+@cache
+def _present(api: str) -> list[Gpu]:
+    try:
+        driver = rt.get_driver(api)
+        gpus = [Gpu(api, driver, entry) for entry in driver.query_available_devices()]
+    except (RuntimeError, ValueError) as error:
+        raise UnavailableError(f"no {api} device: {_cause(error)}. {_ADVICE[api]}") from None
+    if not gpus:
+        raise UnavailableError(f"no {api} device: the driver lists none. {_ADVICE[api]}")
+    _started_in[api] = os.getpid()
+    gpus.sort(key=lambda gpu: _KINDS.index(gpu.kind))
+    for index, gpu in enumerate(gpus):
+        gpu.index = index
+    return gpus
+
+
+def index_of(device: int | str | None, target: str) -> int:
+    """The number of a device given as 1, "1" or "cuda:1", checked to suit the target."""
+    text = "0" if device in (None, target) else str(device).removeprefix(f"{target}:")
+    if not text.isdecimal() or (target not in APIS and int(text)):
+        options = f"a number such as 0 or '{target}:0'" if target in APIS else repr(target)
+        raise InvalidValueError(f"for target {target!r}, device must be {options}, got {device!r}")
+    return int(text)
+
+
+def find(api: str, index: int) -> Gpu:
+    gpus = present(api)
+    if index >= len(gpus):
+        there = ", ".join(f"{gpu} ({gpu.description})" for gpu in gpus)
+        raise UnavailableError(f"no device {api}:{index}; this machine has {there}")
+    return gpus[index]
+
+
+def arch_of(target: str, device: int | str | None = None) -> str | None:
+    """The architecture to compile for, if the target has several and such a device is present."""
+    index = index_of(device, target)
+    try:
+        return find(target, index).arch if target == "cuda" else None
+    except UnavailableError:
+        return None
+
+
+def _refuse_after_fork(api: str) -> None:
+    if _started_in.get(api, os.getpid()) != os.getpid():
+        raise UnavailableError(
+            f"this process was forked after its parent had started {api}, whose drivers do not survive a fork. "
+            "Start workers with the 'spawn' or 'forkserver' method, or fork before the first use of the device"
+        )
+
+
+def _cause(error: Exception) -> str:
+    """IREE's message without the source line and status code in front."""
+    return str(error).splitlines()[0].split("; ", 1)[-1]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
