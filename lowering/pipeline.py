@@ -10,12 +10,13 @@ from opkiln.dialects import mlir, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import UnsupportedError
 from opkiln.lowering import entry_points
-from opkiln.lowering.kernels.copy import MOVES
 from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.passes import Passes
 from opkiln.lowering.kernels.planner import Planner
 from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
+from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
 from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
@@ -42,6 +43,7 @@ class Prepared:
     executables: dict[str, list[str]]
     input_alignments: tuple[int, ...]
     threaded: bool
+    device_features: tuple[str, ...]
 
 
 def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
@@ -51,19 +53,27 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         selector = None
         if kernels and target.unit:
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
-        placements, cycles, executables = _place_layers(module, selector), 0.0, {}
+        placements, cycles, executables = _place_layers(module, selector, target), 0.0, {}
         if selector:
-            driver.apply(module, [driver.rewrite("composite", *MOVES)(selector.movement)])
+            driver.apply(module, LAYOUTS)
+            driver.apply(module, Passes(selector.planner).rewrites())
+            driver.apply(module, [reshape_last, merge_reshapes])
             cycles, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
-        driver.apply(module, [inline_composite, *target.workarounds])
+        for stage in target.stages:
+            driver.apply(module, [inline_composite, *stage], nested=True)
         _refuse_open_gathers(module)
         driver.run_passes(module, "symbol-dce")
         alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
-        entry_points.add_main_into(module)
-        return Prepared(program.bytecode(module), placements, executables, alignments, cycles > _THREADING_CYCLES)
+        features = target.device_features(module)
+        # On a GPU, results stay in the device's memory.
+        if target.name == "cpu":
+            entry_points.add_main_into(module)
+            entry_points.add_processor_check(module, target.arch, target.features)
+        threaded = cycles > _THREADING_CYCLES
+        return Prepared(program.bytecode(module), placements, executables, alignments, threaded, features)
 
 
-def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ...]:
+def _place_layers(module: Any, selector: Selector | None, target: Target) -> tuple[Placement, ...]:
     placements: dict[Any, Placement] = {}
 
     @driver.rewrite(*_LAYERS)
@@ -73,7 +83,9 @@ def _place_layers(module: Any, selector: Selector | None) -> tuple[Placement, ..
         layer = (program.name_of(op), _LAYERS[driver.kind(op)], shapes)
         try:
             if selector is None:
-                raise Declined("generated kernels are turned off")
+                raise Declined(
+                    "generated kernels are turned off" if target.unit else "kernels are generated only for CPUs"
+                )
             result, kernel = selector.layer(op)
         except Declined as reason:
             placements[op.result] = Placement(*layer, None, str(reason))

@@ -261,6 +261,34 @@ class Vec:
     def __mul__(self, other: "Vec | float") -> "Vec":
         return self._arithmetic("mul", other)
 
+    def __truediv__(self, other: "Vec | float") -> "Vec":
+        return self.apply("arith.divf", self.like(other))
+
+    def __neg__(self) -> "Vec":
+        return self.apply("arith.negf")
+
+    def compare(self, predicate: str, other: "Vec") -> "Vec":
+        """By one of `arith`'s predicates for the dtype."""
+        if self.dtype.kind == "f":
+            return Vec(arith.cmpf(getattr(arith.CmpFPredicate, predicate), self.value, other.value), BOOL, self.lanes)
+        return Vec(arith.cmpi(getattr(arith.CmpIPredicate, predicate), self.value, other.value), BOOL, self.lanes)
+
+    def select(self, a: "Vec", b: "Vec") -> "Vec":
+        return self.apply("arith.select", a, b, dtype=a.dtype)
+
+    def _extreme(self, name: str, predicate: str, other: "Vec", is_number: bool) -> "Vec":
+        if self.dtype.kind != "f":
+            return self.apply(f"arith.{name}{'u' if self.dtype.kind == 'u' else 's'}i", other)
+        # One instruction, which passes on a NaN in this vector. One in the other takes two more.
+        chosen = other.compare(predicate, self).select(other, self)
+        return chosen if is_number else other.compare("UNO", other).select(other, chosen)
+
+    def maximum(self, other: "Vec", is_number: bool = False) -> "Vec":
+        return self._extreme("max", "OGT", other, is_number)
+
+    def minimum(self, other: "Vec", is_number: bool = False) -> "Vec":
+        return self._extreme("min", "OLT", other, is_number)
+
     def add_product(self, a: "Vec", b: "Vec") -> "Vec":
         return a.apply("vector.fma", b, self) if self.dtype.kind == "f" else self + a * b
 

@@ -1,4 +1,4 @@
-"""Any run of pads, slices and transposes, in one parallel pass."""
+"""Any run of pads, slices, transposes, reversals and broadcasts, in one parallel pass."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites import driver
 
-MOVES = ("pad", "slice", "transpose")
+MOVES = ("pad", "slice", "real_dynamic_slice", "transpose", "reverse", *driver.BROADCASTS)
 
 
 class Span(NamedTuple):
@@ -57,12 +57,22 @@ class View:
 
     def _then(self, op: Any) -> "View | None":
         shape, filler = driver.result(op).shape, self.filler
-        if None in shape[1:] or None in self.source.shape[1:]:
+        name, is_open = driver.kind(op), None in shape
+        if None in shape[1:] or None in self.source.shape[1:] or is_open != (None in self.source.shape):
             return None
-        if driver.kind(op) == "transpose":
+        if name == "transpose":
             return replace(self, spans=tuple(self.spans[axis] for axis in op.attributes["permutation"]))
-        if driver.kind(op) == "slice":
+        if name == "reverse":
+            return self._reversed(list(op.attributes["dimensions"]))
+        if name in driver.BROADCASTS:
+            return self._repeated(list(op.attributes["broadcast_dimensions"]), [size or 1 for size in shape])
+        if name == "slice":
             starts, steps = list(op.attributes["start_indices"]), list(op.attributes["strides"])
+        elif name == "real_dynamic_slice":
+            first, step = (Tensor.of(op.operands[i]).array for i in (1, 3))
+            if first is None or step is None or not is_open or (first[0], step[0]) != (0, 1):
+                return None
+            starts, steps = first.tolist(), step.tolist()
         else:
             value = Tensor.of(op.operands[1]).array
             filler = None if value is None else int(value.view(f"i{value.itemsize}"))
@@ -72,6 +82,22 @@ class View:
         places = list(zip(self.spans, starts, steps, shape, strict=True))
         spans = tuple(span.select(start, step, size or 1) for span, start, step, size in places)
         return View(self.source, spans, self.offset + sum(span.pitch * start for span, start, _, _ in places), filler)
+
+    def _reversed(self, axes: list[int]) -> "View | None":
+        if None in self.source.shape and 0 in axes:
+            return None
+        spans = [
+            Span(size, -pitch, size - high, size - low) if axis in axes else Span(size, pitch, low, high)
+            for axis, (size, pitch, low, high) in enumerate(self.spans)
+        ]
+        offset = self.offset + sum(self.spans[axis].pitch * (self.spans[axis].size - 1) for axis in axes)
+        return replace(self, spans=tuple(spans), offset=offset)
+
+    def _repeated(self, axes: list[int], sizes: list[int]) -> "View | None":
+        if not all(span.is_whole for span in self.spans):
+            return None
+        pitches = {axis: span.pitch for axis, span in zip(axes, self.spans, strict=True) if span.size > 1}
+        return replace(self, spans=tuple(Span(n, pitches.get(axis, 0), 0, n) for axis, n in enumerate(sizes)))
 
     def merged(self) -> tuple[Span, ...]:
         """The same with as few axes as can be, but at least two, and without an open batch."""

@@ -3,8 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from iree.compiler.dialects import arith
-
+from opkiln.lowering.kernels import exponentials
 from opkiln.lowering.kernels.code import BOOL, Vec
 from opkiln.signature import BFLOAT16, HALVES, INTEGERS, DType, dtypes
 
@@ -38,30 +37,18 @@ def _to_bfloat16(x: Vec) -> Vec:
     """Round to even by adding just under half a unit, plus the last bit kept."""
     bits = x.bitcast(_UINT32)
     odd = bits.apply("arith.shrui", bits.like(16)).apply("arith.andi", bits.like(1))
-    rounded = select(compare(x, "UNO", x), bits.like(0x7FC00000), bits + odd + 0x7FFF)
+    rounded = x.compare("UNO", x).select(bits.like(0x7FC00000), bits + odd + 0x7FFF)
     return convert(rounded.apply("arith.shrui", bits.like(16)), _UINT16).bitcast(BFLOAT16)
 
 
-def compare(a: Vec, predicate: str, b: Vec) -> Vec:
-    return Vec(arith.cmpf(getattr(arith.CmpFPredicate, predicate), a.value, b.value), BOOL, a.lanes)
+def _comparison(direction: str) -> Callable[..., Vec]:
+    def compare(a: Vec, b: Vec) -> Vec:
+        if a.dtype.kind == "f":
+            return a.compare("UNE" if direction == "NE" else f"O{direction}", b)
+        sign = "" if direction in ("EQ", "NE") else "u" if a.dtype.kind == "u" else "s"
+        return a.compare(sign + direction.lower(), b)
 
-
-def select(mask: Vec, a: Vec, b: Vec) -> Vec:
-    return mask.apply("arith.select", a, b, dtype=a.dtype)
-
-
-def _extreme(name: str, predicate: str) -> Callable[..., Vec]:
-    def pick(a: Vec, b: Vec, b_is_number: bool = False) -> Vec:
-        if a.dtype.kind != "f":
-            return a.apply(f"arith.{name}{'u' if a.dtype.kind == 'u' else 's'}i", b)
-        # One instruction, which passes on a NaN in `a`. One in `b` takes two more.
-        chosen = select(compare(b, predicate, a), b, a)
-        return chosen if b_is_number else select(compare(b, "UNO", b), b, chosen)
-
-    return pick
-
-
-maximum, minimum = _extreme("max", "OGT"), _extreme("min", "OLT")
+    return compare
 
 
 def _op(name: str) -> Callable[..., Vec]:
@@ -72,25 +59,44 @@ ANY_DTYPE: dict[str, Callable[..., Vec]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "maximum": maximum,
-    "minimum": minimum,
+    "maximum": Vec.maximum,
+    "minimum": Vec.minimum,
+    "select": Vec.select,
     "xor": _op("arith.xori"),
     "and": _op("arith.andi"),
 }
-FLOATS_ONLY: dict[str, Callable[..., Vec]] = {
-    "divide": _op("arith.divf"),
-    "negate": _op("arith.negf"),
+_FLOATS_ONLY: dict[str, Callable[..., Vec]] = {
+    "divide": operator.truediv,
+    "negate": operator.neg,
     "abs": _op("llvm.intr.fabs"),
     "floor": _op("llvm.intr.floor"),
+    "ceil": _op("llvm.intr.ceil"),
+    "sqrt": _op("llvm.intr.sqrt"),
+    "rsqrt": lambda x: x.like(1) / x.apply("llvm.intr.sqrt"),
     # Rounds to even by default. Unlike `roundeven`, LLVM merges it with the conversion that follows.
     "round_nearest_even": _op("llvm.intr.rint"),
     "round_nearest_afz": _op("llvm.intr.round"),
 }
+_FLOAT32_ONLY: dict[str, Callable[..., Vec]] = {
+    "exponential": exponentials.exponential,
+    "exponential_minus_one": exponentials.exponential_minus_one,
+    "logistic": exponentials.logistic,
+    "tanh": exponentials.tanh,
+}
+_COMPARISONS = {direction: _comparison(direction) for direction in ("EQ", "NE", "GT", "GE", "LT", "LE")}
 CASTS: dict[str, Callable[[Vec, DType], Vec]] = {"convert": convert, "bitcast_convert": Vec.bitcast}
+FUNCTIONS = ANY_DTYPE | _FLOATS_ONLY | _FLOAT32_ONLY | _COMPARISONS
+NAMES = {*FUNCTIONS, *CASTS, "compare"}
+
+
+def is_stored(dtype: DType) -> bool:
+    """Whether kernels can read and write it, if not compute in it."""
+    return dtype in DTYPES or dtype in HALVES
 
 
 def supports(name: str, operand: DType, result: DType) -> bool:
     if name == "convert" and any({operand, result} == {half, _FLOAT32} for half in HALVES):
         return True
-    known = name in ANY_DTYPE or name in CASTS or (name in FLOATS_ONLY and result.kind == "f")
-    return known and operand in DTYPES and result in DTYPES
+    known = name in ANY_DTYPE or name in CASTS or (name in _FLOATS_ONLY and result.kind == "f")
+    known = known or (name in _FLOAT32_ONLY and result == _FLOAT32)
+    return operand in DTYPES and ((known and result in DTYPES) or (name == "compare" and result == BOOL))

@@ -1,7 +1,8 @@
 """Putting generated kernels into a module, as IREE executables and dispatches.
 
 A rewrite asks for a kernel with `Launcher.call`, which leaves a stand-in op. Once all rewrites are done,
-`Launcher.finish` fuses an epilogue into each, generates its code, and dispatches it.
+`Launcher.finish` fuses an epilogue into each, generates its code, and dispatches it. The elementwise ops that are
+left then get kernels of their own.
 """
 
 import math
@@ -15,13 +16,26 @@ from iree.compiler.dialects import flow
 from opkiln.dialects import hlo, mlir, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code, executable
-from opkiln.lowering.kernels.epilogue import Fusion
-from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.units import VectorUnit
+from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
+from opkiln.lowering.kernels.join import Join
+from opkiln.lowering.kernels.kernel import USUAL_BATCH, Kernel
+from opkiln.lowering.kernels.units import FLOAT32, VectorUnit
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType, Shape
 
 _STAND_IN = "opkiln.kernel"
+# On less, IREE's own code is as good, and it merges more kinds of op.
+_LEAST_ELEMENTS = 1024
+
+
+def is_worth_a_kernel(x: Tensor) -> bool:
+    elements = math.prod(USUAL_BATCH if size is None else size for size in x.shape)
+    return elements >= _LEAST_ELEMENTS and None not in x.shape[1:] and x.shape[-1] is not None
+
+
+def outer_sizes(x: Tensor, axis: int) -> tuple[int | None, int]:
+    """The axes before `axis`, as a kernel's batch and a count for each of its images."""
+    return None if None in x.shape else 1, math.prod(size or 1 for size in x.shape[:axis])
 
 
 class Launcher:
@@ -31,6 +45,7 @@ class Launcher:
         self.nodes: dict[str, list[str]] = {}
         self._module = module
         self._kernels: list[tuple[Kernel, int]] = []
+        self._cycles = 0.0
         self._executables: dict[Any, str] = {}
 
     def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType, offset: int = 0) -> Tensor:
@@ -39,35 +54,67 @@ class Launcher:
         attributes = {"call_target_name": ir.StringAttr.get(_STAND_IN), "index": mlir.integer(len(self._kernels) - 1)}
         return hlo.emit("custom_call", operands, shape, dtype, attributes)
 
+    @staticmethod
+    def made(x: Tensor) -> bool:
+        op = hlo.producer(x.value, "custom_call")
+        return op is not None and op.attributes["call_target_name"].value == _STAND_IN
+
     def finish(self) -> float:
         """Gives about how many cycles all the kernels take."""
         ops = [op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"]
-        stand_ins = [op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]
-        calls = [self._kernels[op.attributes["index"].value] for op in stand_ins]
-        if calls:
-            executable.define_workers(self._module)
         # Last first, so that the sum of two branches joins the later one.
-        for op, call in reversed(list(zip(stand_ins, calls, strict=True))):
-            with op.location:
-                self._dispatch(op, *call)
+        for op in reversed([op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]):
+            self._replace_stand_in(op)
+        self._fuse_the_rest()
         for op in list(driver.body(self._module).operations):
             if op.operation.name == "flow.dispatch":
                 _take_signs_off(op.operation)
-        return sum(kernel.cycles for kernel, _ in calls)
+        if self.nodes:
+            executable.define_workers(self._module)
+        return self._cycles
 
-    def _dispatch(self, op: Any, kernel: Kernel, offset: int) -> None:
-        fusion = Fusion(op.result, kernel.fuses)
-        with ir.InsertionPoint([op, *fusion.ops][-1]):
-            inputs = [*driver.operands(op), *fusion.tensors]
-            outputs = [Tensor.of(value) for value in fusion.outputs]
+    def _replace_stand_in(self, op: Any) -> None:
+        (kernel, offset), users = self._kernels[op.attributes["index"].value], driver.users(op.result)
+        fusion = Fusion(op.result, users if kernel.fuses else [])
+        is_kept = any(user not in fusion.ops for user in users)
+        self._dispatch(op, kernel, driver.operands(op), offset, fusion, [op.result] * is_kept + fusion.outputs)
+        op.erase()
+
+    def _fuse_the_rest(self) -> None:
+        # A pass erases ops further on, so each is held by its result, and the erased are crossed out.
+        ops = [op.operation for op in driver.body(self._module).operations]
+        waiting = {op.result: op for op in reversed(ops) if is_elementwise(op)}
+        while waiting:
+            for value in self._start_pass(waiting.popitem()[1]):
+                waiting.pop(value, None)
+
+    def _start_pass(self, op: Any) -> list[Any]:
+        """Gives the values that it has done away with."""
+        whole = [x for x in driver.operands(op) if (step := reading(x)) and step.kind == "each"]
+        x = next((x for x in whole if x.dtype.kind != "b" and is_worth_a_kernel(x)), None)
+        if x is None:
+            return []
+        later = [user for user in driver.users(x.value) if user.block == op.block and not user.is_before_in_block(op)]
+        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], gathers=True)
+        if not fusion.outputs:
+            return []
+        kernel = Join(self.unit.lanes(FLOAT32), *outer_sizes(x, x.ndim - 1), (x.size(-1),))
+        return self._dispatch(op, kernel, [x], 0, fusion, fusion.outputs)
+
+    def _dispatch(
+        self, op: Any, kernel: Kernel, operands: list[Tensor], offset: int, fusion: Fusion, values: Sequence[Any]
+    ) -> list[Any]:
+        """Put the kernel in the place of the fused ops. Gives the values that are gone."""
+        self._cycles += kernel.cycles
+        with ir.InsertionPoint([op, *fusion.ops][-1]), op.location:
+            inputs, epilogue = [*operands, *fusion.tensors], fusion.epilogue(values)
+            outputs = [Tensor.of(value) for value in values]
             numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
             batch = [driver.batch_index()] if kernel.batch is None else []
             # Streaming only some lines of each pixel is slower than streaming none.
-            is_lines = not kernel.fuses or all(
-                fusion.epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs
-            )
+            is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
             streams = is_lines and kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
-            key = (kernel, replace(fusion.epilogue, streams=streams), tuple(x.dtype for x in inputs))
+            key = (kernel, replace(epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
@@ -84,11 +131,12 @@ class Launcher:
             )
             for old, new in zip(outputs, dispatch.results, strict=True):
                 old.value.replace_all_uses_with(new)
-        for fused in reversed([op, *fusion.ops]):
-            fused.erase()
-        for value in fusion.absorbed:
+        gone, unsure = [], {value: value.owner.operation for value in fusion.absorbed}
+        for value, fused in [*((op.result, op) for op in reversed(fusion.ops)), *unsure.items()]:
             if not driver.users(value):
-                value.owner.operation.erase()
+                gone.append(value)
+                fused.erase()
+        return gone
 
 
 def _bytes(tensors: Sequence[Tensor]) -> int:

@@ -12,7 +12,6 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import images
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.channelwise import Channelwise
-from opkiln.lowering.kernels.copy import MOVES, Copy, View
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.planner import Lowered, Planner, spatial
 from opkiln.lowering.kernels.resample import Samples
@@ -36,11 +35,25 @@ class Selector:
     def _matmul(self, op: Any) -> Lowered:
         (a, b), y = map(driver.before_widening, driver.operands(op)), driver.result(op)
         numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-        if (a.ndim, b.ndim, y.ndim) != (2, 2, 2) or numbers.lhs_batching_dimensions:
-            raise Declined("only products of two matrices have a kernel")
-        (i,), (j,) = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
-        a, b = hlo.transpose(a, (1 - i, i)), hlo.transpose(b, (j, 1 - j))
-        return self.planner.convolve(a, b, Window.dense(0), 1, y.dtype)
+        a_stack, b_stack = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
+        a_sum, b_sum = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
+        rows = [axis for axis in range(a.ndim) if axis not in a_stack + a_sum]
+        columns = [axis for axis in range(b.ndim) if axis not in b_stack + b_sum]
+        if None in b.shape or any(size is None and [axis] != rows[:1] for axis, size in enumerate(a.shape)):
+            raise Declined("only the rows of a product may be open")
+        if y.dtype.kind == "b":
+            raise Declined("no kernel multiplies truth values")
+        # A stack of products is a convolution with a group for each, over an image that has the rows as pixels.
+        stack, depth = [a.size(axis) for axis in a_stack], math.prod(map(a.size, a_sum))
+        pixels, outputs = tuple(a.shape[axis] for axis in rows), tuple(map(b.size, columns))
+        image, groups = pixels or (1,), math.prod(stack)
+        x = hlo.reshape(hlo.transpose(a, (*rows, *a_stack, *a_sum)), (*image, groups * depth))
+        taps = (1,) * (len(image) - 1)
+        w = hlo.reshape(hlo.transpose(b, (*b_sum, *b_stack, *columns)), (*taps, depth, groups * math.prod(outputs)))
+        result, kernel = self.planner.convolve(x, w, Window.dense(len(taps)), groups, y.dtype)
+        inner = len(rows) + len(stack)
+        order = (*range(len(rows), inner), *range(len(rows)), *range(inner, y.ndim))
+        return hlo.transpose(hlo.reshape(result, (*pixels, *stack, *outputs)), order), kernel
 
     def _convolution(self, op: Any) -> Lowered:
         if "window_reversal" in op.attributes:
@@ -55,7 +68,7 @@ class Selector:
             x = _batch_groups_as_features(x, conv.batch_groups)
         w = hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
         groups, lowered = conv.feature_groups * conv.batch_groups, None
-        if groups == 1 and x.dtype == y.dtype and set(conv.window.lhs_dilation) == {1} and (found := _resampling(x)):
+        if groups == 1 and x.dtype == y.dtype and set(conv.window.lhs_dilation) == {1} and (found := resampling(x)):
             source, axes, blends = found
             rows, columns = (_under_window(axes[i], conv.window, i, w.size(i)) for i in (0, 1))
             lowered = self.planner.resample(source, rows, columns, w, blends) if blends else None
@@ -76,7 +89,7 @@ class Selector:
 
     def _pool(self, op: Any) -> Lowered:
         x, start = driver.operands(op)
-        combiner = driver.kind(op.regions[0].blocks[0].operations[0])
+        combiner = driver.combiner(op)
         window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
         taps = tuple(op.attributes["window_dimensions"])
         if combiner not in ("add", "maximum") or start.array != hlo.identity_of(combiner, x.dtype):
@@ -95,33 +108,6 @@ class Selector:
         )
         y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), dtype)
         return hlo.transpose(hlo.convert(y, x.dtype), np.argsort(order).tolist()), kernel
-
-    def movement(self, op: Any) -> Tensor | None:
-        """A kernel for the last of a run of ops that move or resample data."""
-        y, name = driver.result(op), driver.kind(op)
-        if name == "composite":
-            is_last = any(
-                user.name != op.name or not _resampling(driver.result(user)) for user in driver.users(op.result)
-            )
-            if not is_last or not (found := _resampling(y)):
-                return None
-            source, (rows, columns), blends = found
-            lowered = self.planner.resample(source, rows, columns, None, blends)
-            return lowered[0] if lowered else None
-        if y.dtype.kind in "bc" or 0 in y.shape or not y.ndim:
-            return None
-        readers = [driver.result(user) for user in driver.users(op.result) if driver.kind(user) in MOVES]
-        passed_by = [z for z in readers if View.of(z).source.value not in (z.value, y.value)]
-        if len(passed_by) == len(driver.users(op.result)) or (view := View.of(y)).source is y:
-            return None
-        is_open, spans = None in y.shape, view.merged()
-        size = math.prod(size or 1 for size in view.source.shape)
-        if not is_open and view.offset == 0 and spans[0].size == 1 and spans[1:] == ((size, 1, 0, size),):
-            return hlo.reshape(view.source, y.shape)
-        kernel = Copy(
-            self.planner.unit, None if is_open else 1, size * is_open, spans, y.dtype.itemsize, view.filler or 0
-        )
-        return self.planner.launcher.call(kernel, [view.source], y.shape, y.dtype, view.offset)
 
 
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:
@@ -151,7 +137,7 @@ def _composite(x: Tensor, name: str) -> tuple[Tensor, dict[str, Any]] | None:
     return Tensor.of(op.operands[0]), settings
 
 
-def _resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
+def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
     """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
     if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
         return None

@@ -1,6 +1,7 @@
 """Applying rewrites to a module's `main`, and what rewrites need to look at it."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from opkiln.errors import BackendError
 from opkiln.signature import Array
 
 Replace = Callable[[Any], Tensor | None]
+BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
+_CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
 _MOST_SWEEPS = 100
 
 
@@ -41,12 +44,16 @@ def run_passes(module: Any, passes: str) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
-def apply(module: Any, rewrites: Sequence[Rewrite]) -> None:
-    """Rewrite until nothing matches. The first rewrite that takes an op wins."""
+def apply(module: Any, rewrites: Sequence[Rewrite], nested: bool = False) -> None:
+    """Rewrite until nothing matches, if `nested` in loops and branches too. The first rewrite that takes an op wins."""
+    by_name = defaultdict(list)
+    for candidate in rewrites:
+        for name in candidate.ops:
+            by_name[name].append(candidate.replace)
     for _ in range(_MOST_SWEEPS):
         run_passes(module, "cse")
         drop_dead_ops(module)
-        changes = [_rewrite_one(op.operation, rewrites) for op in list(body(module).operations)]
+        changes = [_rewrite_one(op, by_name[op.name]) for op in list(_ops(body(module), nested))]
         if not any(changes):
             return
     raise BackendError("opkiln's rewrites do not settle; please report this program")
@@ -59,15 +66,21 @@ def drop_dead_ops(module: Any) -> None:
             op.operation.erase()
 
 
-def _rewrite_one(op: Any, rewrites: Sequence[Rewrite]) -> bool:
-    name = op.name
-    for candidate in rewrites:
-        if name in candidate.ops:
-            with ir.InsertionPoint(op), op.location:
-                if (replacement := candidate.replace(op)) is not None:
-                    op.result.replace_all_uses_with(replacement.value)
-                    op.erase()
-                    return True
+def _ops(block: Any, nested: bool) -> Iterator[Any]:
+    for op in block.operations:
+        if nested and op.operation.name in _CONTROL_FLOW:
+            for region in op.regions:
+                yield from _ops(region.blocks[0], nested)
+        yield op.operation
+
+
+def _rewrite_one(op: Any, candidates: Sequence[Replace]) -> bool:
+    for replace in candidates if len(op.results) == 1 else ():
+        with ir.InsertionPoint(op), op.location:
+            if (replacement := replace(op)) is not None:
+                op.result.replace_all_uses_with(replacement.value)
+                op.erase()
+                return True
     return False
 
 
@@ -90,6 +103,16 @@ def users(value: Any) -> list[Any]:
 
 def kind(op: Any) -> str:
     return str(op.name).removeprefix("stablehlo.")
+
+
+def combiner(op: Any) -> str:
+    """The one op that a reduction applies to its two values, or "" if it does anything else."""
+    block = op.regions[0].blocks[0]
+    first, *rest = block.operations
+    is_plain = (
+        len(rest) == 1 and set(first.operands) == set(block.arguments) and rest[0].operands[0] == first.results[0]
+    )
+    return kind(first) if is_plain else ""
 
 
 def before_broadcast(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:

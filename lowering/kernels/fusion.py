@@ -1,0 +1,150 @@
+"""Finding the elementwise ops that a kernel can do on its way out: bias, sum, activation, requantisation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opkiln.dialects import attributes
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels import elementwise
+from opkiln.lowering.kernels.code import BOOL
+from opkiln.lowering.kernels.epilogue import Epilogue, Step
+from opkiln.lowering.rewrites import driver
+from opkiln.signature import Array
+
+# A step's code is repeated for each row of a tile, and a dispatch has room for few bindings.
+_MOST_STEPS, _MOST_TENSORS = 32, 12
+_DEEPEST = 4
+
+
+class Fusion:
+    """The elementwise ops that `start` flows into from `users` on, up to its first user of any other kind.
+
+    With `gathers`, it also takes in the elementwise ops that flow into those and nowhere else.
+    """
+
+    def __init__(self, start: Any, users: Sequence[Any], gathers: bool = False) -> None:
+        self._start, self._gathers = start, gathers
+        self._grow(users, _MOST_STEPS)
+        # A kernel stores no truth values, so a comparison is fused only along with all its users.
+        while stored := [value for value in self.outputs if Tensor.of(value).dtype == BOOL]:
+            self._grow(users, self.ops.index(stored[0].owner.operation))
+
+    def epilogue(self, outputs: Sequence[Any]) -> Epilogue:
+        channels = Tensor.of(self._start).shape[-1] or 1
+        return Epilogue(tuple(self._steps), tuple(self._index[value] for value in outputs), channels)
+
+    def _grow(self, users: Sequence[Any], most: int) -> None:
+        self._steps = [Step("kernel", Tensor.of(self._start).dtype)]
+        self._index = {self._start: 0}
+        self.numbers: list[Array] = []
+        self.tensors: list[Tensor] = []
+        self.ops: list[Any] = []
+        # Values from before the kernel that the epilogue works out again, the latest first.
+        self.absorbed: list[Any] = []
+        waiting = list(users)
+        # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
+        while waiting and len(self.ops) < most and self._has_room() and self._can_fuse(op := _first(waiting)):
+            self._add(op)
+            self.ops.append(op)
+            waiting = [user for user in waiting if user != op] + driver.users(op.result)
+        self.outputs = [op.result for op in self.ops if any(user not in self.ops for user in driver.users(op.result))]
+
+    def _has_room(self) -> bool:
+        return len(self._steps) <= _MOST_STEPS and len(self.tensors) + len(self.ops) // 4 <= _MOST_TENSORS
+
+    def _can_fuse(self, op: Any) -> bool:
+        return is_elementwise(op) and all(x.value in self._index or self._can_read(x) for x in driver.operands(op))
+
+    def _can_read(self, x: Tensor) -> bool:
+        if x.dtype == BOOL:
+            return (op := _elementwise_producer(x)) is not None and self._can_fuse(op)
+        # Any other broadcast would have to be written out in full, which IREE's own fusion avoids.
+        return elementwise.is_stored(x.dtype) and reading(x) is not None
+
+    def _add(self, op: Any, depth: int = 0) -> int:
+        operands = tuple(self._operand(x, depth) for x in driver.operands(op))
+        name = driver.kind(op)
+        kind = attributes.enum_case(op.attributes["comparison_direction"]) if name == "compare" else name
+        return self._append(op.result, Step(kind, driver.result(op).dtype, operands))
+
+    def _operand(self, x: Tensor, depth: int) -> int:
+        if x.value in self._index:
+            return self._index[x.value]
+        if x.dtype == BOOL or _is_widened(x) or self._is_gathered(x, depth):
+            self.absorbed.append(x.value)
+            return self._add(x.value.owner.operation, depth + 1)
+        step = reading(x)
+        assert step
+        if (number := driver.uniform_value(x)) is not None and step.kind == "number":
+            self.numbers.append(number)
+        else:
+            self.tensors.append(driver.before_broadcast(x)[0])
+        return self._append(x.value, step)
+
+    def _is_gathered(self, x: Tensor, depth: int) -> bool:
+        if not self._gathers or depth >= _DEEPEST or not self._has_room() or len(driver.users(x.value)) > 1:
+            return False
+        return (op := _elementwise_producer(x)) is not None and self._can_fuse(op)
+
+    def _append(self, value: Any, step: Step) -> int:
+        self._index[value] = len(self._steps)
+        self._steps.append(step)
+        return self._index[value]
+
+
+def reading(x: Tensor) -> Step | None:
+    """How an epilogue reads `x`, unless it is a broadcast that varies along axes which are not neighbours."""
+    number = driver.uniform_value(x)
+    if number is not None and not np.isnan(number):
+        return Step("number", x.dtype)
+    source, axes = driver.before_broadcast(x)
+    if source is x:
+        return Step("each", x.dtype)
+    varying = [axis for axis, size in zip(axes, source.shape, strict=True) if size != 1]
+    kind = "channel" if x.ndim - 1 in varying else "all"
+    if not (outer := [axis for axis in varying if axis < x.ndim - 1]):
+        return Step(kind, x.dtype)
+    between = [axis for axis in range(outer[0], outer[-1] + 1) if x.shape[axis] != 1]
+    if outer != between or varying != sorted(varying) or None in x.shape[1:]:
+        return None
+    count = math.prod(map(x.size, outer)) if outer[0] else None
+    return Step(kind, x.dtype, period=math.prod(map(x.size, range(outer[-1] + 1, x.ndim - 1))), count=count)
+
+
+def is_elementwise(op: Any) -> bool:
+    """Whether an epilogue can hold it."""
+    name = driver.kind(op)
+    if name not in elementwise.NAMES:
+        return False
+    operands, result = driver.operands(op), driver.result(op)
+    if name == "compare" and "TOTALORDER" in str(op.attributes.get("compare_type", "")):
+        return False
+    return all(x.shape == result.shape for x in operands) and elementwise.supports(
+        name, operands[-1].dtype, result.dtype
+    )
+
+
+def _elementwise_producer(x: Tensor) -> Any:
+    op = getattr(x.value.owner, "operation", None)
+    return op if op is not None and is_elementwise(op) else None
+
+
+def _is_widened(x: Tensor, depth: int = _DEEPEST) -> bool:
+    """Whether `x` is a few cheap ops away from a narrower tensor, which is then the one to read."""
+    if not depth or (op := _elementwise_producer(x)) is None:
+        return False
+    source, *others = driver.operands(op)
+    first, *rest = (step and step.kind for step in map(reading, (source, *others)))
+    if first != "each" or source.dtype == BOOL or {"each", None} & set(rest):
+        return False
+    return source.dtype.itemsize < x.dtype.itemsize or _is_widened(source, depth - 1)
+
+
+def _first(ops: Sequence[Any]) -> Any:
+    first = ops[0]
+    for op in ops[1:]:
+        first = op if op.is_before_in_block(first) else first
+    return first

@@ -1,0 +1,92 @@
+"""Choosing kernels for the ops that are one pass over their data: moves, concatenations, resizes and reductions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from opkiln.dialects import hlo
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels import elementwise, reduction
+from opkiln.lowering.kernels.copy import MOVES, Copy, View
+from opkiln.lowering.kernels.join import Join
+from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
+from opkiln.lowering.kernels.planner import Planner
+from opkiln.lowering.kernels.select import resampling
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.driver import Rewrite, rewrite
+
+# A dispatch has room for few bindings.
+_MOST_PARTS = 8
+
+
+@dataclass(frozen=True)
+class Passes:
+    planner: Planner
+
+    def rewrites(self) -> list[Rewrite]:
+        return [
+            rewrite("composite")(self._resample),
+            rewrite(*MOVES)(self._move),
+            rewrite("concatenate")(self._join),
+            rewrite("reduce")(self._reduce),
+        ]
+
+    def _resample(self, op: Any) -> Tensor | None:
+        is_last = any(user.name != op.name or not resampling(driver.result(user)) for user in driver.users(op.result))
+        if not is_last or not (found := resampling(driver.result(op))):
+            return None
+        source, (rows, columns), blends = found
+        lowered = self.planner.resample(source, rows, columns, None, blends)
+        return lowered[0] if lowered else None
+
+    def _move(self, op: Any) -> Tensor | None:
+        """A kernel for the last of a run of moves."""
+        y, users = driver.result(op), driver.users(op.result)
+        if y.dtype.kind in "bc" or 0 in y.shape or not y.ndim:
+            return None
+        is_repeat = driver.kind(op) in driver.BROADCASTS
+        if is_repeat and not (is_worth_a_kernel(y) and all(driver.kind(user) in driver.RESHAPES for user in users)):
+            return None
+        readers = [driver.result(user) for user in users if driver.kind(user) in set(MOVES) - set(driver.BROADCASTS)]
+        passed_by = [z for z in readers if View.of(z).source.value not in (z.value, y.value)]
+        if len(passed_by) == len(users) or (view := View.of(y)).source is y:
+            return None
+        is_open, spans = None in y.shape, view.merged()
+        size = math.prod(size or 1 for size in view.source.shape)
+        if view.offset == 0 and spans[0].size == 1 and spans[1:] == ((size, 1, 0, size),):
+            return hlo.reshape(view.source, y.shape)
+        kernel = Copy(
+            self.planner.unit, None if is_open else 1, size * is_open, spans, y.dtype.itemsize, view.filler or 0
+        )
+        return self.planner.launcher.call(kernel, [view.source], y.shape, y.dtype, view.offset)
+
+    def _join(self, op: Any) -> Tensor | None:
+        y, axis = driver.result(op), op.attributes["dimension"].value
+        parts = [x for x in driver.operands(op) if 0 not in x.shape]
+        if not is_worth_a_kernel(y) or not elementwise.is_stored(y.dtype) or None in y.shape[axis:]:
+            return None
+        if len(parts) > _MOST_PARTS:
+            groups = [parts[i : i + _MOST_PARTS] for i in range(0, len(parts), _MOST_PARTS)]
+            return hlo.concatenate([hlo.concatenate(xs, axis) if xs[1:] else xs[0] for xs in groups], axis)
+        widths = tuple(math.prod(map(x.size, range(axis, y.ndim))) for x in parts)
+        kernel = Join(self.planner.unit.lanes(y.dtype), *outer_sizes(y, axis), widths)
+        return hlo.reshape(self.planner.launcher.call(kernel, parts, (*y.shape[:axis], sum(widths)), y.dtype), y.shape)
+
+    def _reduce(self, op: Any) -> Tensor | None:
+        """The last run of reduced axes goes to a kernel. What is left is a reduction again."""
+        (x, start), combiner = driver.operands(op), driver.combiner(op)
+        axes = sorted(op.attributes["dimensions"])
+        is_plain = combiner in reduction.COMBINERS and x.dtype in elementwise.DTYPES
+        if not axes or not is_plain or start.array != hlo.identity_of(combiner, x.dtype) or 0 in x.shape:
+            return None
+        first = end = axes[-1] + 1
+        while first - 1 in axes and x.shape[first - 1] is not None:
+            first -= 1
+        if first == end or None in x.shape[1:] or not (is_worth_a_kernel(x) or self.planner.launcher.made(x)):
+            return None
+        length, inner = (math.prod(map(x.size, part)) for part in (range(first, end), range(end, x.ndim)))
+        kernel = reduction.Reduction(self.planner.unit, combiner, *outer_sizes(x, first), length, inner, x.dtype)
+        parts = (kernel.parts,) if kernel.parts > 1 else ()
+        y = self.planner.launcher.call(kernel, [x], (*x.shape[:first], *parts, inner), x.dtype)
+        left = tuple(axis for axis in axes if axis < first) + (first,) * len(parts)
+        return hlo.reshape(hlo.reduce(y, combiner, left), driver.result(op).shape)

@@ -1,0 +1,114 @@
+"""Moving transposes and reshapes past elementwise ops, which can then join the kernel before them.
+
+In a channels-first graph, the transpose after one layer so meets the one before the next, and both go.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opkiln.dialects import hlo
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.algebra import with_operands
+from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.signature import Shape
+
+_ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
+
+
+def _redone(op: Any, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
+    """The op in another shape, if all of its operands can be had in that shape at no cost."""
+    xs = [x for x in map(undo, operands(op)) if x is not None]
+    return with_operands(op, xs, Tensor(shape, result(op).dtype)) if len(xs) == len(op.operands) else None
+
+
+def _varying(x: Tensor) -> tuple[Tensor, list[int]] | None:
+    """If `x` is a broadcast or one number: what it repeats, without axes of one, and the axes that those became."""
+    if (number := driver.uniform_value(x)) is not None:
+        return hlo.constant(number), []
+    source, axes = driver.before_broadcast(x)
+    kept = [i for i, size in enumerate(source.shape) if size != 1]
+    if source is x or None in source.shape[1:]:
+        return None
+    return hlo.reshape(source, tuple(source.shape[i] for i in kept)), [axes[i] for i in kept]
+
+
+@rewrite(*_ELEMENTWISE)
+def transpose_last(op: Any) -> Tensor | None:
+    first = next(filter(None, (hlo.producer(value, "transpose") for value in op.operands)), None)
+    if first is None:
+        return None
+    order, shape = list(first.attributes["permutation"]), operands(first)[0].shape
+
+    def undo(x: Tensor) -> Tensor | None:
+        if (own := hlo.producer(x.value, "transpose")) and list(own.attributes["permutation"]) == order:
+            return operands(own)[0]
+        if (varying := _varying(x)) is None:
+            return None
+        source, axes = varying[0], [order[axis] for axis in varying[1]]
+        return hlo.broadcast(hlo.transpose(source, np.argsort(axes).tolist()), shape, tuple(sorted(axes)))
+
+    y = _redone(op, shape, undo)
+    return None if y is None else hlo.transpose(y, order)
+
+
+@rewrite(*_ELEMENTWISE)
+def reshape_last(op: Any) -> Tensor | None:
+    """Only a reshape of what a kernel or another such op has made, and only if it keeps the channels."""
+    y, sources = result(op), (_before_reshape(x) for x in operands(op))
+    shape = next((x.shape for x in sources if x is not None and _is_fusing(x) and x.shape[-1:] == y.shape[-1:]), None)
+    if shape is None or None in (*shape[1:], *y.shape[1:]) or _count(shape) != _count(y.shape):
+        return None
+
+    def undo(x: Tensor) -> Tensor | None:
+        if (varying := _varying(x)) is None:
+            source = _before_reshape(x)
+            return hlo.reshape(x if source is None else source, shape) if x.shape == y.shape else None
+        source, axes = varying
+        return hlo.broadcast(source, shape, (len(shape) - 1,) * len(axes)) if axes in ([], [y.ndim - 1]) else None
+
+    redone = _redone(op, shape, undo)
+    return None if redone is None else hlo.reshape(redone, y.shape)
+
+
+def _count(shape: Shape) -> int:
+    return math.prod(size or 1 for size in shape)
+
+
+def _before_reshape(x: Tensor) -> Tensor | None:
+    op = next(filter(None, (hlo.producer(x.value, name) for name in driver.RESHAPES)), None)
+    return None if op is None else Tensor.of(op.operands[0])
+
+
+def _is_fusing(x: Tensor) -> bool:
+    return any(hlo.producer(x.value, name) for name in ("custom_call", *_ELEMENTWISE))
+
+
+@rewrite("transpose")
+def merge_transposes(op: Any) -> Tensor | None:
+    if (first := hlo.producer(op.operands[0], "transpose")) is None:
+        return None
+    before = list(first.attributes["permutation"])
+    return hlo.transpose(operands(first)[0], [before[axis] for axis in op.attributes["permutation"]])
+
+
+@rewrite(*driver.RESHAPES)
+def merge_reshapes(op: Any) -> Tensor | None:
+    source = _before_reshape(Tensor.of(op.operands[0]))
+    return None if source is None else hlo.reshape(source, result(op).shape)
+
+
+@rewrite("concatenate")
+def concatenate_before_transposing(op: Any) -> Tensor | None:
+    firsts = [hlo.producer(value, "transpose") for value in op.operands]
+    orders = {first and tuple(first.attributes["permutation"]) for first in firsts}
+    if len(orders) > 1 or not (order := orders.pop()):
+        return None
+    joined = hlo.concatenate([operands(first)[0] for first in firsts], order[op.attributes["dimension"].value])
+    return hlo.transpose(joined, order)
+
+
+LAYOUTS = [transpose_last, reshape_last, merge_transposes, merge_reshapes, concatenate_before_transposing]
