@@ -2,6 +2,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+class _CrossEntropy(NamedTuple):
+    loss: Any
+    backprop: Any
+
 class _QuantizeV2Result(NamedTuple):
     output: Any
     output_min: Any
@@ -17,14 +21,96 @@ class _QuantizedProduct(NamedTuple):
     min_out: Any
     max_out: Any
 
+def Abs(*, x: Any, name: str | None = None) -> Any:
+    """The magnitude of x."""
+
 def Add(*, x: Any, y: Any, name: str | None = None) -> Any:
     """AddV2, as TensorFlow 1 names it."""
+
+def AddN(*, inputs: Any, name: str | None = None) -> Any:
+    """The sum of tensors of one shape."""
 
 def AddV2(*, x: Any, y: Any, name: str | None = None) -> Any:
     """x + y, broadcast as in NumPy."""
 
+def All(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """Whether all values over some axes are true."""
+
+def Any(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """Whether any value over some axes is true."""
+
+def ArgMax(*, input: Any, dimension: Any, output_type: Any = "int64", name: str | None = None) -> Any:
+    """The first index of the largest value along an axis. NaNs are passed over."""
+
+def ArgMin(*, input: Any, dimension: Any, output_type: Any = "int64", name: str | None = None) -> Any:
+    """The first index of the smallest value along an axis. NaNs are passed over."""
+
+def BatchMatMul(
+    *,
+    x: Any,
+    y: Any,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    grad_x: bool = False,
+    grad_y: bool = False,
+    name: str | None = None,
+) -> Any:
+    """MatMul on the last two axes. The others must be equal."""
+
+def BatchMatMulV2(
+    *,
+    x: Any,
+    y: Any,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    grad_x: bool = False,
+    grad_y: bool = False,
+    name: str | None = None,
+) -> Any:
+    """MatMul on the last two axes. The others broadcast."""
+
+def BatchMatMulV3(
+    *,
+    x: Any,
+    y: Any,
+    Tout: Any,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    grad_x: bool = False,
+    grad_y: bool = False,
+    name: str | None = None,
+) -> Any:
+    """BatchMatMulV2, which can also sum products of bytes in int32."""
+
 def BiasAdd(*, value: Any, bias: Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> Any:
     """Add a value to each channel."""
+
+def BiasAddGrad(*, out_backprop: Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> Any:
+    """The sum of each channel."""
+
+def BiasAddV1(*, value: Any, bias: Any, name: str | None = None) -> Any:
+    """BiasAdd, from before it had a data format."""
+
+def BroadcastTo(*, input: Any, shape: Any, name: str | None = None) -> Any:
+    """Repeat the input along new axes and those of size 1."""
+
+def Cast(*, x: Any, DstT: Any, Truncate: bool = False, name: str | None = None) -> Any:
+    """x as another dtype. A float becomes an integer by rounding toward zero."""
+
+def Ceil(*, x: Any, name: str | None = None) -> Any:
+    """x, rounded up."""
+
+def ClipByValue(*, t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    """Keep t between two bounds, each a scalar or of its shape."""
+
+def Concat(*, concat_dim: Any, values: Any, name: str | None = None) -> Any:
+    """ConcatV2, with the axis first."""
+
+def ConcatV2(*, values: Any, axis: Any, name: str | None = None) -> Any:
+    """Join tensors along an axis."""
+
+def ConjugateTranspose(*, x: Any, perm: Any, name: str | None = None) -> Any:
+    """The complex conjugate of Transpose."""
 
 def Conv2D(
     *,
@@ -55,6 +141,12 @@ def Conv2DBackpropFilter(
 ) -> Any:
     """The gradient of Conv2D with respect to its filter."""
 
+def Cumprod(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
+    """The running product along an axis."""
+
+def Cumsum(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
+    """The running sum along an axis."""
+
 def Dequantize(
     *,
     input: Any,
@@ -67,6 +159,45 @@ def Dequantize(
     name: str | None = None,
 ) -> Any:
     """Codes to the floats that they stand for."""
+
+def Div(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y. For integers it is rounded toward zero."""
+
+def DivNoNan(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y, or 0 where y is 0."""
+
+def Einsum(*, inputs: Any, equation: Any, name: str | None = None) -> Any:
+    """Products, sums and transposes of one or two tensors, as in `bij,bjk->bik`."""
+
+def Elu(*, features: Any, name: str | None = None) -> Any:
+    """exp(features) - 1 below zero, and features above."""
+
+def EluGrad(*, gradients: Any, outputs: Any, name: str | None = None) -> Any:
+    """The gradient of Elu."""
+
+def EuclideanNorm(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """The root of the sum of squares over some axes."""
+
+def Exp(*, x: Any, name: str | None = None) -> Any:
+    """e to the power of x."""
+
+def ExpandDims(*, input: Any, axis: Any, name: str | None = None) -> Any:
+    """Insert an axis of size 1."""
+
+def Expm1(*, x: Any, name: str | None = None) -> Any:
+    """exp(x) - 1, precise near zero."""
+
+def Fill(*, dims: Any, value: Any, name: str | None = None) -> Any:
+    """One value throughout."""
+
+def Floor(*, x: Any, name: str | None = None) -> Any:
+    """x, rounded down."""
+
+def FloorDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y, rounded down."""
+
+def FloorMod(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """The remainder of FloorDiv, which has the sign of y."""
 
 def FusedPadConv2D(
     *,
@@ -94,8 +225,38 @@ def FusedResizeAndPadConv2D(
 ) -> Any:
     """A bilinear resize to `size`, MirrorPad, then Conv2D on NHWC images."""
 
+def Gather(*, params: Any, indices: Any, validate_indices: bool = True, name: str | None = None) -> Any:
+    """GatherV2 along the first axis."""
+
+def GatherV2(*, params: Any, indices: Any, axis: Any, batch_dims: int = 0, name: str | None = None) -> Any:
+    """The slices at `indices` along an axis. The first `batch_dims` axes of both run together."""
+
 def Identity(*, input: Any, name: str | None = None) -> Any:
     """The input, unchanged."""
+
+def Inv(*, x: Any, name: str | None = None) -> Any:
+    """Reciprocal, under its earlier name."""
+
+def InvGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Inv."""
+
+def L2Loss(*, t: Any, name: str | None = None) -> Any:
+    """Half the sum of squares."""
+
+def LeakyRelu(*, features: Any, alpha: float = 0.2, name: str | None = None) -> Any:
+    """features above zero, and alpha times features elsewhere."""
+
+def LeakyReluGrad(*, gradients: Any, features: Any, alpha: float = 0.2, name: str | None = None) -> Any:
+    """The gradient of LeakyRelu."""
+
+def Log(*, x: Any, name: str | None = None) -> Any:
+    """The natural logarithm."""
+
+def Log1p(*, x: Any, name: str | None = None) -> Any:
+    """log(1 + x), precise near zero."""
+
+def LogSoftmax(*, logits: Any, name: str | None = None) -> Any:
+    """The logarithm of Softmax."""
 
 def MatMul(
     *,
@@ -109,6 +270,9 @@ def MatMul(
 ) -> Any:
     """The product of two matrices."""
 
+def Max(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """The largest value over some axes, or NaN if there is one."""
+
 def MaxPool(
     *,
     input: Any,
@@ -121,14 +285,53 @@ def MaxPool(
 ) -> Any:
     """The largest value under each window. Padding is never the largest."""
 
+def Maximum(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """The larger of x and y, or NaN if either is."""
+
 def Mean(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
     """The mean over some axes. For integers it is rounded toward zero."""
+
+def Min(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """The smallest value over some axes, or NaN if there is one."""
+
+def Minimum(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """The smaller of x and y, or NaN if either is."""
 
 def MirrorPad(*, input: Any, paddings: Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> Any:
     """Pad with mirror images. SYMMETRIC repeats the edge element, and REFLECT does not."""
 
+def Mod(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """The remainder of TruncateDiv, which has the sign of x."""
+
+def Mul(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x times y."""
+
+def MulNoNan(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x times y, or 0 where y is 0."""
+
+def Neg(*, x: Any, name: str | None = None) -> Any:
+    """-x."""
+
+def OnesLike(*, x: Any, name: str | None = None) -> Any:
+    """Ones, in the shape and dtype of x."""
+
+def Pack(*, values: Any, axis: int = 0, name: str | None = None) -> Any:
+    """Stack tensors of one shape along a new axis."""
+
 def Pad(*, input: Any, paddings: Any, name: str | None = None) -> Any:
     """Pad each axis with zeros."""
+
+def PadV2(*, input: Any, paddings: Any, constant_values: Any, name: str | None = None) -> Any:
+    """Pad each axis with one value."""
+
+def Pow(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x to the power of y."""
+
+def PreventGradient(*, input: Any, message: Any = "", name: str | None = None) -> Any:
+    """The input, unchanged."""
+
+def Prod(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """The product over some axes."""
 
 def QuantizeV2(
     *,
@@ -338,8 +541,186 @@ def QuantizedMaxPool(
 ) -> _Quantized:
     """MaxPool on codes. The range passes through."""
 
+def Range(*, start: Any, limit: Any, delta: Any, name: str | None = None) -> Any:
+    """From start up to limit, which is left out, in steps of delta."""
+
+def Rank(*, input: Any, name: str | None = None) -> Any:
+    """The number of axes."""
+
+def RealDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y."""
+
+def Reciprocal(*, x: Any, name: str | None = None) -> Any:
+    """1 / x."""
+
+def ReciprocalGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Reciprocal."""
+
 def Relu(*, features: Any, name: str | None = None) -> Any:
     """max(features, 0). A NaN stays a NaN."""
+
+def Relu6(*, features: Any, name: str | None = None) -> Any:
+    """Relu, but at most 6."""
+
+def Relu6Grad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+    """The gradient of Relu6."""
+
+def ReluGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+    """The gradient of Relu."""
+
+def Reshape(*, tensor: Any, shape: Any, name: str | None = None) -> Any:
+    """The same elements in another shape, in which one size may be -1."""
+
+def ReverseV2(*, tensor: Any, axis: Any, name: str | None = None) -> Any:
+    """Reverse some axes."""
+
+def Rint(*, x: Any, name: str | None = None) -> Any:
+    """Round, for floats."""
+
+def Round(*, x: Any, name: str | None = None) -> Any:
+    """The nearest whole number. Halves go to the even one."""
+
+def Rsqrt(*, x: Any, name: str | None = None) -> Any:
+    """1 / sqrt(x)."""
+
+def RsqrtGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Rsqrt."""
+
+def Selu(*, features: Any, name: str | None = None) -> Any:
+    """Elu, scaled so that a layer keeps its mean and variance."""
+
+def SeluGrad(*, gradients: Any, outputs: Any, name: str | None = None) -> Any:
+    """The gradient of Selu."""
+
+def Shape(*, input: Any, out_type: Any = "int32", name: str | None = None) -> Any:
+    """The sizes of the axes."""
+
+def ShapeN(*, input: Any, out_type: Any = "int32", name: str | None = None) -> list[Any]:
+    """The Shape of each tensor."""
+
+def Sigmoid(*, x: Any, name: str | None = None) -> Any:
+    """1 / (1 + exp(-x))."""
+
+def SigmoidGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Sigmoid."""
+
+def Sign(*, x: Any, name: str | None = None) -> Any:
+    """-1, 0 or 1. A NaN stays a NaN."""
+
+def Size(*, input: Any, out_type: Any = "int32", name: str | None = None) -> Any:
+    """The number of elements."""
+
+def Slice(*, input: Any, begin: Any, size: Any, name: str | None = None) -> Any:
+    """The block that starts at `begin`. A size of -1 takes the rest of its axis."""
+
+def Snapshot(*, input: Any, name: str | None = None) -> Any:
+    """The input, unchanged."""
+
+def Softmax(*, logits: Any, name: str | None = None) -> Any:
+    """Exponentials that sum to 1 along the last axis."""
+
+def SoftmaxCrossEntropyWithLogits(*, features: Any, labels: Any, name: str | None = None) -> _CrossEntropy:
+    """Each row's loss against a distribution, and the gradient of that loss."""
+
+def Softplus(*, features: Any, name: str | None = None) -> Any:
+    """log(1 + exp(features))."""
+
+def SoftplusGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+    """The gradient of Softplus."""
+
+def Softsign(*, features: Any, name: str | None = None) -> Any:
+    """features / (1 + abs(features))."""
+
+def SoftsignGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+    """The gradient of Softsign."""
+
+def SparseSoftmaxCrossEntropyWithLogits(*, features: Any, labels: Any, name: str | None = None) -> _CrossEntropy:
+    """Each row's loss against one class, and the gradient of that loss."""
+
+def Split(*, axis: Any, value: Any, num_split: int, name: str | None = None) -> list[Any]:
+    """Cut an axis into equal parts."""
+
+def SplitV(*, value: Any, size_splits: Any, axis: Any, num_split: int, name: str | None = None) -> list[Any]:
+    """Cut an axis into parts of the given sizes, one of which may be -1."""
+
+def Sqrt(*, x: Any, name: str | None = None) -> Any:
+    """The square root."""
+
+def SqrtGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Sqrt."""
+
+def Square(*, x: Any, name: str | None = None) -> Any:
+    """x times x."""
+
+def SquaredDifference(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """The square of the distance between x and y."""
+
+def Squeeze(*, input: Any, axis: Sequence[int] = [], name: str | None = None) -> Any:
+    """Drop the given axes of size 1, or all of them."""
+
+def StopGradient(*, input: Any, name: str | None = None) -> Any:
+    """The input, unchanged."""
+
+def StridedSlice(
+    *,
+    input: Any,
+    begin: Any,
+    end: Any,
+    strides: Any,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    name: str | None = None,
+) -> Any:
+    """NumPy's basic indexing. Bit i of a mask speaks of entry i of begin, end and strides."""
+
+def StridedSliceGrad(
+    *,
+    shape: Any,
+    begin: Any,
+    end: Any,
+    strides: Any,
+    dy: Any,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    name: str | None = None,
+) -> Any:
+    """Zeros, with dy where StridedSlice would read."""
+
+def Sub(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x - y."""
+
+def Sum(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+    """The sum over some axes."""
+
+def Tanh(*, x: Any, name: str | None = None) -> Any:
+    """The hyperbolic tangent."""
+
+def TanhGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+    """The gradient of Tanh."""
+
+def Tile(*, input: Any, multiples: Any, name: str | None = None) -> Any:
+    """Repeat the whole input along each axis."""
+
+def Transpose(*, x: Any, perm: Any, name: str | None = None) -> Any:
+    """Axis i of the result is axis perm[i] of x."""
+
+def TruncateDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y, rounded toward zero."""
+
+def TruncateMod(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """Mod, under its later name."""
+
+def Unpack(*, value: Any, num: int, axis: int = 0, name: str | None = None) -> list[Any]:
+    """The slices along an axis, without that axis."""
+
+def Xdivy(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x / y, or 0 where x is 0."""
 
 def XlaConv(
     *,
@@ -360,3 +741,12 @@ def XlaSplitND(
     *, input: Any, N: int, num_splits: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
 ) -> list[Any]:
     """Append `paddings` zeros to each axis, and cut it into `num_splits` equal parts, in row-major order."""
+
+def Xlog1py(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x log(1 + y), or 0 where x is 0."""
+
+def Xlogy(*, x: Any, y: Any, name: str | None = None) -> Any:
+    """x log(y), or 0 where x is 0."""
+
+def ZerosLike(*, x: Any, name: str | None = None) -> Any:
+    """Zeros, in the shape and dtype of x."""

@@ -160,12 +160,18 @@ def enum_case(attribute: Any) -> str:
     return str(attribute).removesuffix(">").split()[-1]
 
 
-def take_dimensions(rank: int, axis: int) -> Any:
-    """The numbers of a gather that picks whole slices along `axis`, by a vector of indices."""
-    others = [i for i in range(rank) if i != axis]
-    offsets = f"offset_dims = {others}, " if others else ""
+def gather_dimensions(axes: Ints, offsets: Sequence[int], vector_axis: int) -> Any:
+    """The numbers of a gather that indexes `axes`, and puts the whole of the others at `offsets` of its result."""
+    lists = {"offset_dims": list(offsets), "collapsed_slice_dims": sorted(axes), "start_index_map": list(axes)}
+    text = "".join(f"{name} = {values}, " for name, values in lists.items() if values)
+    return ir.Attribute.parse(f"#stablehlo.gather<{text}index_vector_dim = {vector_axis}>")
+
+
+def row_scatter_dimensions() -> Any:
+    """The numbers of a scatter of whole rows into a matrix, by a column of indices."""
     return ir.Attribute.parse(
-        f"#stablehlo.gather<{offsets}collapsed_slice_dims = [{axis}], start_index_map = [{axis}], index_vector_dim = 1>"
+        "#stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0], "
+        "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>"
     )
 
 

@@ -11,15 +11,16 @@ import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
 
 from opkiln.dialects import hlo, program
 from opkiln.dialects.attributes import Ints, Pairs
 from opkiln.dialects.hlo import Tensor
-from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require
-from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
+from opkiln.dialects.partial import TIMES_BATCH, UNKNOWN
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
+from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, Shape, as_array, as_dtype, is_typed
 
 REQUIRED = inspect.Parameter.empty
 # On strides, paddings and sizes, so that their products fit 64 bits.
@@ -34,16 +35,43 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class Batches:
+    """A size that is some times the open batch."""
+
+    times: int
+
+    def __repr__(self) -> str:
+        return f"{self.times} x ?"
+
+
+@dataclass(frozen=True)
 class Known:
     """Integers of one of these ranks that must be known at compile time. They arrive as nested tuples."""
 
     ranks: Ints
+    # Whether they may hold the open batch, which arrives as None, and multiples of it, which arrive as Batches.
+    batch: bool = False
+    multiples: bool = False
+    # Whether a huge value means "as far as possible", as the end of a slice does.
+    saturates: bool = False
+
+    def _read(self, value: Any) -> tuple[Any, dict[int, Batches | None]]:
+        """The value, and what stands at those of its flat places that depend on the open batch."""
+        if not isinstance(value, Tensor):
+            return value, {}
+        if value.array is not None:
+            return value.array, {}
+        if value.partial is None:
+            raise InvalidValueError("fixes shapes, so it must be known at compile time")
+        values, kinds = value.partial
+        times = {int(i): int(values.flat[i]) for i in np.flatnonzero(kinds == TIMES_BATCH)}
+        fits = self.batch and all(n == 1 or (self.multiples and n > 1) for n in times.values())
+        if not fits or (kinds == UNKNOWN).any():
+            raise UnsupportedError("fixes shapes, but depends on the open batch; give the batch a size")
+        return values, {i: None if n == 1 else Batches(n) for i, n in times.items()}
 
     def __call__(self, value: Any) -> Hashable:
-        if isinstance(value, Tensor):
-            if value.array is None:
-                raise InvalidValueError("fixes shapes, so it must be known at compile time")
-            value = value.array
+        value, opens = self._read(value)
         array = as_array(value, _INT64)
         if array.size and array.dtype.kind not in "iu":
             raise InvalidTypeError(f"must hold integers, got {array.dtype}")
@@ -51,10 +79,43 @@ class Known:
             raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
         if array.ndim == 2 and array.shape[1] != 2:
             raise InvalidValueError(f"must hold (before, after) pairs, got shape {list(array.shape)}")
+        if self.saturates:
+            array = np.clip(array.astype(np.float64), 1 - _LIMIT, _LIMIT - 1).astype(np.int64)
         if array.size and max(-int(array.min()), int(array.max())) >= _LIMIT:
             raise InvalidValueError(f"must be smaller than {_LIMIT} in magnitude, got {array.tolist()}")
-        listed = array.tolist()
-        return tuple(map(tuple, listed)) if array.ndim == 2 else tuple(listed) if array.ndim else int(listed)
+        flat = tuple(opens.get(i, item) for i, item in enumerate(array.ravel().tolist()))
+        return tuple(zip(flat[::2], flat[1::2], strict=True)) if array.ndim == 2 else flat if array.ndim else flat[0]
+
+
+class Values(NamedTuple):
+    """A known tensor, in a form that can be hashed. `dtype` is None for Python numbers."""
+
+    flat: tuple[Any, ...]
+    shape: Ints
+    dtype: DType | None
+
+
+@dataclass(frozen=True)
+class KnownValues(Known):
+    """Like `Known`, for when the dtype matters too. No `ranks` means any rank."""
+
+    dtypes: tuple[DType, ...] = ()
+
+    def __call__(self, value: Any) -> Hashable:
+        value, opens = self._read(value)
+        array = _operand(value, Operand(self.dtypes), None)
+        assert isinstance(array, np.ndarray)
+        if self.ranks and array.ndim not in self.ranks:
+            raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
+        flat = tuple(opens.get(i, item) for i, item in enumerate(np.ravel(value).tolist()))
+        return Values(flat, array.shape, array.dtype if is_typed(value) else None)
+
+
+@dataclass(frozen=True)
+class GraphName:
+    """In an attribute's annotation: its name in a GraphDef, where that is not its keyword."""
+
+    name: str
 
 
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
@@ -66,6 +127,7 @@ Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
 KnownInt = Annotated[int, Known((0,))]
 KnownInts = Annotated[Ints, Known((1,))]
 KnownPairs = Annotated[Pairs, Known((2,))]
+KnownShape = Annotated[Shape, Known((1,), batch=True)]
 
 
 def _instance(kinds: Any, description: str, cast: Callable[[Any], Hashable], value: Any) -> Hashable:
@@ -81,6 +143,23 @@ def _choice(options: tuple[str, ...], value: Any) -> str:
     return text
 
 
+def _text(value: Any) -> Hashable:
+    return _instance(str, "a string", str, value.decode(errors="replace") if isinstance(value, bytes) else value)
+
+
+def _floats(value: Any) -> Hashable:
+    items = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, numbers.Real) for item in items):
+        raise InvalidTypeError(f"must be a list of numbers, got {value!r}")
+    return tuple(map(float, items))
+
+
+def _each(read: Callable[[Any], Hashable], values: Any) -> Hashable:
+    if not isinstance(values, list | tuple):
+        raise InvalidTypeError(f"must be a list of tensors, got {type(values).__name__}")
+    return tuple(map(read, values))
+
+
 def _ints(value: Any) -> Hashable:
     if value is None:
         return ()
@@ -93,7 +172,9 @@ _ATTRIBUTE_READERS: dict[Any, Callable[[Any], Hashable]] = {
     bool: partial(_instance, (bool, np.bool_), "True or False", bool),
     int: partial(_instance, numbers.Integral, "a whole number", int),
     float: partial(_instance, numbers.Real, "a number", float),
+    str: _text,
     Ints: _ints,
+    tuple[float, ...]: _floats,
     DType: as_dtype,
 }
 
@@ -105,14 +186,18 @@ class Parameter:
     default: Any
     # What the annotation says: an Operand, or the function that checks a value and makes it hashable.
     role: Operand | Callable[[Any], Hashable]
+    graph_name: str
 
     @classmethod
     def of(cls, name: str, annotation: Any, default: Any = REQUIRED) -> "Parameter":
         if get_origin(annotation) is Annotated:
-            return cls(name, annotation, default, get_args(annotation)[1])
+            plain, note = get_args(annotation)
+            if isinstance(note, GraphName):
+                return cls(name, plain, default, _ATTRIBUTE_READERS[plain], note.name)
+            return cls(name, annotation, default, note, name)
         if get_origin(annotation) is Literal:
-            return cls(name, annotation, default, partial(_choice, get_args(annotation)))
-        return cls(name, annotation, default, _ATTRIBUTE_READERS[annotation])
+            return cls(name, annotation, default, partial(_choice, get_args(annotation)), name)
+        return cls(name, annotation, default, _ATTRIBUTE_READERS[annotation], name)
 
     @property
     def is_input(self) -> bool:
@@ -120,7 +205,7 @@ class Parameter:
 
     @property
     def is_list(self) -> bool:
-        return isinstance(self.role, Operand) and get_origin(get_args(self.annotation)[0]) is list
+        return self.is_input and get_origin(get_args(self.annotation)[0]) is list
 
 
 class Op:
@@ -140,9 +225,9 @@ class Op:
             if isinstance(parameter.role, Operand):
                 self._operands.setdefault(parameter.role, []).append(parameter.name)
             else:
-                self._readers[parameter.name] = parameter.role
+                self._readers[parameter.name] = partial(_each, parameter.role) if parameter.is_list else parameter.role
         self.operand_names = [name for name in self.parameters if name not in self._readers]
-        self._lists = [name for name, parameter in self.parameters.items() if parameter.is_list]
+        self._lists = [name for name in self.operand_names if self.parameters[name].is_list]
         self._defaults = {
             p.name: self._readers[p.name](p.default) for p in self.parameters.values() if p.default is not REQUIRED
         }
@@ -188,12 +273,13 @@ class Op:
     def name_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """A graph node's inputs as keyword arguments. All the lists of an op are equally long."""
         names = [name for name, parameter in self.parameters.items() if parameter.is_input]
-        singles = len(names) - len(self._lists)
-        length = max(1, (len(inputs) - singles) // max(1, len(self._lists)))
-        expected = singles + length * len(self._lists)
+        lists = [name for name in names if self.parameters[name].is_list]
+        singles = len(names) - len(lists)
+        length = max(1, (len(inputs) - singles) // max(1, len(lists)))
+        expected = singles + length * len(lists)
         require(len(inputs) == expected, f"{self.name} takes {expected} inputs, got {len(inputs)}")
         supply = iter(inputs)
-        return {name: [next(supply) for _ in range(length)] if name in self._lists else next(supply) for name in names}
+        return {name: [next(supply) for _ in range(length)] if name in lists else next(supply) for name in names}
 
     def emit(self, arguments: Mapping[str, Any], onednn: bool = False) -> Any:
         """Add the op to the program being traced."""
@@ -237,7 +323,18 @@ _Emitter = TypeVar("_Emitter", bound=Callable[..., Any])
 
 def op(emitter: _Emitter) -> _Emitter:
     """Declare the op that has this function's name, parameters and docstring."""
+    alias(emitter.__name__, emitter, inspect.getdoc(emitter) or "")
+    return emitter
+
+
+def alias(name: str, emitter: Callable[..., Any], doc: str) -> None:
+    """Declare an op that has this function's parameters, under another name."""
     signature = inspect.signature(emitter)
     parameters = [Parameter.of(p.name, p.annotation, p.default) for p in signature.parameters.values()]
-    Op(emitter.__name__, emitter, parameters, signature.return_annotation, inspect.getdoc(emitter) or "")
-    return emitter
+    Op(name, emitter, parameters, signature.return_annotation, doc)
+
+
+def table(annotation: Any, rows: Mapping[str, tuple[Callable[..., Tensor], str]]) -> None:
+    """Declare ops whose parameters are all operands of one dtype. A row has the emitter and the docstring."""
+    for name, (emitter, doc) in rows.items():
+        Op(name, emitter, [Parameter.of(key, annotation) for key in inspect.signature(emitter).parameters], Tensor, doc)

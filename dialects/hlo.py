@@ -1,6 +1,7 @@
 """Typed builders for StableHLO, at MLIR's current insertion point.
 
-A builder whose operands are all known at compile time computes with NumPy and emits nothing.
+A builder whose operands are all known at compile time computes with NumPy and emits nothing,
+unless that would make a large constant out of small ones. What is known but for the open batch stays so.
 Builders trust their callers: the rules that users can break are checked by the ops.
 """
 
@@ -12,12 +13,16 @@ from typing import Any, NoReturn
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects import attributes, mlir
+from opkiln.dialects import attributes, mlir, partial
 from opkiln.dialects.attributes import Convolution, DotDimensions, Ints, Pairs, Window
-from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError, require
+from opkiln.dialects.partial import Partial
+from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from opkiln.signature import BFLOAT16, Array, DType, Shape, as_array, format_shape
 
 MAX_TENSOR_BYTES = 1 << 35
+# Folding may make a constant of this many elements, or one this many times as large as those it is made from.
+_FOLDED_ELEMENTS, _FOLDED_GROWTH = 1 << 20, 16
+_MOVES = ("reshape", "transpose", "reverse", "slice", "concatenate")
 _BOOL, _INT32 = np.dtype(np.bool_), np.dtype(np.int32)
 
 
@@ -26,6 +31,8 @@ class Tensor:
 
     # Makes NumPy leave `array + tensor` to us.
     __array_ufunc__ = None
+    # What is known of a value that depends on the open batch alone.
+    partial: Partial | None = None
 
     def __init__(self, shape: Shape, dtype: DType, value: Any = None, array: Array | None = None) -> None:
         check_size(shape, dtype)
@@ -177,10 +184,44 @@ def emit(
     check_size(shape, dtype)
     if 0 in shape and None not in shape:
         return full(shape, 0, dtype)
-    if fold and all(x.array is not None for x in operands):
+    # Rearranging one array gives a view of it, or a copy that is no larger.
+    if fold and (arrays := _foldable(operands, () if name in _MOVES and len(operands) == 1 else shape)):
         with np.errstate(all="ignore"):
-            return constant(fold(*(x.array for x in operands)), dtype)
-    return Tensor(shape, dtype, _create(name, [x.value for x in operands], shape, dtype, attrs or {}))
+            return constant(fold(*arrays), dtype)
+    result = Tensor(shape, dtype, _create(name, [x.value for x in operands], shape, dtype, attrs or {}))
+    parts = partials(operands) if name in _MOVES else None
+    return knowing(result, partial.moved(fold, parts)) if fold and parts else result
+
+
+def _stored(array: Array) -> Array:
+    """The array, with a size of 1 along each axis that only repeats it."""
+    return array[(*(builtins.slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _foldable(operands: Sequence[Tensor], shape: Shape) -> list[Array] | None:
+    """The operands' arrays, if all are known and a result of that shape is worth storing."""
+    arrays = [x.array for x in operands if x.array is not None]
+    if len(arrays) < len(operands):
+        return None
+    size = math.prod(size or 1 for size in shape)
+    is_small = size <= _FOLDED_ELEMENTS or size <= _FOLDED_GROWTH * sum(_stored(array).size for array in arrays)
+    return arrays if is_small else None
+
+
+def partials(operands: Sequence[Tensor]) -> list[Partial] | None:
+    """What is known of the operands, if some are partly known and the rest wholly."""
+    if not any(x.partial for x in operands):
+        return None
+    parts = [x.partial if x.array is None else Partial.fixed(x.array) for x in operands]
+    return [part for part in parts if part] if all(parts) else None
+
+
+def knowing(x: Tensor, known: Partial) -> Tensor:
+    """`x` with what is known of it: a constant, if that is everything."""
+    if not known.kinds.any():
+        return constant(known.values, x.dtype)
+    x.partial = known
+    return x
 
 
 # Elementwise ops.
@@ -193,6 +234,10 @@ def _round_away(x: Array) -> Any:
 
 def _divide(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+def _power(a: Array, b: Array) -> Any:
+    return np.where((b < 0) & (abs(a) != 1), 0, a ** abs(b)) if a.dtype.kind == "i" else a**b
 
 
 UNARY: dict[str, Callable[..., Any]] = {
@@ -210,6 +255,9 @@ UNARY: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "sine": np.sin,
+    "cosine": np.cos,
+    "sign": np.sign,
     "not": np.invert,
     "real": np.real,
     "imag": np.imag,
@@ -219,14 +267,17 @@ BINARY: dict[str, Callable[..., Any]] = {
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": _divide,
+    "remainder": np.fmod,
+    "atan2": np.arctan2,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "xor": np.bitwise_xor,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
-    "power": np.power,
+    "power": _power,
     "shift_left": np.left_shift,
     "shift_right_arithmetic": np.right_shift,
+    "shift_right_logical": lambda a, b: (a.view(f"u{a.itemsize}") >> b.view(f"u{a.itemsize}")).view(a.dtype),
 }
 _COMPARISONS = {
     "EQ": np.equal,
@@ -240,7 +291,7 @@ _COMPARISONS = {
 
 def unary(name: str, x: Tensor) -> Tensor:
     dtype = np.zeros(0, x.dtype).real.dtype if name in ("abs", "real", "imag") else x.dtype
-    return emit(name, [x], x.shape, dtype, fold=UNARY[name])
+    return _elementwise(name, [x], dtype, UNARY[name])
 
 
 def binary(name: str, a: Any, b: Any) -> Tensor:
@@ -272,11 +323,16 @@ def select(condition: Tensor, a: Any, b: Any) -> Tensor:
 
 
 def make_complex(real: Tensor, imaginary: Tensor) -> Tensor:
-    return emit("complex", [real, imaginary], real.shape, np.result_type(real.dtype, np.complex64))
+    dtype = np.result_type(real.dtype, np.complex64)
+
+    def fold(*parts: Array) -> Any:
+        return np.stack(np.broadcast_arrays(*parts), -1).view(dtype)[..., 0]
+
+    return _elementwise("complex", [real, imaginary], dtype, fold)
 
 
 def convert(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else emit("convert", [x], x.shape, dtype, fold=lambda a: a.astype(dtype))
+    return x if x.dtype == dtype else _elementwise("convert", [x], dtype, lambda a: a.astype(dtype))
 
 
 def bitcast(x: Tensor, dtype: DType) -> Tensor:
@@ -303,14 +359,26 @@ def _elementwise(
     fold: Callable[..., Any],
     attrs: Mapping[str, Any] | None = None,
 ) -> Tensor:
-    rank = max(x.ndim for x in xs)
-    options = [{x.shape[axis] for x in xs if x.ndim >= -axis} - {1} for axis in range(-rank, 0)]
-    shapes = " and ".join(format_shape(x.shape) for x in xs)
-    require(all(len(sizes) < 2 for sizes in options), f"shapes {shapes} do not broadcast")
-    shape = tuple(sizes.pop() if sizes else 1 for sizes in options)
-    if any(x.array is None for x in xs):
-        xs = [broadcast(x, shape, tuple(range(rank - x.ndim, rank))) for x in xs]
-    return emit(name, xs, shape, dtype, attrs, fold)
+    shape = broadcast_shape(*(x.shape for x in xs))
+    check_size(shape, dtype)
+    is_uniform = all(x.array is not None and x.array.size and not any(x.array.strides) for x in xs)
+    if arrays := _foldable(xs, () if is_uniform else shape):
+        with np.errstate(all="ignore"):
+            return full(shape, fold(*map(_stored, arrays)), dtype) if is_uniform else constant(fold(*arrays), dtype)
+    spread = [broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape)))) for x in xs]
+    result, parts = emit(name, spread, shape, dtype, attrs), partials(xs)
+    return knowing(result, partial.computed(name, fold, parts, dtype)) if parts else result
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """The shape that NumPy would broadcast these to."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    options = [{s[axis] for s in shapes if len(s) >= -axis} - {1} for axis in range(-max(map(len, shapes)), 0)]
+    if clashes := [sizes for sizes in options if len(sizes) > 1]:
+        advice = "; give the batch a size" * any(None in sizes for sizes in clashes)
+        raise InvalidValueError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast{advice}")
+    return tuple(sizes.pop() if sizes else 1 for sizes in options)
 
 
 # Ops that move data.
@@ -319,11 +387,14 @@ def _elementwise(
 def batch_size() -> Tensor:
     """The open batch of the function being built. All that is open in it is as large."""
     x = next(x for x in map(Tensor.of, ir.InsertionPoint.current.block.arguments) if None in x.shape)
-    return emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
+    size = emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
+    return knowing(size, Partial(np.array(1, _INT32), np.array(partial.TIMES_BATCH, np.int8)))
 
 
-def _extents(shape: Shape) -> Tensor:
-    """A shape with an open batch, as a tensor."""
+def extents(shape: Shape) -> Tensor:
+    """A shape as a tensor."""
+    if None not in shape:
+        return constant(shape, _INT32)
     batch = batch_size()
     return concatenate([reshape(batch, (1,)) if size is None else constant([size], _INT32) for size in shape], 0)
 
@@ -338,14 +409,14 @@ def broadcast(x: Tensor, shape: Shape, axes: Ints) -> Tensor:
     grows = [size != shape[axis] for size, axis in zip(x.shape, axes, strict=True)]
     attrs["known_expanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if grows[i])
     attrs["known_nonexpanding_dimensions"] = mlir.integers(i for i in range(x.ndim) if not grows[i])
-    return emit("dynamic_broadcast_in_dim", [x, _extents(shape)], shape, x.dtype, attrs)
+    return emit("dynamic_broadcast_in_dim", [x, extents(shape)], shape, x.dtype, attrs)
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
     if None in shape:
-        return emit("dynamic_reshape", [x, _extents(shape)], shape, x.dtype)
+        return emit("dynamic_reshape", [x, extents(shape)], shape, x.dtype)
     return emit("reshape", [x], shape, x.dtype, fold=lambda a: a.reshape(shape))
 
 
@@ -376,7 +447,7 @@ def slice(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
     starts, steps = [part.start for part in parts], [part.step for part in parts]
     stops = [part[-1] + 1 if part else part.start for part in parts]
     if None in shape:
-        limits = _extents(tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)))
+        limits = extents(tuple(None if size is None else stop for size, stop in zip(shape, stops, strict=True)))
         operands = [x, constant(starts, _INT32), limits, constant(steps, _INT32)]
         return emit("real_dynamic_slice", operands, shape, x.dtype)
     names = ("start_indices", "limit_indices", "strides")
@@ -385,6 +456,9 @@ def slice(x: Tensor, ranges: Mapping[int, range]) -> Tensor:
 
 
 def concatenate(xs: Sequence[Tensor], axis: int) -> Tensor:
+    xs = [x for x in xs if x.shape[axis] != 0] or xs[:1]
+    if len(xs) == 1:
+        return xs[0]
     shape = (*xs[0].shape[:axis], sum(x.size(axis) for x in xs), *xs[0].shape[axis + 1 :])
     attrs = {"dimension": mlir.integer(axis)}
     return emit("concatenate", xs, shape, xs[0].dtype, attrs, lambda *arrays: np.concatenate(arrays, axis))
@@ -414,14 +488,32 @@ def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
 
 def take(x: Tensor, indices: Array, axis: int) -> Tensor:
     """The slices at `indices` along an axis."""
-    shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
-    one = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    operands = [x, constant(indices[:, None], _INT32)]
-    attrs = {"dimension_numbers": attributes.take_dimensions(x.ndim, axis)}
-    if None in shape:
-        return emit("dynamic_gather", [*operands, _extents(one)], shape, x.dtype, attrs)
+    return gather(x, (axis,), constant(indices[:, None], _INT32), axis)
+
+
+def gather(x: Tensor, axes: Ints, indices: Tensor, at: int = 0) -> Tensor:
+    """Index `axes` by the vectors along the last axis of `indices`, whose other axes go to place `at` of the result.
+
+    An index out of range gives the nearest slice.
+    """
+    kept, picks = tuple(size for axis, size in enumerate(x.shape) if axis not in axes), indices.shape[:-1]
+    shape = kept[:at] + picks + kept[at:]
+    if 0 in x.shape:
+        return full(shape, 0, x.dtype)
+
+    def fold(array: Array, vectors: Any = indices.array) -> Any:
+        places = tuple(np.clip(vectors[..., i].astype(np.int64), 0, x.size(axis) - 1) for i, axis in enumerate(axes))
+        picked = np.moveaxis(array, axes, range(len(axes)))[places]
+        return np.moveaxis(picked, range(len(picks)), range(at, at + len(picks)))
+
+    one = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    offsets = [*range(at), *range(at + len(picks), len(shape))]
+    attrs = {"dimension_numbers": attributes.gather_dimensions(axes, offsets, len(picks))}
+    if None in one:
+        return emit("dynamic_gather", [x, indices, extents(one)], shape, x.dtype, attrs)
     attrs["slice_sizes"] = mlir.integers(size or 0 for size in one)
-    return emit("gather", operands, shape, x.dtype, attrs, lambda a, _: np.take(a, indices, axis))
+    result = emit("gather", [x, indices], shape, x.dtype, attrs, fold)
+    return knowing(result, partial.moved(fold, [x.partial])) if x.partial and indices.array is not None else result
 
 
 # Ops that reduce.
@@ -446,12 +538,21 @@ def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping
 
 def reduce(x: Tensor, combiner: str, axes: Ints) -> Tensor:
     """Combine the values along `axes`, in x's dtype."""
-    if x.array is not None:
+
+    def fold(array: Array) -> Any:
         ufunc: Any = BINARY[combiner]
+        # NumPy adds rows one by one, which in float32 soon loses much.
+        wide = np.float64 if x.dtype.kind in "fV" else x.dtype
         with np.errstate(all="ignore"):
-            return constant(ufunc.reduce(x.array, axes, x.dtype, initial=identity_of(combiner, x.dtype)))
+            return ufunc.reduce(array, axes, wide, initial=identity_of(combiner, x.dtype)).astype(x.dtype)
+
+    if not axes:
+        return x
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-    return _reduction("reduce", x, combiner, shape, {"dimensions": mlir.integers(axes)}) if axes else x
+    if arrays := _foldable([x], shape):
+        return constant(fold(*arrays))
+    result = _reduction("reduce", x, combiner, shape, {"dimensions": mlir.integers(axes)})
+    return knowing(result, partial.reduced(combiner, fold, x.partial, axes)) if x.partial else result
 
 
 def total(x: Tensor, axes: Ints) -> Tensor:

@@ -1,0 +1,140 @@
+"""Builders that count, repeat, pick and order elements. Like those of `hlo`, they fold and trust their callers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.dialects import attributes, hlo, mlir, partial
+from opkiln.dialects.hlo import Tensor
+from opkiln.signature import Array, DType, Shape
+
+INT32 = np.dtype(np.int32)
+# A repetition with more elements is left to run time, where it costs no memory.
+_SMALL = 4096
+
+
+def is_small(shape: Shape) -> bool:
+    return None not in shape and math.prod(size or 0 for size in shape) <= _SMALL
+
+
+def replaced(shape: Shape, axis: int, *sizes: int | None) -> Shape:
+    """A shape with any number of sizes in the place of one."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def expand(x: Tensor, axis: int) -> Tensor:
+    return hlo.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def stack(xs: Sequence[Tensor], axis: int) -> Tensor:
+    return hlo.concatenate([expand(x, axis) for x in xs], axis)
+
+
+def pick(x: Tensor, axis: int, index: int) -> Tensor:
+    """One slice along an axis, without that axis."""
+    return hlo.reshape(hlo.slice(x, {axis: range(index, index + 1)}), replaced(x.shape, axis))
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return hlo.transpose(x, [*order[:destination], source, *order[destination:]])
+
+
+def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcast as NumPy does. This folds if the result is small or one value throughout."""
+    if x.shape == shape:
+        return x
+    if x.array is not None and (x.array.size == 1 or is_small(shape)):
+        return hlo.full(shape, x.array.reshape(()) if x.array.size == 1 else x.array, x.dtype)
+    result = hlo.broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
+    if x.partial and is_small(shape):
+        return hlo.knowing(result, partial.moved(lambda a: np.broadcast_to(a, result.sizes), [x.partial]))
+    return result
+
+
+def count(size: int | None, dtype: DType = INT32) -> Tensor:
+    """0, 1, 2 and so on."""
+    attrs = {"iota_dimension": mlir.integer(0)}
+    if size is None:
+        return hlo.emit("dynamic_iota", [hlo.extents((size,))], (size,), dtype, attrs)
+    return hlo.constant(np.arange(size), dtype) if size <= _SMALL else hlo.emit("iota", [], (size,), dtype, attrs)
+
+
+def places(shape: Shape, axis: int, dtype: DType = INT32) -> Tensor:
+    """The indices along one axis, shaped to broadcast to `shape`."""
+    return hlo.along(count(shape[axis], dtype), axis, len(shape))
+
+
+def extent(size: int | None, dtype: DType = INT32) -> Tensor:
+    return hlo.convert(hlo.batch_size(), dtype) if size is None else hlo.constant(size, dtype)
+
+
+def _with_body(
+    name: str,
+    operands: Sequence[Tensor],
+    like: Sequence[Tensor],
+    attrs: dict[str, Any],
+    body: Callable[..., Tensor],
+) -> list[Tensor]:
+    """An op with results like `like`, and a body that takes two scalars for each of them."""
+    types = [mlir.tensor_type(x.shape, x.dtype) for x in like]
+    op = ir.Operation.create(f"stablehlo.{name}", types, [x.value for x in operands], attrs, regions=1)
+    block = op.regions[0].blocks.append(*[mlir.tensor_type((), x.dtype) for x in like for _ in range(2)])
+    with ir.InsertionPoint(block):
+        ir.Operation.create("stablehlo.return", [], [body(*map(Tensor.of, block.arguments)).value])
+    return [Tensor.of(value) for value in op.results]
+
+
+def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: str | None) -> Tensor:
+    """Combine each row of `updates` with the matrix's row of that number, which must exist. None replaces it."""
+    if 0 in matrix.shape or 0 in updates.shape:
+        return matrix
+    if matrix.array is not None and rows.array is not None and updates.array is not None and is_small(matrix.shape):
+        result: Array = matrix.array.copy()
+        if combiner is None:
+            result[rows.array] = updates.array
+        else:
+            ufunc: Any = hlo.BINARY[combiner]
+            with np.errstate(all="ignore"):
+                ufunc.at(result, rows.array, updates.array)
+        return hlo.constant(result)
+    attrs = {"scatter_dimension_numbers": attributes.row_scatter_dimensions()}
+    operands = [matrix, expand(rows, 1), updates]
+    return _with_body(
+        "scatter", operands, [matrix], attrs, lambda old, new: hlo.binary(combiner, old, new) if combiner else new
+    )[0]
+
+
+def descending_order(keys: Tensor) -> Tensor:
+    """The indices that sort integers along the last axis, from the largest. Ties keep their order."""
+    if keys.array is not None:
+        return hlo.constant(np.argsort(~keys.array, kind="stable"), INT32)
+
+    def comes_first(a: Tensor, b: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        return hlo.select(hlo.compare(a, "EQ", b), hlo.compare(i, "LT", j), hlo.compare(a, "GT", b))
+
+    operands = [keys, broadcast_to(count(keys.shape[-1]), keys.shape)]
+    return _with_body("sort", operands, operands, {"dimension": mlir.integer(keys.ndim - 1)}, comes_first)[1]
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int, shared: int) -> Tensor:
+    """Pick along `axis` by `indices`, whose first `shared` axes run together with those of `x`."""
+    parts = [broadcast_to(places(indices.shape, i, indices.dtype), indices.shape) for i in range(shared)]
+    picked = hlo.gather(x, (*range(shared), axis), stack([*parts, indices], indices.ndim), axis - shared)
+    between = axis - shared
+    order = [*range(between, axis), *range(between), *range(axis, picked.ndim)]
+    return hlo.transpose(picked, order)
+
+
+def is_within(indices: Tensor, size: int | None) -> Tensor:
+    return hlo.binary("and", hlo.compare(indices, "GE", 0), hlo.compare(indices, "LT", extent(size, indices.dtype)))
+
+
+def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
+    """Costs nothing if the condition is known to hold throughout."""
+    if condition.array is not None and condition.array.all():
+        return x
+    return hlo.select(condition, x, hlo.constant(0, x.dtype))

@@ -1,0 +1,100 @@
+"""Kinds of operand, and checks, that several families of ops share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+
+from opkiln.dialects import hlo
+from opkiln.dialects.attributes import Ints
+from opkiln.dialects.declare import Known, Operand
+from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.ops.windows import sum_dtype
+from opkiln.errors import InvalidTypeError, UnsupportedError, require
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, Shape, dtypes, format_shape
+
+BOOL, INT32, INT64 = dtypes("bool int32 int64")
+FLOAT32, FLOAT64 = dtypes("float32 float64")
+INDICES, SIGNED = (INT32, INT64), dtypes("int32 int64 int8 int16")
+
+Real = Annotated[Tensor, Operand(FLOATS + INTEGERS)]
+Inexact = Annotated[Tensor, Operand(FLOATS + COMPLEXES)]
+Integer = Annotated[Tensor, Operand(INTEGERS)]
+Bool = Annotated[Tensor, Operand((BOOL,))]
+Index = Annotated[Tensor, Operand(INDICES)]
+AnyIndex = Annotated[Tensor, Operand(dtypes("int32 int64 int16"))]
+# One axis or several, or one number that TensorFlow also takes in a list.
+Axes = Annotated[Ints | int, Known((1, 0))]
+
+# Scheduling results takes IREE more than linear time: about 15 seconds for this many.
+MAX_PARTS = 1024
+
+
+def listed(values: Ints | int) -> Ints:
+    return (values,) if isinstance(values, int) else values
+
+
+def single(name: str, values: Ints | int) -> int:
+    require(len(listed(values)) == 1, f"{name} must be one number, got {list(listed(values))}")
+    return listed(values)[0]
+
+
+def axis_of(x: Tensor, axis: Ints | int, name: str = "axis", extra: int = 0) -> int:
+    """An axis counted from the front, of `x` or of a result with `extra` axes more."""
+    axis, rank = single(name, axis), x.ndim + extra
+    require(-rank <= axis < rank, f"{name} {axis} is out of range for {x}")
+    return axis % rank
+
+
+def axes_of(x: Tensor, axis: Ints | int) -> Ints:
+    """Different axes, counted from the front and in order."""
+    axes = tuple(sorted({axis_of(x, i) for i in listed(axis)}))
+    require(len(axes) == len(listed(axis)), f"axis {list(listed(axis))} names an axis twice")
+    return axes
+
+
+def require_alike(**tensors: Tensor) -> None:
+    shapes = " and ".join(format_shape(x.shape) for x in tensors.values())
+    require(len({x.shape for x in tensors.values()}) == 1, f"{' and '.join(tensors)} must have one shape, got {shapes}")
+
+
+def require_least_rank(rank: int, **tensors: Tensor) -> None:
+    for name, x in tensors.items():
+        require(x.ndim >= rank, f"{name} must have rank {rank} or more, got {x}")
+
+
+def require_sizes(name: str, shape: Shape) -> None:
+    require(all(size is None or size >= 0 for size in shape), f"{name} must not be negative, got {format_shape(shape)}")
+
+
+def require_dtype(name: str, dtype: DType, options: Sequence[DType]) -> None:
+    if dtype not in options:
+        raise InvalidTypeError(f"{name} must be {' or '.join(map(str, options))}, got {dtype}")
+
+
+def require_parts(name: str, count: int) -> None:
+    if count > MAX_PARTS:
+        raise UnsupportedError(f"{name} is {count}; the limit is {MAX_PARTS}")
+
+
+def require_within(name: str, indices: Tensor, sizes: Sequence[int | None]) -> None:
+    """Indices that are known must lie within the sizes, to which their last axis broadcasts."""
+    if indices.array is not None:
+        limits = np.array([np.inf if size is None else size for size in sizes])
+        outside = (indices.array < 0) | (indices.array >= limits)
+        if outside.any():
+            first = np.broadcast_to(indices.array, outside.shape)[outside][0]
+            require(False, f"{name} holds {first}, which is out of range for sizes {format_shape(sizes)}")
+
+
+def widened(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Work on 16-bit floats in float32, and round once."""
+
+    @functools.wraps(function)
+    def call(*positional: Tensor, **named: Tensor) -> Tensor:
+        dtype = (*positional, *named.values())[0].dtype
+        wide = functools.partial(hlo.convert, dtype=sum_dtype(dtype))
+        return hlo.convert(function(*map(wide, positional), **{key: wide(x) for key, x in named.items()}), dtype)
+
+    return call
