@@ -2,6 +2,35 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+class _BatchNorm(NamedTuple):
+    y: Any
+    batch_mean: Any
+    batch_variance: Any
+    reserve_space_1: Any
+    reserve_space_2: Any
+
+class _BatchNormGradients(NamedTuple):
+    x_backprop: Any
+    scale_backprop: Any
+    offset_backprop: Any
+    reserve_space_3: Any
+    reserve_space_4: Any
+
+class _BatchNormGradientsV3(NamedTuple):
+    x_backprop: Any
+    scale_backprop: Any
+    offset_backprop: Any
+    reserve_space_4: Any
+    reserve_space_5: Any
+
+class _BatchNormV3(NamedTuple):
+    y: Any
+    batch_mean: Any
+    batch_variance: Any
+    reserve_space_1: Any
+    reserve_space_2: Any
+    reserve_space_3: Any
+
 class _CrossEntropy(NamedTuple):
     loss: Any
     backprop: Any
@@ -45,6 +74,28 @@ def ArgMax(*, input: Any, dimension: Any, output_type: Any = "int64", name: str 
 def ArgMin(*, input: Any, dimension: Any, output_type: Any = "int64", name: str | None = None) -> Any:
     """The first index of the smallest value along an axis. NaNs are passed over."""
 
+def AvgPool(
+    *,
+    value: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    name: str | None = None,
+) -> Any:
+    """The mean under each window. Padding does not count."""
+
+def AvgPool3D(
+    *,
+    input: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    name: str | None = None,
+) -> Any:
+    """AvgPool on volumes."""
+
 def BatchMatMul(
     *,
     x: Any,
@@ -82,6 +133,25 @@ def BatchMatMulV3(
 ) -> Any:
     """BatchMatMulV2, which can also sum products of bytes in int32."""
 
+def BatchNormWithGlobalNormalization(
+    *,
+    t: Any,
+    m: Any,
+    v: Any,
+    beta: Any,
+    gamma: Any,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+    name: str | None = None,
+) -> Any:
+    """Batch normalization of NHWC images by a given mean and variance, as the earliest graphs have it."""
+
+def BatchToSpace(*, input: Any, crops: Any, block_size: int, name: str | None = None) -> Any:
+    """BatchToSpaceND with square blocks, on NHWC images."""
+
+def BatchToSpaceND(*, input: Any, block_shape: Any, crops: Any, name: str | None = None) -> Any:
+    """Undo SpaceToBatchND, and crop."""
+
 def BiasAdd(*, value: Any, bias: Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> Any:
     """Add a value to each channel."""
 
@@ -112,6 +182,21 @@ def ConcatV2(*, values: Any, axis: Any, name: str | None = None) -> Any:
 def ConjugateTranspose(*, x: Any, perm: Any, name: str | None = None) -> Any:
     """The complex conjugate of Transpose."""
 
+def Conv(
+    *,
+    input: Any,
+    filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["CHANNELS_FIRST", "CHANNELS_LAST"] = "CHANNELS_LAST",
+    dilations: Sequence[int] = [],
+    batch_dims: int = 1,
+    groups: int = 1,
+    name: str | None = None,
+) -> Any:
+    """Conv2D or Conv3D, as the filter's rank says, with any number of batch axes."""
+
 def Conv2D(
     *,
     input: Any,
@@ -141,11 +226,110 @@ def Conv2DBackpropFilter(
 ) -> Any:
     """The gradient of Conv2D with respect to its filter."""
 
+def Conv2DBackpropInput(
+    *,
+    input_sizes: Any,
+    filter: Any,
+    out_backprop: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    use_cudnn_on_gpu: bool = True,
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """The gradient of Conv2D with respect to its input. `input_sizes` may be just the height and width."""
+
+def Conv3D(
+    *,
+    input: Any,
+    filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """A 3-D convolution with a DHWIO filter. A filter with fewer channels than the input makes groups."""
+
+def Conv3DBackpropFilterV2(
+    *,
+    input: Any,
+    filter_sizes: Any,
+    out_backprop: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """The gradient of Conv3D with respect to its filter."""
+
+def Conv3DBackpropInputV2(
+    *,
+    input_sizes: Any,
+    filter: Any,
+    out_backprop: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """The gradient of Conv3D with respect to its input."""
+
 def Cumprod(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
     """The running product along an axis."""
 
 def Cumsum(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
     """The running sum along an axis."""
+
+def DepthToSpace(
+    *, input: Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
+) -> Any:
+    """Undo SpaceToDepth."""
+
+def DepthwiseConv2dNative(
+    *,
+    input: Any,
+    filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """Convolve each channel on its own, with a filter [height, width, channels, multiplier]."""
+
+def DepthwiseConv2dNativeBackpropFilter(
+    *,
+    input: Any,
+    filter_sizes: Any,
+    out_backprop: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """The gradient of DepthwiseConv2dNative with respect to its filter."""
+
+def DepthwiseConv2dNativeBackpropInput(
+    *,
+    input_sizes: Any,
+    filter: Any,
+    out_backprop: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> Any:
+    """The gradient of DepthwiseConv2dNative with respect to its input."""
 
 def Dequantize(
     *,
@@ -159,6 +343,17 @@ def Dequantize(
     name: str | None = None,
 ) -> Any:
     """Codes to the floats that they stand for."""
+
+def Dilation2D(
+    *,
+    input: Any,
+    filter: Any,
+    strides: Sequence[int],
+    rates: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    name: str | None = None,
+) -> Any:
+    """Grey-scale dilation: the largest sum of a pixel and its tap. Padding and NaNs are never the largest."""
 
 def Div(*, x: Any, y: Any, name: str | None = None) -> Any:
     """x / y. For integers it is rounded toward zero."""
@@ -187,6 +382,27 @@ def ExpandDims(*, input: Any, axis: Any, name: str | None = None) -> Any:
 def Expm1(*, x: Any, name: str | None = None) -> Any:
     """exp(x) - 1, precise near zero."""
 
+def ExtractImagePatches(
+    *,
+    images: Any,
+    ksizes: Sequence[int],
+    strides: Sequence[int],
+    rates: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    name: str | None = None,
+) -> Any:
+    """The pixels under each window of NHWC images, row by row, as the channels of one pixel."""
+
+def ExtractVolumePatches(
+    *,
+    input: Any,
+    ksizes: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    name: str | None = None,
+) -> Any:
+    """ExtractImagePatches on NDHWC volumes."""
+
 def Fill(*, dims: Any, value: Any, name: str | None = None) -> Any:
     """One value throughout."""
 
@@ -198,6 +414,94 @@ def FloorDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
 
 def FloorMod(*, x: Any, y: Any, name: str | None = None) -> Any:
     """The remainder of FloorDiv, which has the sign of y."""
+
+def FusedBatchNorm(
+    *,
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any,
+    variance: Any,
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNorm:
+    """FusedBatchNormV2 for float32."""
+
+def FusedBatchNormGrad(
+    *,
+    y_backprop: Any,
+    x: Any,
+    scale: Any,
+    reserve_space_1: Any,
+    reserve_space_2: Any,
+    epsilon: float = 0.0001,
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNormGradients:
+    """The gradients of FusedBatchNorm."""
+
+def FusedBatchNormGradV2(
+    *,
+    y_backprop: Any,
+    x: Any,
+    scale: Any,
+    reserve_space_1: Any,
+    reserve_space_2: Any,
+    epsilon: float = 0.0001,
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNormGradients:
+    """The gradients of FusedBatchNormV2."""
+
+def FusedBatchNormGradV3(
+    *,
+    y_backprop: Any,
+    x: Any,
+    scale: Any,
+    reserve_space_1: Any,
+    reserve_space_2: Any,
+    reserve_space_3: Any,
+    epsilon: float = 0.0001,
+    data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNormGradientsV3:
+    """The gradients of FusedBatchNormV3. The first two reserves are the mean and variance that it used."""
+
+def FusedBatchNormV2(
+    *,
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any,
+    variance: Any,
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNorm:
+    """FusedBatchNormV3 on images, without its last result."""
+
+def FusedBatchNormV3(
+    *,
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any,
+    variance: Any,
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNormV3:
+    """Normalize each channel by the given statistics or, in training, by the batch's, and update them."""
 
 def FusedPadConv2D(
     *,
@@ -243,6 +547,30 @@ def InvGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
 def L2Loss(*, t: Any, name: str | None = None) -> Any:
     """Half the sum of squares."""
 
+def LRN(
+    *,
+    input: Any,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Any:
+    """input / (bias + alpha * s) ** beta, where s sums the squares of the channels within `depth_radius`."""
+
+def LRNGrad(
+    *,
+    input_grads: Any,
+    input_image: Any,
+    output_image: Any,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Any:
+    """The gradient of LRN."""
+
 def LeakyRelu(*, features: Any, alpha: float = 0.2, name: str | None = None) -> Any:
     """features above zero, and alpha times features elsewhere."""
 
@@ -283,7 +611,29 @@ def MaxPool(
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
 ) -> Any:
-    """The largest value under each window. Padding is never the largest."""
+    """The largest value under each window, across pixels or across channels. Padding is never the largest."""
+
+def MaxPool3D(
+    *,
+    input: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    name: str | None = None,
+) -> Any:
+    """MaxPool on volumes."""
+
+def MaxPoolV2(
+    *,
+    input: Any,
+    ksize: Any,
+    strides: Any,
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    name: str | None = None,
+) -> Any:
+    """MaxPool, with the window and strides as inputs."""
 
 def Maximum(*, x: Any, y: Any, name: str | None = None) -> Any:
     """The larger of x and y, or NaN if either is."""
@@ -299,6 +649,9 @@ def Minimum(*, x: Any, y: Any, name: str | None = None) -> Any:
 
 def MirrorPad(*, input: Any, paddings: Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> Any:
     """Pad with mirror images. SYMMETRIC repeats the edge element, and REFLECT does not."""
+
+def MirrorPadGrad(*, input: Any, paddings: Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> Any:
+    """The gradient of MirrorPad: the borders are folded back and added."""
 
 def Mod(*, x: Any, y: Any, name: str | None = None) -> Any:
     """The remainder of TruncateDiv, which has the sign of x."""
@@ -571,6 +924,39 @@ def ReluGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
 def Reshape(*, tensor: Any, shape: Any, name: str | None = None) -> Any:
     """The same elements in another shape, in which one size may be -1."""
 
+def ResizeArea(*, images: Any, size: Any, align_corners: bool = False, name: str | None = None) -> Any:
+    """The mean of the area that each new pixel covers. The result is float32."""
+
+def ResizeBicubic(
+    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> Any:
+    """Blend the sixteen nearest pixels. The result is float32."""
+
+def ResizeBilinear(
+    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> Any:
+    """Blend the four nearest pixels. The result is float32."""
+
+def ResizeBilinearGrad(
+    *,
+    grads: Any,
+    original_image: Any,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The gradient of ResizeBilinear. Only the shape and dtype of `original_image` count."""
+
+def ResizeNearestNeighbor(
+    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> Any:
+    """Take the nearest pixel."""
+
+def ResizeNearestNeighborGrad(
+    *, grads: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> Any:
+    """The gradient of ResizeNearestNeighbor, for images of `size`."""
+
 def ReverseV2(*, tensor: Any, axis: Any, name: str | None = None) -> Any:
     """Reverse some axes."""
 
@@ -633,6 +1019,17 @@ def Softsign(*, features: Any, name: str | None = None) -> Any:
 
 def SoftsignGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
     """The gradient of Softsign."""
+
+def SpaceToBatch(*, input: Any, paddings: Any, block_size: int, name: str | None = None) -> Any:
+    """SpaceToBatchND with square blocks, on NHWC images."""
+
+def SpaceToBatchND(*, input: Any, block_shape: Any, paddings: Any, name: str | None = None) -> Any:
+    """Pad the axes after the batch with zeros, and make a batch of each place in a block."""
+
+def SpaceToDepth(
+    *, input: Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
+) -> Any:
+    """Make each square block of pixels one pixel, with all of their channels."""
 
 def SparseSoftmaxCrossEntropyWithLogits(*, features: Any, labels: Any, name: str | None = None) -> _CrossEntropy:
     """Each row's loss against one class, and the gradient of that loss."""

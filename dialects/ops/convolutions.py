@@ -1,17 +1,55 @@
-"""Floating-point convolutions and their gradients."""
+"""Floating-point convolutions."""
 
-from typing import Annotated
+import math
+from dataclasses import replace
+from typing import Annotated, Literal
 
 from opkiln.dialects import hlo
-from opkiln.dialects.attributes import ConvDimensions, Convolution, Ints, Layout, Window
-from opkiln.dialects.declare import Float, KnownInts, Operand, op
+from opkiln.dialects.attributes import Convolution, Ints
+from opkiln.dialects.declare import Float, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
-from opkiln.dialects.ops.windows import UNDILATED, AnyPadding, DataFormat
+from opkiln.dialects.ops.blocks import Batched
+from opkiln.dialects.ops.windows import UNDILATED, UNDILATED_3D, AnyPadding, DataFormat, Padding, VolumeFormat
 from opkiln.errors import require
-from opkiln.signature import FLOATS, dtypes, format_shape
+from opkiln.signature import FLOATS, dtypes
 
 Convolvable = Annotated[Tensor, Operand(FLOATS + dtypes("int32"))]
+
+
+def _convolve(
+    x: Tensor, filter: Tensor, data_format: str, strides: Ints, padding: str, dilations: Ints, explicit: Ints = ()
+) -> Tensor:
+    conv = windows.convolution(_outline(x), filter.sizes, data_format, strides, padding, dilations, explicit)
+    if isinstance(x, Batched) and (dilated := _dilated(conv, x.block)):
+        return Batched(windows.convolve(x.image, filter, dilated), x.block)
+    return windows.convolve(x, filter, conv)
+
+
+def _outline(x: Tensor) -> Tensor:
+    """What to check a convolution's input by, without making it."""
+    return x.one_part if isinstance(x, Batched) else x
+
+
+def _dilated(conv: Convolution, block: Ints) -> Convolution | None:
+    """What does to a whole image as `conv` does to the parts that SpaceToBatchND cuts it into."""
+    image, window = conv.dimensions.lhs, conv.window
+    if block[image.feature] > 1 or set(window.strides) != {1}:
+        return None
+    steps = [block[axis] for axis in image.spatial]
+    padding = tuple((before * n, after * n) for (before, after), n in zip(window.padding, steps, strict=True))
+    dilations = tuple(dilation * n for dilation, n in zip(window.rhs_dilation, steps, strict=True))
+    return replace(conv, window=replace(window, padding=padding, rhs_dilation=dilations))
+
+
+def depthwise_as_groups(x: Tensor, filter_shape: Ints, strides: Ints, data_format: str) -> Ints:
+    """The shape that a depthwise filter has as the filter of a convolution with a group for each channel."""
+    image, (height, width, depth, multiplier) = windows.layout(data_format), filter_shape
+    rows, columns = windows.spatial_values("strides", strides, image)
+    require(rows == columns, f"the row and column strides must be equal, got {rows} and {columns}")
+    channels = x.size(image.feature)
+    require(channels == depth, f"the input has {channels} channels, but the filter takes {depth}")
+    return height, width, 1, depth * multiplier
 
 
 @op
@@ -27,47 +65,64 @@ def Conv2D(
 ) -> Tensor:
     """A 2-D convolution with an HWIO filter. A filter with fewer channels than the input makes groups."""
     windows.require_rank(4, input=input, filter=filter)
-    conv = windows.convolution(input, filter.sizes, data_format, strides, padding, dilations, explicit_paddings)
-    return windows.convolve(input, filter, conv)
+    return _convolve(input, filter, data_format, strides, padding, dilations, explicit_paddings)
 
 
 @op
-def Conv2DBackpropFilter(
+def Conv3D(
     input: Float,
-    filter_sizes: KnownInts,
-    out_backprop: Float,
+    filter: Float,
+    strides: Ints,
+    padding: Padding,
+    data_format: VolumeFormat = "NDHWC",
+    dilations: Ints = UNDILATED_3D,
+) -> Tensor:
+    """A 3-D convolution with a DHWIO filter. A filter with fewer channels than the input makes groups."""
+    windows.require_rank(5, input=input, filter=filter)
+    return _convolve(input, filter, data_format, strides, padding, dilations)
+
+
+@op
+def DepthwiseConv2dNative(
+    input: Float,
+    filter: Float,
     strides: Ints,
     padding: AnyPadding,
-    use_cudnn_on_gpu: bool = True,
     explicit_paddings: Ints = (),
     data_format: DataFormat = "NHWC",
     dilations: Ints = UNDILATED,
 ) -> Tensor:
-    """The gradient of Conv2D with respect to its filter."""
-    windows.require_rank(4, input=input, out_backprop=out_backprop)
-    require(
-        len(filter_sizes) == 4 and min(filter_sizes) >= 0,
-        f"filter_sizes must be 4 sizes (height, width, in, out), got {list(filter_sizes)}",
-    )
-    forward = windows.convolution(input, filter_sizes, data_format, strides, padding, dilations, explicit_paddings)
-    image, kernel, _ = forward.dimensions
-    expected, edges = list(input.sizes), []
-    expected[image.feature] = filter_sizes[3]
-    for i, axis in enumerate(image.spatial):
-        expected[axis] = forward.window.extent(i, input.size(axis), filter_sizes[i])
-        # Pad or crop to the last pixel that the forward op reads.
-        reach = (expected[axis] - 1) * forward.window.strides[i] + forward.window.span(i, filter_sizes[i])
-        before = forward.window.padding[i][0]
-        edges.append((before, reach - before - input.size(axis)))
-    require(
-        out_backprop.shape == tuple(expected),
-        f"out_backprop must have the forward output's shape, {expected}, got {format_shape(out_backprop.shape)}",
-    )
-    if 0 in expected:
-        return hlo.full(filter_sizes, 0, input.dtype)
+    """Convolve each channel on its own, with a filter [height, width, channels, multiplier]."""
+    windows.require_rank(4, input=input, filter=filter)
+    grouped = hlo.reshape(filter, depthwise_as_groups(_outline(input), filter.sizes, strides, data_format))
+    return _convolve(input, grouped, data_format, strides, padding, dilations, explicit_paddings)
 
-    # The batch is summed over, so it takes the part of the features. Strides and dilations trade places too.
-    swapped = Layout(image.feature, image.batch, image.spatial)
-    dimensions = ConvDimensions(swapped, swapped, Layout(kernel.feature, kernel.batch, kernel.spatial))
-    window = Window(forward.window.rhs_dilation, tuple(edges), (1, 1), forward.window.strides)
-    return windows.convolve(input, out_backprop, Convolution(dimensions, window, batch_groups=forward.feature_groups))
+
+@op
+def Conv(
+    input: Convolvable,
+    filter: Convolvable,
+    strides: Ints,
+    padding: AnyPadding,
+    explicit_paddings: Ints = (),
+    data_format: Literal["CHANNELS_FIRST", "CHANNELS_LAST"] = "CHANNELS_LAST",
+    dilations: Ints = (),
+    batch_dims: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Conv2D or Conv3D, as the filter's rank says, with any number of batch axes."""
+    require(filter.ndim in (4, 5), f"filter must have rank 4 or 5, got {filter}")
+    require(batch_dims >= 0, f"batch_dims must not be negative, got {batch_dims}")
+    windows.require_rank(batch_dims + filter.ndim - 1, input=input)
+    letters = "DHW"[5 - filter.ndim :]
+    order = f"N{letters}C" if data_format == "CHANNELS_LAST" else f"NC{letters}"
+    batch = input.shape[:batch_dims]
+    count = batch[0] if batch_dims == 1 else math.prod(map(input.size, range(batch_dims)))
+    x = hlo.reshape(input, (count, *input.shape[batch_dims:]))
+    channels, depth = x.size(order.index("C")), filter.size(-2)
+    require(
+        groups == 1 or groups * depth == channels,
+        f"the input has {channels} channels, but the filter takes {depth} in each of {groups} groups",
+    )
+    y = _convolve(x, filter, order, strides, padding, dilations or (1,) * x.ndim, explicit_paddings)
+    return hlo.reshape(y, batch + y.shape[1:])

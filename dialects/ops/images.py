@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 
 from opkiln.dialects import hlo
-from opkiln.dialects.attributes import Ints
-from opkiln.dialects.declare import Anything, Float, KnownInts, KnownPairs, Operand, op
+from opkiln.dialects.attributes import Ints, Pairs
+from opkiln.dialects.declare import Anything, Float, KnownInts, KnownPairs, Number, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
 from opkiln.dialects.ops.arrays import require_paddings
@@ -20,12 +20,23 @@ MirrorMode = Literal["REFLECT", "SYMMETRIC"]
 Resizable = Annotated[Tensor, Operand(dtypes("float32 float64 float16"))]
 
 
-def bilinear_samples(old: int, new: int, align_corners: bool) -> tuple[Array, Array, Array]:
-    """For each new pixel: the two old ones that it lies between, and the share of the second."""
+def resize_scale(old: int, new: int, align_corners: bool) -> np.float32:
+    """Old pixels per new pixel. TensorFlow places samples in float32, whatever the image's dtype."""
     ends = int(align_corners and new > 1)
-    # TensorFlow places samples in float32, whatever the image's dtype.
-    at = np.arange(new, dtype=np.float32) * (np.float32(old - ends) / np.float32(new - ends))
-    low, high = (np.minimum(rounded(at), old - 1).astype(np.int32) for rounded in (np.floor, np.ceil))
+    return np.float32(old - ends) / np.float32(new - ends)
+
+
+def sample_positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    half = np.float32(half_pixel_centers / 2)
+    return (np.arange(new, dtype=np.float32) + half) * resize_scale(old, new, align_corners) - half
+
+
+def bilinear_samples(
+    old: int, new: int, align_corners: bool, half_pixel_centers: bool = False
+) -> tuple[Array, Array, Array]:
+    """For each new pixel: the two old ones that it lies between, and the share of the second."""
+    at = sample_positions(old, new, align_corners, half_pixel_centers)
+    low, high = (np.clip(rounded(at), 0, old - 1).astype(np.int32) for rounded in (np.floor, np.ceil))
     return low, high, at - np.floor(at)
 
 
@@ -33,38 +44,73 @@ def mirrored_indices(size: int, edge: tuple[int, int], symmetric: bool) -> Array
     return np.pad(np.arange(size), edge, "symmetric" if symmetric else "reflect")
 
 
-def _resize_bilinear(images: Tensor, size: Ints, align_corners: bool) -> Tensor:
-    def meaning(x: Tensor) -> Tensor:
-        y = hlo.convert(x, windows.sum_dtype(x.dtype))
-        for axis in (2, 1):
-            low, high, share = bilinear_samples(x.size(axis), size[axis - 1], align_corners)
-            first, second = hlo.take(y, low, axis), hlo.take(y, high, axis)
-            y = first + (second - first) * hlo.along(hlo.constant(share, y.dtype), axis, 4)
-        return hlo.convert(y, x.dtype)
+def require_resizable(images: Tensor, size: Ints) -> None:
+    require(len(size) == 2 and min(size) >= 1, f"size must be a height and a width of at least 1, got {list(size)}")
+    require(images.size(1) and images.size(2), f"cannot resize an image without pixels, got {images}")
+    hlo.check_size((images.shape[0], *size, images.shape[3]), images.dtype)
 
-    return hlo.composite(RESIZE, images, {"size": size, "align_corners": align_corners}, meaning)
+
+def resize_bilinear(images: Tensor, size: Ints, align_corners: bool, half_pixel_centers: bool = False) -> Tensor:
+    def meaning(x: Tensor) -> Tensor:
+        for axis in (2, 1):
+            low, high, share = bilinear_samples(x.size(axis), size[axis - 1], align_corners, half_pixel_centers)
+            first, second = hlo.take(x, low, axis), hlo.take(x, high, axis)
+            x = first + (second - first) * hlo.along(hlo.constant(share, x.dtype), axis, 4)
+        return x
+
+    settings = {"size": size, "align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
+    wide = hlo.convert(images, windows.sum_dtype(images.dtype))
+    resized = meaning(wide) if half_pixel_centers else hlo.composite(RESIZE, wide, settings, meaning)
+    return hlo.convert(resized, images.dtype)
+
+
+def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
+    """Gives the axes that are padded."""
+    axes = [axis for axis, edge in enumerate(paddings) if any(edge)]
+    for axis in axes:
+        most = x.size(axis) - (mode == "REFLECT")
+        require(
+            max(paddings[axis]) <= most,
+            f"{mode} padding of axis {axis}, of size {x.shape[axis]}, can be at most {max(most, 0)}, "
+            f"got {list(paddings[axis])}",
+        )
+    return axes
 
 
 @op
 def MirrorPad(input: Anything, paddings: KnownPairs, mode: MirrorMode) -> Tensor:
     """Pad with mirror images. SYMMETRIC repeats the edge element, and REFLECT does not."""
     require_paddings(input, paddings)
-    symmetric = mode == "SYMMETRIC"
-    axes = [axis for axis, edge in enumerate(paddings) if any(edge)]
-    for axis in axes:
-        most = input.size(axis) - (not symmetric)
-        require(
-            max(paddings[axis]) <= most,
-            f"{mode} padding of axis {axis}, of size {input.shape[axis]}, can be at most {max(most, 0)}, "
-            f"got {list(paddings[axis])}",
-        )
+    axes, symmetric = require_mirrorable(input, paddings, mode), mode == "SYMMETRIC"
 
     def meaning(x: Tensor) -> Tensor:
         for axis in axes:
-            x = hlo.take(x, mirrored_indices(x.size(axis), paddings[axis], symmetric), axis)
+            (before, after), first, end = paddings[axis], 1 - symmetric, x.size(axis) - 1 + symmetric
+            edges = (range(first, first + before), range(end - after, end))
+            head, tail = (hlo.reverse(hlo.slice(x, {axis: edge}), (axis,)) for edge in edges)
+            x = hlo.concatenate([part for part in (head, x, tail) if part.size(axis)], axis)
         return x
 
     return hlo.composite(MIRROR_PAD, input, {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
+
+
+@op
+def MirrorPadGrad(input: Number, paddings: KnownPairs, mode: MirrorMode) -> Tensor:
+    """The gradient of MirrorPad: the borders are folded back and added."""
+    require_paddings(input, paddings)
+    shape = tuple(input.size(i) - sum(edge) if any(edge) else input.shape[i] for i, edge in enumerate(paddings))
+    require(min(size or 0 for size in (*shape, 0)) >= 0, f"paddings {list(map(list, paddings))} do not fit in {input}")
+    x, skipped = input, int(mode == "REFLECT")
+    for axis in require_mirrorable(Tensor(shape, input.dtype), paddings, mode):
+        (before, after), end = paddings[axis], x.size(axis)
+        inner = hlo.slice(x, {axis: range(before, end - after)})
+        size = inner.size(axis)
+        for border, start in ((range(before), skipped), (range(end - after, end), size - skipped - after)):
+            edges = tuple((start, size - start - len(border)) if i == axis else (0, 0) for i in range(x.ndim))
+            if border:
+                inner += hlo.pad(hlo.reverse(hlo.slice(x, {axis: border}), (axis,)), edges)
+        x = inner
+    return x
 
 
 @op
@@ -95,11 +141,6 @@ def FusedResizeAndPadConv2D(
 ) -> Tensor:
     """A bilinear resize to `size`, MirrorPad, then Conv2D on NHWC images."""
     windows.require_rank(4, input=input, filter=filter)
-    require(
-        len(size) == 2 and min(size) >= 1,
-        f"size must be a height and a width of at least 1, got {list(size)}",
-    )
-    require(input.size(1) and input.size(2), f"cannot resize an image without pixels, got {input}")
-    hlo.check_size((input.shape[0], *size, input.shape[3]), input.dtype)
-    resized = _resize_bilinear(input, size, resize_align_corners)
+    require_resizable(input, size)
+    resized = resize_bilinear(input, size, resize_align_corners)
     return FusedPadConv2D(resized, paddings, filter, mode, strides, padding)
