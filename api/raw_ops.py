@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from opkiln.dialects.declare import suggestion
 from opkiln.dialects.ops import OPS
 from opkiln.eager import as_function
-from opkiln.errors import UnsupportedError
+from opkiln.errors import UnsupportedError, suggestion
 
 
 class _NoSuchOpError(UnsupportedError, AttributeError):

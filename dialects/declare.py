@@ -5,7 +5,6 @@ one that fixes shapes. Both are inputs of a graph node, in order. Any other para
 `Annotated[list[Tensor], Operand(...)]` is a list of operands, such as the parts of a concatenation.
 """
 
-import difflib
 import inspect
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -19,7 +18,7 @@ from opkiln.dialects import hlo, program
 from opkiln.dialects.attributes import Ints, Pairs
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.partial import TIMES_BATCH, UNKNOWN
-from opkiln.errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require, suggestion
 from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, Shape, as_array, as_dtype, is_typed
 
 REQUIRED = inspect.Parameter.empty
@@ -310,11 +309,6 @@ def _operand(value: Any, role: Operand, sibling: Any) -> Tensor | Array:
     if sibling and operand.dtype != sibling[1]:
         raise InvalidTypeError(f"must have the dtype of {sibling[0]}, {sibling[1]}, got {operand.dtype}")
     return operand
-
-
-def suggestion(name: str, options: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(options), n=1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 OPS: dict[str, Op] = {}

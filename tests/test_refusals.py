@@ -57,7 +57,7 @@ REFUSALS = [
     (lambda: opkiln.compile(lambda x: x, (1, 2)), TypeError, "pass TensorSpec((1, 2))"),
     (lambda: opkiln.compile(lambda x: x, opkiln.TensorSpec((2, None))), ValueError, "only the leading size"),
     (lambda: opkiln.compile(lambda x: x, X, target="tpu"), ValueError, "one of cpu, vulkan, cuda"),
-    (lambda: opkiln.compile(lambda x: x, X, target="cuda"), ValueError, "no cuda back end"),
+    (lambda: opkiln.compile(lambda x: x, X, target="cuda", arch="sm_35"), ValueError, "sm_60 or later"),
     (lambda: opkiln.compile(lambda x: x, X, arch="x86_64-v3"), ValueError, "did you mean 'x86-64-v3'"),
     (lambda: opkiln.TensorSpec((-1, 2)), ValueError, "negative size"),
     (lambda: opkiln.TensorSpec((2,), "string"), TypeError, "'string' is not supported"),

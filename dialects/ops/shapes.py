@@ -32,9 +32,9 @@ Bound = Annotated[Values, KnownValues((0,), batch=True, dtypes=INTEGERS + FLOATS
 def Shape(input: Anything, out_type: DType = INT32) -> Tensor:
     """The sizes of the axes."""
     require_dtype("out_type", out_type, INDICES)
-    return (
-        hlo.convert(hlo.extents(input.shape), out_type) if None in input.shape else hlo.constant(input.shape, out_type)
-    )
+    if None in input.shape:
+        return hlo.convert(hlo.extents(input.shape), out_type)
+    return hlo.constant(as_array(list(input.shape), out_type))
 
 
 @op
@@ -72,10 +72,8 @@ def Reshape(tensor: Anything, shape: Annotated[Sizes | int, Known((1, 0), batch=
     opens = [axis for axis, size in enumerate(sizes) if not isinstance(size, int)]
     if -1 in sizes:
         # Where both shapes are empty, TensorFlow works the size out from the others.
-        have, given = (
-            _elements(tuple(n for n in s if n not in (-1, 0) or (n == 0 and 0 not in sizes)))
-            for s in (tensor.shape, sizes)
-        )
+        passed_over = (-1, 0) if 0 in sizes else (-1,)
+        have, given = (_elements(tuple(n for n in s if n not in passed_over)) for s in (tensor.shape, sizes))
         axis = sizes.index(-1)
         if None in tensor.shape and not opens:
             if have % given:
