@@ -1,14 +1,17 @@
 """What can be compiled for, each with its own flags and rewrites."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from opkiln.dialects.declare import suggestion
 from opkiln.errors import InvalidValueError, UnsupportedError
+from opkiln.lowering.gpu_needs import vulkan_features
 from opkiln.lowering.kernels import units
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
+from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
+from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, fence_without_waiting, sum_alone
 from opkiln.lowering.rewrites.iree_faults import CPU_FAULTS, long_sums_in_float64
 
 TARGETS = ("cpu", "vulkan", "cuda")
@@ -25,15 +28,14 @@ class Target:
     # Ways around IREE's faults, for the ops that its own code generator gets.
     workarounds: tuple[Rewrite, ...]
     unit: VectorUnit | None
-    # Sets of rewrites that each run until they settle, before and after the workarounds.
-    before: tuple[tuple[Rewrite, ...], ...] = ()
-    after: tuple[tuple[Rewrite, ...], ...] = ()
+    # Sets of rewrites that each run until they settle, after the workarounds.
+    last: tuple[tuple[Rewrite, ...], ...] = ()
     # What a device must have to run a module that is ready for IREE.
-    device_features: Callable[[Any], tuple[str, ...]] = lambda module: ()
+    device_features: Callable[[Any], tuple[str, ...]] = field(default=lambda module: (), compare=False)
 
     @property
     def stages(self) -> tuple[tuple[Rewrite, ...], ...]:
-        return (*self.before, self.workarounds, *self.after)
+        return (self.workarounds, *self.last)
 
 
 def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit) -> Target:
@@ -67,30 +69,72 @@ CPUS = {
 }
 
 
-_SHARED_FAULTS = tuple(fault for fault in CPU_FAULTS if fault is not long_sums_in_float64)
+def _gpu_flag(api: str, code: str, arch: str, features: str, limits: str) -> str:
+    """IREE's own descriptions of GPUs promise more than the devices that a module may meet, so we give ours."""
+    numbers = "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8"
+    gpu = f'#iree_gpu.target<arch = "{arch}", features = "{features}", wgp = <{numbers}, {limits}>>'
+    executable = f"#hal.executable.target<{code}, {{iree_codegen.target_info = {gpu}}}>"
+    return f'--iree-hal-target-device=#hal.device.target<"{api}", [{executable}]>'
 
-# IREE's default device is 32-bit only and corrupts narrower data, and those that it knows by name assume a subgroup
-# size. This one uses no subgroup op and keeps to the least limits that Vulkan 1.3 allows, so any device runs its code.
-_PORTABLE_VULKAN = (
-    '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {iree_codegen.target_info'
-    ' = #iree_gpu.target<arch = "portable", features = "spirv:v1.6,cap:Shader", wgp = <'
-    "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8, subgroup = none, "
-    "subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], max_thread_count_per_workgroup = 128, "
-    "max_workgroup_memory_bytes = 16384, max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
+
+def _gpu_workarounds(faults: tuple[Rewrite, ...]) -> tuple[Rewrite, ...]:
+    # Many GPUs lack float64, or are slow at it. `reduce_as_tree` keeps their sums accurate.
+    return (*GPU_ALGEBRA, *faults, *(fault for fault in CPU_FAULTS if fault is not long_sums_in_float64))
+
+
+# No subgroup op, and the least limits that Vulkan 1.3 allows, so that any device runs this code.
+_VULKAN_LIMITS = (
+    "subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
+    "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
+    "max_workgroup_counts = [65535, 65535, 65535]"
 )
 VULKAN = Target(
-    "vulkan", "portable", "spirv", (), (f"--iree-hal-target-device={_PORTABLE_VULKAN}",), _SHARED_FAULTS, None
+    name="vulkan",
+    arch="portable",
+    machine="spirv",
+    features=(),
+    flags=(
+        _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', "portable", "spirv:v1.6,cap:Shader", _VULKAN_LIMITS),
+        # A constant inside a shader is copied by every thread, and can hang the driver's compiler.
+        "--iree-flow-inline-constants-max-byte-length=0",
+    ),
+    workarounds=_gpu_workarounds(VULKAN_FAULTS),
+    unit=None,
+    last=((sum_alone,), (fence_without_waiting,)),
+    device_features=vulkan_features,
 )
+
+# For each level of PTX: its tensor cores, and the shared memory that every GPU from that level on has for a block.
+# Only those that sum in float32 are named.
+_CUDA_LEVELS = {
+    "sm_60": ("", 48 << 10),
+    "sm_80": ("mma = [<NV_MMA_SYNC_F32_16x8x16_F16>, <NV_MMA_SYNC_F32_16x8x16_BF16>], ", 99 << 10),
+}
 
 
 def _cuda(arch: str) -> Target:
-    """A module holds PTX, which the driver compiles for that architecture or any later one."""
+    """A module holds PTX, which the driver compiles for a GPU of that level or any later one."""
     number = arch.removeprefix("sm_").removesuffix("a")
     if not arch.startswith("sm_") or not number.isdecimal() or int(number) < 60:
         raise InvalidValueError(f"for cuda, arch must be sm_60 or later, such as sm_80 or sm_90, got {arch!r}")
     level = "sm_80" if int(number) >= 80 else "sm_60"
-    flags = ("--iree-hal-target-device=cuda", f"--iree-cuda-target={level}")
-    return Target("cuda", arch, "ptx", (), flags, _SHARED_FAULTS, None, device_features=lambda module: (level,))
+    tensor_cores, shared_memory = _CUDA_LEVELS[level]
+    limits = (
+        f"subgroup = shuffle|arithmetic, {tensor_cores}subgroup_size_choices = [32], "
+        "max_workgroup_sizes = [1024, 1024, 64], max_thread_count_per_workgroup = 1024, "
+        f"max_workgroup_memory_bytes = {shared_memory}, max_workgroup_counts = [2147483647, 65535, 65535]"
+    )
+    return Target(
+        name="cuda",
+        arch=arch,
+        machine="ptx",
+        features=(),
+        flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits),),
+        workarounds=_gpu_workarounds(CUDA_FAULTS),
+        unit=None,
+        last=((fence_without_waiting,),),
+        device_features=lambda module: (level,),
+    )
 
 
 def runnable(machine: str, features: Collection[str]) -> list[Target]:

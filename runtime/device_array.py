@@ -9,7 +9,7 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
-from opkiln.errors import BackendError, Error, InvalidValueError
+from opkiln.errors import BackendError, InvalidValueError
 from opkiln.runtime.gpus import Gpu
 from opkiln.signature import Array, DType, format_shape
 
@@ -28,9 +28,10 @@ class DeviceArray:
     def upload(cls, gpu: Gpu, array: Array) -> "DeviceArray":
         # As bytes, since the buffer protocol knows no bfloat16. No driver allocates an empty buffer.
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.size else np.zeros(4, np.uint8)
+        device = gpu.enter()
         with _moving(gpu):
-            buffer = gpu.hal.allocator.allocate_buffer_copy(
-                rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, gpu.hal, content
+            buffer = device.allocator.allocate_buffer_copy(
+                rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device, content
             )
         return cls(gpu, rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype)), array.dtype)
 
@@ -44,7 +45,7 @@ class DeviceArray:
         if not math.prod(self.shape):
             return np.empty(self.shape, dtype or self.dtype)
         # IREE's own `to_host` imports the NumPy array's memory, which Vulkan drivers refuse unless it is page-aligned.
-        device, source = self.gpu.hal, self.view.get_buffer()
+        device, source = self.gpu.enter(), self.view.get_buffer()
         with _moving(self.gpu):
             staging = device.allocator.allocate_buffer(_STAGING_MEMORY, _STAGING_USAGE, source.byte_length())
             done = device.create_semaphore(0)
@@ -65,7 +66,5 @@ class DeviceArray:
 def _moving(gpu: Gpu) -> Iterator[None]:
     try:
         yield
-    except Error:
-        raise
     except (RuntimeError, ValueError, MemoryError) as error:
         raise BackendError(f"cannot move an array to or from {gpu}: {error}") from None

@@ -1,14 +1,17 @@
 """The Vulkan and CUDA devices of this machine."""
 
 import ctypes
+import math
 import os
+import re
 import threading
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import iree.runtime as rt
 
-from opkiln.errors import InvalidValueError, UnavailableError
+from opkiln.errors import InvalidValueError, UnavailableError, UnsupportedError
 from opkiln.runtime import devices
 
 APIS = ("vulkan", "cuda")
@@ -27,6 +30,9 @@ _VULKAN_FEATURES = {
     "int64": ("shader_int64",),
 }
 _CUDA_LEVELS = (60, 80)
+_LONG_LOOPS = "long loops"
+# The first lavapipe that is known to run a loop to its end.
+_MESA_WITH_LONG_LOOPS = (26, 2)
 
 _lock = threading.Lock()
 _started_in: dict[str, int] = {}
@@ -42,6 +48,7 @@ class Gpu:
         self._facts: dict[str, str] = dict(line.removeprefix("- ").split(": ", 1) for line in lines if ": " in line)
         self.kind = next((kind for kind in _KINDS if self._facts.get("type", "discrete").startswith(kind)), "other")
         self._hal: Any = None
+        self._context = ctypes.c_void_p()
 
     def __str__(self) -> str:
         return f"{self.api}:{self.index}"
@@ -56,11 +63,33 @@ class Gpu:
         if self.api == "cuda":
             return tuple(f"sm_{level}" for level in _CUDA_LEVELS if level <= int(self.arch.removeprefix("sm_")))
         found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(self._has_vulkan_feature, parts))]
-        return (*found, *["long loops"] * (self._facts["driver"] != "llvmpipe"))
+        mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts["driver_info"])
+        release = tuple(map(int, mesa.groups())) if mesa else ()
+        cuts_loops = self._facts["driver"] == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
+        return tuple(found) if cuts_loops else (*found, _LONG_LOOPS)
 
-    @property
-    def hal(self) -> Any:
-        """IREE's device."""
+    def require(self, features: Sequence[str]) -> float:
+        """Refuse a module that needs what this device lacks. Gives the largest batch that it may run here."""
+        missing, largest_batch = [], math.inf
+        for entry in features:
+            feature, _, batch = entry.partition(" past batch ")
+            if feature not in self.features and batch:
+                largest_batch = int(batch)
+            elif feature not in self.features:
+                missing.append(feature)
+        if missing:
+            raise self.refusal(missing)
+        return largest_batch
+
+    def refusal(self, missing: Sequence[str] = (_LONG_LOOPS,)) -> UnsupportedError:
+        advice = "Use another device, or other dtypes" if self.api == "vulkan" else f"Compile it for {self.arch}"
+        if _LONG_LOOPS in missing:
+            advice = "That driver ends a loop after 65,535 steps: use a smaller batch or window, or Mesa 26.2"
+        needs = ", ".join(missing)
+        return UnsupportedError(f"the module needs {needs}, which {self} ({self.description}) lacks. {advice}")
+
+    def enter(self) -> Any:
+        """IREE's device, ready for the calling thread."""
         _refuse_after_fork(self.api)
         with _lock:
             if self._hal is None:
@@ -70,11 +99,16 @@ class Gpu:
                     raise UnavailableError(f"cannot open {self} ({self.description}): {_cause(error)}") from None
                 # Buffers do not keep their device alive, and some outlive this object when Python exits.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._hal))
+                if self.api == "cuda":
+                    _cuda_driver().cuCtxGetCurrent(ctypes.byref(self._context))
+        if self._context:
+            # CUDA works on a thread's current context, and IREE sets that only in the thread that opens the device.
+            _cuda_driver().cuCtxSetCurrent(self._context)
         return self._hal
 
     def _has_vulkan_feature(self, name: str) -> bool:
         """The bindings have no such query, but the module of IREE's that compiled code calls does."""
-        module = rt.create_hal_module(devices.instance(), self.hal)
+        module = rt.create_hal_module(devices.instance(), self.enter())
         context = rt.VmContext(devices.instance(), [module])
         index, device, arguments, answer = (rt.VmVariantList(3) for _ in range(4))
         index.push_int(0)
@@ -135,6 +169,11 @@ def arch_of(target: str, device: int | str | None = None) -> str | None:
         return find(target, index).arch if target == "cuda" else None
     except UnavailableError:
         return None
+
+
+@cache
+def _cuda_driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
 
 def _refuse_after_fork(api: str) -> None:

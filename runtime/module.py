@@ -32,7 +32,7 @@ class Module:
             f"threads must be a whole number of at least 1, got {threads!r}",
         )
         self.manifest = manifest
-        self._code = code
+        self.code = code
         self._threads = threads
         self._device_index = gpus.index_of(device, manifest.target)
         self._types = [(spec.shape, spec.dtype) for spec in manifest.inputs]
@@ -77,13 +77,13 @@ class Module:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
-        arrays = _conform(arguments, self.manifest)[0]
+        arrays, batch = _conform(arguments, self.manifest)
         try:
             session = self._idle.pop()
         except IndexError:
             session = self._new_session()
         try:
-            results = session.run_on_device(arrays)
+            results = session.run_on_device(arrays, batch)
         except _IREE_ERRORS as error:
             raise _failure(error) from None
         self._idle.append(session)
@@ -97,10 +97,10 @@ class Module:
 
     def save(self, path: FilePath) -> None:
         """Write one file that `opkiln.load` and `iree-run-module` both run."""
-        module_file.write(path, self._code, self.manifest)
+        module_file.write(path, self.code, self.manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._code.tobytes(), self.manifest.to_json(), self._threads, self._device_index)
+        return _unpickled, (self.code.tobytes(), self.manifest.to_json(), self._threads, self._device_index)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
@@ -117,10 +117,8 @@ class Module:
         try:
             if manifest.target == "cpu":
                 _check_processor(manifest)
-                return CpuSession(self._code, manifest, self._threads)
-            gpu = self._gpu()
-            _check_gpu(manifest, gpu)
-            return GpuSession(self._code, manifest, gpu)
+                return CpuSession(self.code, manifest, self._threads)
+            return GpuSession(self.code, manifest, self._gpu())
         except _IREE_ERRORS as error:
             raise _failure(error, "IREE's runtime cannot load the module") from None
 
@@ -192,11 +190,6 @@ def _check_processor(manifest: Manifest) -> None:
         raise UnsupportedError(f"{built_for}, but this processor is {processor.machine()}. {advice}")
     if missing := [feature for feature in manifest.cpu_features if feature not in processor.features()]:
         raise UnsupportedError(f"{built_for}, but this processor lacks {', '.join(missing)}. {advice}")
-
-
-def _check_gpu(manifest: Manifest, gpu: gpus.Gpu) -> None:
-    if missing := [feature for feature in manifest.device_features if feature not in gpu.features]:
-        raise UnsupportedError(f"the module needs {', '.join(missing)}, which {gpu} ({gpu.description}) lacks")
 
 
 def _check_runtime(manifest: Manifest) -> None:

@@ -92,12 +92,16 @@ class GpuSession:
 
     def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
         self._gpu, self._outputs = gpu, manifest.outputs
-        self._invoke = _loaded(code, gpu.hal, "main")
+        self._largest_batch = gpu.require(manifest.device_features)
+        self._invoke = _loaded(code, gpu.enter(), "main")
 
     def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
-        return list(map(np.asarray, self.run_on_device(arrays)))
+        return list(map(np.asarray, self.run_on_device(arrays, batch)))
 
-    def run_on_device(self, arrays: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
+    def run_on_device(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[DeviceArray]:
+        if batch > self._largest_batch:
+            raise self._gpu.refusal()
+        self._gpu.enter()
         gpu, results = self._gpu, rt.VmVariantList(len(self._outputs))
         inputs = [
             x if isinstance(x, DeviceArray) and x.gpu is gpu else DeviceArray.upload(gpu, np.asarray(x)) for x in arrays

@@ -1,0 +1,217 @@
+"""Algebra that suits any GPU: one layout, no products with inserted zeros, and no long loop in one thread."""
+
+import math
+from dataclasses import astuple, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opkiln.dialects import hlo
+from opkiln.dialects.attributes import ConvDimensions, Convolution, DotDimensions, Ints, Window
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.driver import operands, result, rewrite
+
+_T = TypeVar("_T")
+
+# The most terms that one thread combines in a row: in a convolution or a product, and in a plain reduction.
+MOST_PRODUCTS, _MOST_TERMS = 8192, 128
+# A product with fewer results than this leaves a large GPU idle.
+_ENOUGH_THREADS = 1 << 17
+_MOST_PHASES = 64
+# Patches may take this many times the memory of a convolution's operands.
+_MOST_GROWTH = 32
+
+
+def _with(values: tuple[_T, ...], index: int, *new: _T) -> tuple[_T, ...]:
+    return (*values[:index], *new, *values[index + 1 :])
+
+
+def plain_convolution(op: Any) -> Convolution | None:
+    """The attributes of a convolution that is in the one layout that the other rewrites know."""
+    conv = Convolution.from_op(op)
+    is_plain = conv.batch_groups == 1 and "window_reversal" not in op.attributes
+    return conv if is_plain and conv.dimensions == ConvDimensions.channels_last(len(conv.window.strides)) else None
+
+
+@rewrite("convolution")
+def channels_last(op: Any) -> Tensor | None:
+    """NHWC and HWIO, with batch groups as feature groups. IREE's other layouts take slower code, some of it wrong."""
+    if plain_convolution(op) or "window_reversal" in op.attributes:
+        return None
+    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
+    image, kernel, out = conv.dimensions
+    x, w = hlo.transpose(lhs, image.channels_last), hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
+    if (groups := conv.batch_groups) > 1:
+        batch, *spatial, channels = x.sizes
+        x = hlo.reshape(x, (groups, batch // groups, *spatial, channels))
+        x = hlo.transpose(x, (*range(1, x.ndim - 1), 0, x.ndim - 1))
+        x = hlo.reshape(x, (batch // groups, *spatial, groups * channels))
+    plain = Convolution(ConvDimensions.channels_last(x.ndim - 2), conv.window, conv.feature_groups * groups)
+    return hlo.transpose(hlo.convolution(x, w, plain, result(op).dtype), np.argsort(out.channels_last).tolist())
+
+
+@rewrite("convolution")
+def spread_as_phases(op: Any) -> Tensor | None:
+    """With zeros between the pixels, every n-th output uses every n-th tap: n small convolutions, interleaved."""
+    if (conv := plain_convolution(op)) is None or math.prod(conv.window.lhs_dilation) > _MOST_PHASES:
+        return None
+    (x, w), y, window = operands(op), result(op), conv.window
+    steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, strict=True)
+    i = next((i for i, (spread, stride, dilation) in enumerate(steps) if spread > 1 and stride == dilation == 1), None)
+    if i is None:
+        return None
+    spread, before, axis = window.lhs_dilation[i], window.padding[i][0], i + 1
+    length, phases = -(-y.size(axis) // spread), []
+    for phase in range(spread):
+        taps = range((before - phase) % spread, w.size(i), spread)
+        low = (before - phase - taps.start) // spread
+        edges = _with(window.padding, i, (low, length + len(taps) - 1 - x.size(axis) - low))
+        dense = replace(window, padding=edges, lhs_dilation=_with(window.lhs_dilation, i, 1))
+        if taps:
+            part = hlo.convolution(x, hlo.slice(w, {i: taps}), replace(conv, window=dense), y.dtype)
+        else:
+            part = hlo.full(_with(y.shape, axis, length), 0, y.dtype)
+        phases.append(hlo.reshape(part, _with(y.shape, axis, length, 1)))
+    woven = hlo.reshape(hlo.concatenate(phases, axis + 1), _with(y.shape, axis, length * spread))
+    return hlo.slice(woven, {axis: range(y.size(axis))})
+
+
+def padded(x: Tensor, window: Window) -> Tensor:
+    """A channels-last image as its window sees it: spread, padded and cropped."""
+    grown = tuple((max(0, before), max(0, after)) for before, after in window.padding)
+    x = hlo.pad(x, ((0, 0), *grown, (0, 0)), interior=(0, *(n - 1 for n in window.lhs_dilation), 0))
+    edges = enumerate(window.padding, 1)
+    return hlo.slice(x, {axis: range(max(0, -low), x.size(axis) + min(0, high)) for axis, (low, high) in edges})
+
+
+def as_product(op: Any) -> Tensor:
+    """A channels-last convolution as its patches times its filter. The patches repeat a pixel for each tap."""
+    (x, w), y, conv = operands(op), result(op), Convolution.from_op(op)
+    rank, window, groups = x.ndim - 2, conv.window, conv.feature_groups
+    x, places, taps = padded(x, window), y.sizes[1:-1], w.sizes[:rank]
+    for i in range(rank):
+        starts = range(0, places[i] * window.strides[i], window.strides[i])
+        reads = np.add.outer(starts, np.arange(taps[i]) * window.rhs_dilation[i]).ravel()
+        x = hlo.slice(x, {i + 1: starts}) if taps[i] == 1 else hlo.take(x, reads, i + 1)
+    x = hlo.reshape(x, (y.size(0), *(n for pair in zip(places, taps, strict=True) for n in pair), groups, w.size(rank)))
+    x = hlo.transpose(x, (x.ndim - 2, 0, *range(1, x.ndim - 2, 2), *range(2, x.ndim - 2, 2), x.ndim - 1))
+    rows, depth, columns = math.prod(y.sizes[:-1]), math.prod(w.sizes[:-1]), w.size(-1) // groups
+    if groups == 1:
+        product = hlo.matmul(hlo.reshape(x, (rows, depth)), hlo.reshape(w, (depth, columns)), y.dtype)
+    else:
+        x, w = hlo.reshape(x, (groups, rows, depth)), hlo.transpose(hlo.reshape(w, (depth, groups, columns)), (1, 0, 2))
+        product = hlo.transpose(hlo.dot(x, w, DotDimensions((0,), (0,), (2,), (1,)), y.dtype), (1, 0, 2))
+    return hlo.reshape(product, y.shape)
+
+
+@rewrite("convolution")
+def convolution_as_product(op: Any) -> Tensor | None:
+    """For one tap, and for long sums such as a filter's gradient, which `split_long_product` can then share out."""
+    (x, w), y, conv = operands(op), result(op), plain_convolution(op)
+    if conv is None or None in x.shape:
+        return None
+    depth, taps = math.prod(w.sizes[:-1]), math.prod(w.sizes[:-2])
+    patches = math.prod(y.sizes[:-1]) * taps * x.size(-1)
+    is_long = depth > MOST_PRODUCTS or (taps > math.prod(y.sizes[1:-1]) and taps > _MOST_TERMS)
+    is_affordable = patches <= _MOST_GROWTH * (math.prod(x.sizes) + math.prod(w.sizes))
+    return as_product(op) if (taps == 1 and conv.feature_groups == 1) or (is_long and is_affordable) else None
+
+
+@rewrite("convolution")
+def halve_long_convolution(op: Any) -> Tensor | None:
+    """The sum of two convolutions, each with half of the taps along an axis, or half of the channels."""
+    (x, w), conv = operands(op), plain_convolution(op)
+    if conv is None or math.prod(w.sizes[:-1]) <= MOST_PRODUCTS:
+        return None
+    rank, window, halves = x.ndim - 2, conv.window, []
+    i = max(range(rank + (conv.feature_groups == 1)), key=w.size, default=None)
+    if i is None or w.size(i) == 1:
+        return None
+    for part in (range(w.size(i) // 2), range(w.size(i) // 2, w.size(i))):
+        if i == rank:
+            source, half = hlo.slice(x, {rank + 1: part}), conv
+        else:
+            (before, after), step = window.padding[i], window.rhs_dilation[i]
+            edges = _with(window.padding, i, (before - part.start * step, after - (w.size(i) - part.stop) * step))
+            source, half = x, replace(conv, window=replace(window, padding=edges))
+        halves.append(hlo.convolution(source, hlo.slice(w, {i: part}), half, result(op).dtype))
+    return halves[0] + halves[1]
+
+
+def _in_parts(x: Tensor, axis: int, parts: int, length: int, filler: Any = 0) -> Tensor:
+    """One axis as two, filled up at its end."""
+    edges = _with(((0, 0),) * x.ndim, axis, (0, parts * length - x.size(axis)))
+    return hlo.reshape(hlo.pad(x, edges, filler), _with(x.shape, axis, parts, length))
+
+
+@rewrite("dot_general")
+def split_long_product(op: Any) -> Tensor | None:
+    """Partial sums in a batch of shorter products: more threads have work, and less is lost to rounding."""
+    (a, b), y = operands(op), result(op)
+    numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+    if None in a.shape + b.shape:
+        return None
+    depth = math.prod(map(a.size, numbers.lhs_contracting_dimensions))
+    parts = max(-(-depth // MOST_PRODUCTS), min(depth // 1024, _ENOUGH_THREADS // math.prod(y.sizes)))
+    if parts < 2:
+        return None
+    # A multiple of what tensor cores and vector loads take at once.
+    length = -(-depth // (parts * 32)) * 32
+    parts = -(-depth // length)
+
+    def stacked(x: Tensor, batch: Ints, summed: Ints, depth_last: bool) -> Tensor:
+        free = tuple(axis for axis in range(x.ndim) if axis not in batch + summed)
+        order = (batch, free, summed) if depth_last else (batch, summed, free)
+        x = hlo.reshape(hlo.transpose(x, sum(order, ())), tuple(math.prod(map(x.size, axes)) for axes in order))
+        x = _in_parts(x, 1 + depth_last, parts, length)
+        x = hlo.transpose(x, (0, 2, 1, 3)) if depth_last else x
+        return hlo.reshape(x, (x.size(0) * parts, *x.sizes[2:]))
+
+    left = stacked(a, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions, depth_last=True)
+    right = stacked(b, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions, depth_last=False)
+    partial = hlo.dot(left, right, DotDimensions((0,), (0,), (2,), (1,)), y.dtype)
+    partial = hlo.reshape(partial, (left.size(0) // parts, parts, left.size(1) * right.size(2)))
+    return hlo.reshape(hlo.total(partial, (1,)), y.shape)
+
+
+@rewrite("reduce")
+def reduce_as_tree(op: Any) -> Tensor | None:
+    """A thread combines its terms one by one, which is slow, and in a long sum loses more than TensorFlow does."""
+    (x, start), axes, combiner = operands(op), tuple(op.attributes["dimensions"]), driver.combiner(op)
+    fixed = [axis for axis in axes if (x.shape[axis] or 1) > 1]
+    if not combiner or not fixed or math.prod(x.shape[axis] or _MOST_TERMS for axis in axes) <= _MOST_TERMS:
+        return None
+    axis = max(fixed)
+    if (size := x.size(axis)) > _MOST_TERMS:
+        # Neighbouring threads read neighbouring terms.
+        x = _in_parts(x, axis, _MOST_TERMS // 2, -(-size // (_MOST_TERMS // 2)), start)
+        rest = axes
+    else:
+        rest = tuple(other - (other > axis) for other in axes if other != axis)
+    return hlo.reduce(hlo.reduce(x, combiner, (axis,)), combiner, rest)
+
+
+@rewrite("reduce_window")
+def pool_axis_by_axis(op: Any) -> Tensor | None:
+    """A large window is a window along one axis, then one along the others."""
+    x, taps = operands(op)[0], tuple(op.attributes["window_dimensions"])
+    if not driver.combiner(op) or math.prod(taps) <= _MOST_TERMS or math.prod(taps) == max(taps):
+        return None
+    window, dense = Window.from_op(op, x.ndim, "base_dilations", "window_dilations"), Window.dense(x.ndim)
+    axis, pairs = taps.index(max(taps)), list(zip(astuple(window), astuple(dense), strict=True))
+    first = Window(*(_with(plain, axis, given[axis]) for given, plain in pairs))
+    second = Window(*(_with(given, axis, plain[axis]) for given, plain in pairs))
+    x = hlo.reduce_window(x, driver.combiner(op), _with((1,) * x.ndim, axis, taps[axis]), first)
+    return hlo.reduce_window(x, driver.combiner(op), _with(taps, axis, 1), second)
+
+
+GPU_ALGEBRA = (
+    channels_last,
+    spread_as_phases,
+    convolution_as_product,
+    halve_long_convolution,
+    split_long_product,
+    reduce_as_tree,
+    pool_axis_by_axis,
+)
