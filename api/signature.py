@@ -1,6 +1,7 @@
 """Shapes and dtypes, as every layer spells them."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opkiln.errors import InvalidTypeError, require
+from opkiln.errors import Error, InvalidTypeError, require
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -28,6 +29,18 @@ INTEGERS = dtypes("int32 int64 int8 int16 uint8 uint16 uint32 uint64")
 COMPLEXES = dtypes("complex64 complex128")
 NUMBERS = FLOATS + INTEGERS + COMPLEXES
 DTYPES = NUMBERS + dtypes("bool")
+# As MLIR and IREE's tools spell them.
+MLIR_NAMES = {
+    np.dtype(name): text
+    for name, text in {
+        "bool": "i1",
+        "bfloat16": "bf16",
+        **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+        **{f"complex{2 * bits}": f"complex<f{bits}>" for bits in (32, 64)},
+        **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+        **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    }.items()
+}
 
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 _BY_NAME |= {f"q{name}": _BY_NAME[name] for name in ("int8", "uint8", "int16", "uint16", "int32")}
@@ -45,7 +58,19 @@ def as_dtype(dtype: Any) -> DType:
 
 def is_typed(value: Any) -> bool:
     """Whether `value` has a dtype of its own, unlike a Python number or a list of them."""
-    return hasattr(value, "dtype")
+    return hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+
+
+def _to_numpy(value: Any) -> Array:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        # Neither of NumPy's protocols takes one that is bfloat16, has a gradient or is on a GPU.
+        if value.dtype == torch.bfloat16:
+            return np.asarray(value.view(torch.int16).numpy(force=True)).view(BFLOAT16)
+        return np.asarray(value.numpy(force=True))
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
 
 
 def as_array(value: Any, natural: DType | None = None) -> Array:
@@ -54,10 +79,10 @@ def as_array(value: Any, natural: DType | None = None) -> Array:
     Python numbers and lists take the dtype `natural`. Without one they are float32 or int32, as in TensorFlow.
     """
     try:
-        array = np.asarray(value)
-    except InvalidTypeError:
+        array = _to_numpy(value)
+    except Error:
         raise
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise InvalidTypeError(f"expected an array of numbers: {error}") from None
     if array.dtype not in DTYPES:
         array = array.astype(as_dtype(array.dtype))

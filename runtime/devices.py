@@ -49,8 +49,13 @@ def _cpu(threads: int, pid: int) -> Any:
     driver = _binding.create_hal_driver("local-sync" if threads == 1 else "local-task")
     device = driver.create_default_device()
     # Never destroyed: that joins the workers, which would hang a forked child at its exit.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+    keep_forever(device)
     return device
+
+
+def keep_forever(thing: object) -> None:
+    """Even while Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def politely(invoke: Callable[..., None], *arguments: Any) -> None:

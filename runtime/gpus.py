@@ -5,6 +5,7 @@ import math
 import os
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -36,10 +37,11 @@ _MESA_WITH_LONG_LOOPS = (26, 2)
 
 _lock = threading.Lock()
 _started_in: dict[str, int] = {}
+_connections: "weakref.WeakValueDictionary[Gpu, Connection]" = weakref.WeakValueDictionary()
 
 
 class Gpu:
-    """One device. It is opened at its first use, and then stays open."""
+    """One device, and what it offers."""
 
     def __init__(self, api: str, driver: Any, entry: dict[str, Any]) -> None:
         self.api, self.description, self.index = api, str(entry["name"]), 0
@@ -47,8 +49,6 @@ class Gpu:
         lines = driver.dump_device_info(entry["device_id"]).splitlines()
         self._facts: dict[str, str] = dict(line.removeprefix("- ").split(": ", 1) for line in lines if ": " in line)
         self.kind = next((kind for kind in _KINDS if self._facts.get("type", "discrete").startswith(kind)), "other")
-        self._hal: Any = None
-        self._context = ctypes.c_void_p()
 
     def __str__(self) -> str:
         return f"{self.api}:{self.index}"
@@ -62,7 +62,8 @@ class Gpu:
         """What it has of all that a module's manifest may ask for."""
         if self.api == "cuda":
             return tuple(f"sm_{level}" for level in _CUDA_LEVELS if level <= int(self.arch.removeprefix("sm_")))
-        found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(self._has_vulkan_feature, parts))]
+        has = self.connect().has_vulkan_feature
+        found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(has, parts))]
         mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts["driver_info"])
         release = tuple(map(int, mesa.groups())) if mesa else ()
         cuts_loops = self._facts["driver"] == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
@@ -88,25 +89,37 @@ class Gpu:
         needs = ", ".join(missing)
         return UnsupportedError(f"the module needs {needs}, which {self} ({self.description}) lacks. {advice}")
 
-    def enter(self) -> Any:
-        """IREE's device, ready for the calling thread."""
+    def connect(self) -> "Connection":
         _refuse_after_fork(self.api)
         with _lock:
-            if self._hal is None:
+            if (connection := _connections.get(self)) is None:
                 try:
-                    self._hal = self._driver.create_device(self._entry)
+                    connection = _connections[self] = Connection(self, self._driver.create_device(self._entry))
                 except (RuntimeError, ValueError) as error:
                     raise UnavailableError(f"cannot open {self} ({self.description}): {_cause(error)}") from None
-                # Buffers do not keep their device alive, and some outlive this object when Python exits.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._hal))
-                if self.api == "cuda":
-                    _cuda_driver().cuCtxGetCurrent(ctypes.byref(self._context))
+                # A GPU is slow to open, so it stays open. Lavapipe must not: it keeps a core busy while it is.
+                if self.kind != "cpu":
+                    devices.keep_forever(connection)
+        return connection
+
+
+class Connection:
+    """An open device. It closes when the last module and the last array on it are gone."""
+
+    def __init__(self, gpu: Gpu, device: Any) -> None:
+        self.gpu, self._device, self._context = gpu, device, ctypes.c_void_p()
+        if gpu.api == "cuda":
+            _cuda_driver().cuCtxGetCurrent(ctypes.byref(self._context))
+
+    def enter(self) -> Any:
+        """IREE's device, ready for the calling thread."""
+        _refuse_after_fork(self.gpu.api)
         if self._context:
             # CUDA works on a thread's current context, and IREE sets that only in the thread that opens the device.
             _cuda_driver().cuCtxSetCurrent(self._context)
-        return self._hal
+        return self._device
 
-    def _has_vulkan_feature(self, name: str) -> bool:
+    def has_vulkan_feature(self, name: str) -> bool:
         """The bindings have no such query, but the module of IREE's that compiled code calls does."""
         module = rt.create_hal_module(devices.instance(), self.enter())
         context = rt.VmContext(devices.instance(), [module])
@@ -189,5 +202,11 @@ def _cause(error: Exception) -> str:
     return str(error).splitlines()[0].split("; ", 1)[-1]
 
 
+def _abandon_connections() -> None:
+    """Closing one in a forked child would wait for threads that it does not have."""
+    devices.keep_forever(list(_connections.values()))
+    _lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_abandon_connections)

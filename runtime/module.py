@@ -1,6 +1,5 @@
 """A compiled program: call it, save it, load it."""
 
-import ctypes
 import os
 import weakref
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
-from opkiln.runtime import gpus, memory, module_file, processor
+from opkiln.runtime import devices, gpus, memory, module_file, processor
 from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.files import FilePath
 from opkiln.runtime.module_file import Manifest
@@ -93,7 +92,7 @@ class Module:
         """Copy an argument to where the module runs, once for many calls."""
         if self.manifest.target == "cpu":
             return memory.aligned_copy(as_array(array))
-        return DeviceArray.upload(self._gpu(), as_array(array))
+        return DeviceArray.upload(self._gpu().connect(), as_array(array))
 
     def save(self, path: FilePath) -> None:
         """Write one file that `opkiln.load` and `iree-run-module` both run."""
@@ -139,7 +138,7 @@ def _forget_sessions() -> None:
     for module in _modules:
         if module.manifest.target != "cpu":
             # Freeing these would call into the parent's driver.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(module._idle))
+            devices.keep_forever(module._idle)
         module._idle = []
 
 

@@ -15,10 +15,9 @@ from iree.runtime.benchmark import benchmark_exe
 from opkiln.errors import BackendError
 from opkiln.runtime import devices
 from opkiln.runtime.module import Module
-from opkiln.signature import Array
+from opkiln.signature import MLIR_NAMES, Array
 
 _PROFILED_CALLS = 20
-_ELEMENT_TYPES = {"bool": "i1", "bfloat16": "bf16", "complex64": "complex<f32>", "complex128": "complex<f64>"}
 
 
 class KernelTime(NamedTuple):
@@ -39,7 +38,12 @@ def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
 
 
 def time_kernels(module: Module, arrays: Sequence[Array], threads: int | None) -> list[KernelTime]:
-    """From IREE's own profiler, which only its tools can record with. In the order that kernels first run."""
+    """From IREE's own profiler, which only its tools can record with. In the order that kernels first run.
+
+    Only on the CPU: for a GPU there are none.
+    """
+    if module.manifest.target != "cpu":
+        return []
     benchmark = Path(benchmark_exe())
     with tempfile.TemporaryDirectory() as folder:
         module.save(Path(folder, "module"))
@@ -47,10 +51,7 @@ def time_kernels(module: Module, arrays: Sequence[Array], threads: int | None) -
         flags += devices.worker_flags(threads or 0)
         for i, array in enumerate(arrays):
             array.tofile(Path(folder, f"{i}.bin"))
-            element = (
-                _ELEMENT_TYPES.get(array.dtype.name) or f"{array.dtype.kind.replace('u', 'ui')}{8 * array.itemsize}"
-            )
-            flags.append(f"--input={''.join(f'{size}x' for size in array.shape)}{element}=@{i}.bin")
+            flags.append(f"--input={''.join(f'{size}x' for size in array.shape)}{MLIR_NAMES[array.dtype]}=@{i}.bin")
         _run(
             [
                 benchmark,

@@ -91,24 +91,25 @@ class GpuSession:
     """Calls `main`, which leaves its results in the device's memory."""
 
     def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
-        self._gpu, self._outputs = gpu, manifest.outputs
+        self._connection, self._outputs = gpu.connect(), manifest.outputs
         self._largest_batch = gpu.require(manifest.device_features)
-        self._invoke = _loaded(code, gpu.enter(), "main")
+        self._invoke = _loaded(code, self._connection.enter(), "main")
 
     def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
         return list(map(np.asarray, self.run_on_device(arrays, batch)))
 
     def run_on_device(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[DeviceArray]:
+        here, results = self._connection, rt.VmVariantList(len(self._outputs))
         if batch > self._largest_batch:
-            raise self._gpu.refusal()
-        self._gpu.enter()
-        gpu, results = self._gpu, rt.VmVariantList(len(self._outputs))
+            raise here.gpu.refusal()
+        here.enter()
         inputs = [
-            x if isinstance(x, DeviceArray) and x.gpu is gpu else DeviceArray.upload(gpu, np.asarray(x)) for x in arrays
+            x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
+            for x in arrays
         ]
         self._invoke(_variants([x.view for x in inputs]), results)
         return [
-            DeviceArray(gpu, results.get_as_object(i, rt.HalBufferView), spec.dtype)
+            DeviceArray(here, results.get_as_object(i, rt.HalBufferView), spec.dtype)
             for i, spec in enumerate(self._outputs)
         ]
 
