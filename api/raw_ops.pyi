@@ -35,6 +35,10 @@ class _CrossEntropy(NamedTuple):
     loss: Any
     backprop: Any
 
+class _Maxima(NamedTuple):
+    output: Any
+    argmax: Any
+
 class _QuantizeV2Result(NamedTuple):
     output: Any
     output_min: Any
@@ -95,6 +99,30 @@ def AvgPool3D(
     name: str | None = None,
 ) -> Any:
     """AvgPool on volumes."""
+
+def AvgPool3DGrad(
+    *,
+    orig_input_shape: Any,
+    grad: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    name: str | None = None,
+) -> Any:
+    """The gradient of AvgPool3D."""
+
+def AvgPoolGrad(
+    *,
+    orig_input_shape: Any,
+    grad: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    name: str | None = None,
+) -> Any:
+    """The gradient of AvgPool."""
 
 def BatchMatMul(
     *,
@@ -624,6 +652,46 @@ def MaxPool3D(
 ) -> Any:
     """MaxPool on volumes."""
 
+def MaxPool3DGrad(
+    *,
+    orig_input: Any,
+    orig_output: Any,
+    grad: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    name: str | None = None,
+) -> Any:
+    """The gradient of MaxPool3D. Among equal maxima, the first in row-major order gets it all."""
+
+def MaxPoolGrad(
+    *,
+    orig_input: Any,
+    orig_output: Any,
+    grad: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    name: str | None = None,
+) -> Any:
+    """The gradient of MaxPool. Among equal maxima, the first in row-major order gets it all."""
+
+def MaxPoolGradV2(
+    *,
+    orig_input: Any,
+    orig_output: Any,
+    grad: Any,
+    ksize: Any,
+    strides: Any,
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    name: str | None = None,
+) -> Any:
+    """MaxPoolGrad, with the window and strides as inputs."""
+
 def MaxPoolV2(
     *,
     input: Any,
@@ -634,6 +702,18 @@ def MaxPoolV2(
     name: str | None = None,
 ) -> Any:
     """MaxPool, with the window and strides as inputs."""
+
+def MaxPoolWithArgmax(
+    *,
+    input: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    Targmax: Any = "int64",
+    include_batch_in_index: bool = False,
+    name: str | None = None,
+) -> _Maxima:
+    """MaxPool on NHWC images, and the flat index of each window's first maximum."""
 
 def Maximum(*, x: Any, y: Any, name: str | None = None) -> Any:
     """The larger of x and y, or NaN if either is."""
@@ -1119,6 +1199,11 @@ def Unpack(*, value: Any, num: int, axis: int = 0, name: str | None = None) -> l
 def Xdivy(*, x: Any, y: Any, name: str | None = None) -> Any:
     """x / y, or 0 where x is 0."""
 
+def XlaConcatND(
+    *, inputs: Any, num_concats: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
+) -> Any:
+    """Undo XlaSplitND: join blocks in row-major order, and drop `paddings` elements from the end of each axis."""
+
 def XlaConv(
     *,
     lhs: Any,
@@ -1133,6 +1218,54 @@ def XlaConv(
     name: str | None = None,
 ) -> Any:
     """A convolution of any rank and layout, with both dilations, feature groups and padding that may crop."""
+
+def XlaConvV2(
+    *,
+    lhs: Any,
+    rhs: Any,
+    window_strides: Any,
+    padding: Any,
+    lhs_dilation: Any,
+    rhs_dilation: Any,
+    feature_group_count: Any,
+    dimension_numbers: Any,
+    precision_config: Any,
+    preferred_element_type: Any,
+    batch_group_count: int = 1,
+    name: str | None = None,
+) -> Any:
+    """XlaConv with batch groups, and with a dtype for each operand and for the result."""
+
+def XlaDot(*, lhs: Any, rhs: Any, dimension_numbers: Any, precision_config: Any, name: str | None = None) -> Any:
+    """A product over any axes. The result has the batch axes, then the others of `lhs`, then those of `rhs`."""
+
+def XlaDotV2(
+    *,
+    lhs: Any,
+    rhs: Any,
+    dimension_numbers: Any,
+    precision_config: Any,
+    preferred_element_type: Any,
+    name: str | None = None,
+) -> Any:
+    """XlaDot with a dtype for each operand and for the result."""
+
+def XlaDynamicSlice(*, input: Any, start_indices: Any, size_indices: Any, name: str | None = None) -> Any:
+    """A block of a given size. Its start may be found at run time, and is moved until the block fits."""
+
+def XlaDynamicUpdateSlice(*, input: Any, update: Any, indices: Any, name: str | None = None) -> Any:
+    """A copy with one block replaced. Its start may be found at run time, and is moved until the block fits."""
+
+def XlaPad(
+    *,
+    input: Any,
+    padding_value: Any,
+    padding_low: Any,
+    padding_high: Any,
+    padding_interior: Any,
+    name: str | None = None,
+) -> Any:
+    """Put `padding_value` between elements, and then before and after them. A negative edge crops."""
 
 def XlaSplitND(
     *, input: Any, N: int, num_splits: Sequence[int], paddings: Sequence[int] = [], name: str | None = None

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from opkiln.dialects import protos
-from opkiln.dialects.attributes import ConvDimensions, Layout
+from opkiln.dialects.attributes import ConvDimensions, DotDimensions, Layout
 from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError, require
 
 _PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
@@ -40,6 +40,32 @@ class ConvDimensionNumbers:
 
 
 @dataclass(frozen=True)
+class DotDimensionNumbers:
+    """The axes of a product, by letter: `DotDimensionNumbers("bij", "bjk", batch="b")`.
+
+    A letter that both operands have is summed over, unless it is in `batch`. The result has the axes of `batch`,
+    then the others of `lhs`, then those of `rhs`.
+    """
+
+    lhs: str
+    rhs: str
+    batch: str = ""
+
+    def __post_init__(self) -> None:
+        for letters in (self.lhs, self.rhs, self.batch):
+            require(len(set(letters)) == len(letters), f"{letters!r} has a letter twice")
+        require(
+            set(self.batch) <= set(self.lhs) & set(self.rhs),
+            f"the batch axes {self.batch!r} must be in both {self.lhs!r} and {self.rhs!r}",
+        )
+
+    def SerializeToString(self) -> bytes:
+        summed = [letter for letter in self.lhs if letter in self.rhs and letter not in self.batch]
+        axes = [list(map(side.index, letters)) for letters in (self.batch, summed) for side in (self.lhs, self.rhs)]
+        return bytes(protos.DotDimensionNumbers(**dict(zip(_DOT_FIELDS, axes, strict=True))).SerializeToString())
+
+
+@dataclass(frozen=True)
 class PrecisionConfig:
     """The precision of each operand: "DEFAULT", "HIGH" or "HIGHEST"."""
 
@@ -61,10 +87,24 @@ _CONV_FIELDS = [
     *("kernel_output_feature_dimension", "kernel_input_feature_dimension", "kernel_spatial_dimensions"),
     *("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"),
 ]
+_DOT_FIELDS = [f"{side}_{role}_dimensions" for role in ("batch", "contracting") for side in ("lhs", "rhs")]
 
 
 def read_conv_dimensions(value: Any) -> ConvDimensions:
-    return _conv_dimensions(_serialized(value))
+    return _conv_dimensions(protos.ConvolutionDimensionNumbers, _serialized(value))
+
+
+def read_uniform_dimensions(value: Any) -> ConvDimensions:
+    """The Uniform convolutions number the same fields another way. XLA's message and our helper serve too."""
+    name = type(value).__name__
+    if name in ("ConvDimensionNumbers", "ConvolutionDimensionNumbers"):
+        return read_conv_dimensions(value)
+    return _conv_dimensions(protos.UniformQuantizedConvolutionDimensionNumbersAttr, _serialized(value))
+
+
+def read_dot_dimensions(value: Any) -> DotDimensions:
+    message = _parse(protos.DotDimensionNumbers, _serialized(value))
+    return DotDimensions(*(tuple(getattr(message, field)) for field in _DOT_FIELDS))
 
 
 def read_precision(value: Any) -> tuple[str, ...]:
@@ -78,8 +118,8 @@ def read_precision(value: Any) -> tuple[str, ...]:
 
 
 @lru_cache(256)
-def _conv_dimensions(serialized: bytes) -> ConvDimensions:
-    message = _parse(protos.ConvolutionDimensionNumbers, serialized)
+def _conv_dimensions(kind: Any, serialized: bytes) -> ConvDimensions:
+    message = _parse(kind, serialized)
     values = [getattr(message, field) for field in _CONV_FIELDS]
     return ConvDimensions(*(Layout(values[i], values[i + 1], tuple(values[i + 2])) for i in (0, 3, 6)))
 

@@ -1,19 +1,109 @@
-"""The ops that expose XLA's primitives."""
+"""XLA's convolution and product."""
 
-import itertools
-import math
 from typing import Annotated
 
-from opkiln.dialects import hlo
-from opkiln.dialects.attributes import ConvDimensions, Convolution, Ints, Window
-from opkiln.dialects.declare import Anything, KnownInt, KnownInts, KnownPairs, Number, op
-from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.windows import convolve
-from opkiln.dialects.xla_protos import read_conv_dimensions, read_precision
-from opkiln.errors import UnsupportedError, require
+import numpy as np
 
-# Scheduling results takes IREE more than linear time: about 15 seconds for this many.
-MAX_SPLITS = 1024
+from opkiln.dialects import hlo
+from opkiln.dialects.attributes import ConvDimensions, Convolution, DotDimensions, Window
+from opkiln.dialects.declare import KnownInt, KnownInts, KnownPairs, Number, Operand, op
+from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.ops.rules import require_dtype
+from opkiln.dialects.ops.windows import sum_dtype
+from opkiln.dialects.xla_protos import read_conv_dimensions, read_dot_dimensions, read_precision
+from opkiln.errors import InvalidTypeError, UnsupportedError, require
+from opkiln.signature import INTEGERS, NUMBERS, DType
+
+OtherNumber = Annotated[Tensor, Operand(NUMBERS)]
+ConvAxes = Annotated[ConvDimensions, read_conv_dimensions]
+DotAxes = Annotated[DotDimensions, read_dot_dimensions]
+Precision = Annotated[tuple[str, ...], read_precision]
+
+
+def checked_convolution(
+    lhs: Tensor,
+    rhs: Tensor,
+    dimension_numbers: ConvDimensions,
+    window: Window,
+    feature_groups: int,
+    batch_groups: int = 1,
+    precision: tuple[str, ...] = (),
+) -> Convolution:
+    """XLA's rules for a convolution."""
+    rank = lhs.ndim
+    require(rank == rhs.ndim >= 2, f"lhs and rhs must have the same rank, of at least 2, got {lhs} and {rhs}")
+    for name, roles in zip(("input", "kernel", "output"), dimension_numbers, strict=True):
+        require(
+            sorted(roles.channels_last) == list(range(rank)),
+            f"dimension_numbers must give each of the {name}'s {rank} axes one role, "
+            f"got axes {roles.batch} and {roles.feature} and spatial axes {list(roles.spatial)}",
+        )
+    steps = {"window_strides": window.strides, "lhs_dilation": window.lhs_dilation, "rhs_dilation": window.rhs_dilation}
+    for name, values in {**steps, "padding": window.padding}.items():
+        require(
+            len(values) == rank - 2,
+            f"{name} must have an entry for each of {rank - 2} spatial axes, got {len(values)}",
+        )
+    for name, counts in steps.items():
+        require(all(count >= 1 for count in counts), f"{name} must be at least 1, got {list(counts)}")
+
+    image, kernel, _ = dimension_numbers
+    groups, features = feature_groups, lhs.size(image.feature)
+    depth, outputs = rhs.size(kernel.feature), rhs.size(kernel.batch)
+    require(groups >= 1, f"feature_group_count must be at least 1, got {groups}")
+    require(
+        features == depth * groups,
+        f"lhs has {features} features, but rhs takes {depth} in each of {groups} groups, which is {depth * groups}",
+    )
+    require(outputs % groups == 0, f"the {outputs} output features must divide into {groups} groups")
+    taps = [rhs.size(axis) for axis in kernel.spatial]
+    require(0 not in taps, f"the window must not be empty, got sizes {taps}")
+    require(batch_groups >= 1, f"batch_group_count must be at least 1, got {batch_groups}")
+    if batch_groups > 1:
+        batch = lhs.size(image.batch)
+        require(groups == 1, f"there cannot be both feature and batch groups, got {groups} and {batch_groups}")
+        require(
+            batch % batch_groups == outputs % batch_groups == 0,
+            f"the batch, {batch}, and the {outputs} output features must divide into {batch_groups} batch groups",
+        )
+    return Convolution(dimension_numbers, window, groups, batch_groups, precision)
+
+
+def _widened(lhs: Tensor, rhs: Tensor, result: DType) -> tuple[Tensor, Tensor, DType]:
+    """The operands, and the dtype to sum in so that only the result is rounded."""
+    require_dtype("preferred_element_type", result, NUMBERS)
+    for x in (lhs, rhs):
+        is_lossy = result in INTEGERS and (x.dtype not in INTEGERS or x.dtype.itemsize > result.itemsize)
+        if is_lossy or (x.dtype.kind == "c" and result.kind != "c"):
+            raise InvalidTypeError(f"preferred_element_type {result} cannot hold operands of dtype {x.dtype}")
+    if result in INTEGERS:
+        return lhs, rhs, result
+    wide = np.result_type(*(sum_dtype(dtype) for dtype in (lhs.dtype, rhs.dtype, result) if dtype not in INTEGERS))
+    lhs, rhs = (x if sum_dtype(x.dtype) == wide else hlo.convert(x, wide) for x in (lhs, rhs))
+    return lhs, rhs, wide
+
+
+@op
+def XlaConvV2(
+    lhs: Number,
+    rhs: OtherNumber,
+    window_strides: KnownInts,
+    padding: KnownPairs,
+    lhs_dilation: KnownInts,
+    rhs_dilation: KnownInts,
+    feature_group_count: KnownInt,
+    dimension_numbers: ConvAxes,
+    precision_config: Precision,
+    preferred_element_type: DType,
+    batch_group_count: int = 1,
+) -> Tensor:
+    """XlaConv with batch groups, and with a dtype for each operand and for the result."""
+    window = Window(window_strides, padding, lhs_dilation, rhs_dilation)
+    conv = checked_convolution(
+        lhs, rhs, dimension_numbers, window, feature_group_count, batch_group_count, precision_config
+    )
+    lhs, rhs, wide = _widened(lhs, rhs, preferred_element_type)
+    return hlo.convert(hlo.convolution(lhs, rhs, conv, wide), preferred_element_type)
 
 
 @op
@@ -25,67 +115,44 @@ def XlaConv(
     lhs_dilation: KnownInts,
     rhs_dilation: KnownInts,
     feature_group_count: KnownInt,
-    dimension_numbers: Annotated[ConvDimensions, read_conv_dimensions],
-    precision_config: Annotated[tuple[str, ...], read_precision],
+    dimension_numbers: ConvAxes,
+    precision_config: Precision,
 ) -> Tensor:
     """A convolution of any rank and layout, with both dilations, feature groups and padding that may crop."""
-    rank = lhs.ndim
-    require(rank == rhs.ndim >= 2, f"lhs and rhs must have the same rank, of at least 2, got {lhs} and {rhs}")
-    for name, roles in zip(("input", "kernel", "output"), dimension_numbers, strict=True):
-        require(
-            sorted(roles.channels_last) == list(range(rank)),
-            f"dimension_numbers must give each of the {name}'s {rank} axes one role, "
-            f"got axes {roles.batch} and {roles.feature} and spatial axes {list(roles.spatial)}",
-        )
-    steps = {"window_strides": window_strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
-    for name, values in {**steps, "padding": padding}.items():
-        require(
-            len(values) == rank - 2,
-            f"{name} must have an entry for each of {rank - 2} spatial axes, got {len(values)}",
-        )
-    for name, counts in steps.items():
-        require(all(count >= 1 for count in counts), f"{name} must be at least 1, got {list(counts)}")
-
-    image, kernel, _ = dimension_numbers
-    groups, features = feature_group_count, lhs.size(image.feature)
-    depth, outputs = rhs.size(kernel.feature), rhs.size(kernel.batch)
-    require(groups >= 1, f"feature_group_count must be at least 1, got {groups}")
-    require(
-        features == depth * groups,
-        f"lhs has {features} features, but rhs takes {depth} in each of {groups} groups, which is {depth * groups}",
-    )
-    require(outputs % groups == 0, f"the {outputs} output features must divide into {groups} groups")
-    taps = [rhs.size(axis) for axis in kernel.spatial]
-    require(0 not in taps, f"the window must not be empty, got sizes {taps}")
-    window = Window(window_strides, padding, lhs_dilation, rhs_dilation)
-    return convolve(lhs, rhs, Convolution(dimension_numbers, window, groups, precision=precision_config))
+    window = (window_strides, padding, lhs_dilation, rhs_dilation)
+    return XlaConvV2(lhs, rhs, *window, feature_group_count, dimension_numbers, precision_config, lhs.dtype)
 
 
 @op
-def XlaSplitND(input: Anything, N: int, num_splits: Ints, paddings: Ints = ()) -> list[Tensor]:
-    """Append `paddings` zeros to each axis, and cut it into `num_splits` equal parts, in row-major order."""
-    paddings = paddings or (0,) * input.ndim
-    for name, values in (("num_splits", num_splits), ("paddings", paddings)):
+def XlaDotV2(
+    lhs: Number,
+    rhs: OtherNumber,
+    dimension_numbers: DotAxes,
+    precision_config: Precision,
+    preferred_element_type: DType,
+) -> Tensor:
+    """XlaDot with a dtype for each operand and for the result."""
+    numbers = dimension_numbers
+    batches = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
+    sums = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
+    for name, x, axes in (("lhs", lhs, batches[0] + sums[0]), ("rhs", rhs, batches[1] + sums[1])):
         require(
-            len(values) == input.ndim,
-            f"{name} must have a value for each axis of {input}, got {list(values)}",
+            len(set(axes) & set(range(x.ndim))) == len(axes),
+            f"dimension_numbers must name different axes of {name}, {x}, got {list(axes)}",
         )
-    require(all(count >= 1 for count in num_splits), f"num_splits must be at least 1, got {list(num_splits)}")
-    require(all(amount >= 0 for amount in paddings), f"paddings must not be negative, got {list(paddings)}")
-    count = math.prod(num_splits)
-    require(count == N, f"N must be the product of num_splits {list(num_splits)}, which is {count}, got {N}")
-    if count > MAX_SPLITS:
-        raise UnsupportedError(f"N is {N}; the limit is {MAX_SPLITS}")
+    for role, (left, right) in (("batch", batches), ("contracting", sums)):
+        require(
+            [lhs.shape[axis] for axis in left] == [rhs.shape[axis] for axis in right],
+            f"{role} axes {list(left)} of lhs, {lhs}, and {list(right)} of rhs, {rhs}, must have the same sizes",
+        )
+    lhs, rhs, wide = _widened(lhs, rhs, preferred_element_type)
+    result = hlo.dot(lhs, rhs, numbers, wide)
+    if None in result.shape[1:]:
+        raise UnsupportedError(f"only the leading size may be open, but the result is {result}; give the batch a size")
+    return hlo.convert(result, preferred_element_type)
 
-    padded = hlo.pad(input, tuple((0, amount) for amount in paddings))
-    cuts = {}
-    for axis, parts in enumerate(num_splits):
-        if parts > 1:
-            step, left = divmod(padded.size(axis), parts)
-            require(
-                left == 0,
-                f"axis {axis}, of size {input.shape[axis]} plus {paddings[axis]} padding, "
-                f"does not divide into {parts} equal parts",
-            )
-            cuts[axis] = [range(i * step, (i + 1) * step) for i in range(parts)]
-    return [hlo.slice(padded, dict(zip(cuts, block, strict=True))) for block in itertools.product(*cuts.values())]
+
+@op
+def XlaDot(lhs: Number, rhs: Number, dimension_numbers: DotAxes, precision_config: Precision) -> Tensor:
+    """A product over any axes. The result has the batch axes, then the others of `lhs`, then those of `rhs`."""
+    return XlaDotV2(lhs, rhs, dimension_numbers, precision_config, lhs.dtype)
