@@ -2,6 +2,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+class _Activations(NamedTuple):
+    activations: Any
+    min_activations: Any
+    max_activations: Any
+
 class _BatchNorm(NamedTuple):
     y: Any
     batch_mean: Any
@@ -31,6 +36,16 @@ class _BatchNormV3(NamedTuple):
     reserve_space_2: Any
     reserve_space_3: Any
 
+class _Biased(NamedTuple):
+    output: Any
+    min_out: Any
+    max_out: Any
+
+class _Combined(NamedTuple):
+    z: Any
+    min_z: Any
+    max_z: Any
+
 class _CrossEntropy(NamedTuple):
     loss: Any
     backprop: Any
@@ -39,8 +54,7 @@ class _Maxima(NamedTuple):
     output: Any
     argmax: Any
 
-class _QuantizeV2Result(NamedTuple):
-    output: Any
+class _OutputRange(NamedTuple):
     output_min: Any
     output_max: Any
 
@@ -53,6 +67,16 @@ class _QuantizedProduct(NamedTuple):
     out: Any
     min_out: Any
     max_out: Any
+
+class _Requantized(NamedTuple):
+    output: Any
+    output_min: Any
+    output_max: Any
+
+class _Resized(NamedTuple):
+    resized_images: Any
+    out_min: Any
+    out_max: Any
 
 def Abs(*, x: Any, name: str | None = None) -> Any:
     """The magnitude of x."""
@@ -431,6 +455,27 @@ def ExtractVolumePatches(
 ) -> Any:
     """ExtractImagePatches on NDHWC volumes."""
 
+def FakeQuantWithMinMaxArgs(
+    *,
+    inputs: Any,
+    min: float = -6.0,
+    max: float = 6.0,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Round to one of 2^num_bits values, in a range that is moved so that 0 is one of them."""
+
+def FakeQuantWithMinMaxVars(
+    *, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
+) -> Any:
+    """FakeQuantWithMinMaxArgs, with the range as tensors."""
+
+def FakeQuantWithMinMaxVarsPerChannel(
+    *, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
+) -> Any:
+    """FakeQuantWithMinMaxVars, with a range for each place on the last axis."""
+
 def Fill(*, dims: Any, value: Any, name: str | None = None) -> Any:
     """One value throughout."""
 
@@ -766,6 +811,55 @@ def PreventGradient(*, input: Any, message: Any = "", name: str | None = None) -
 def Prod(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
     """The product over some axes."""
 
+def QuantizeAndDequantizeV2(
+    *,
+    input: Any,
+    input_min: Any,
+    input_max: Any,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: Literal["HALF_TO_EVEN", "HALF_UP"] = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """Round to multiples of a step, such that `num_bits` cover the given range, or else the input's own."""
+
+def QuantizeAndDequantizeV3(
+    *,
+    input: Any,
+    input_min: Any,
+    input_max: Any,
+    num_bits: Any,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """QuantizeAndDequantizeV2, with `num_bits` as a tensor."""
+
+def QuantizeAndDequantizeV4(
+    *,
+    input: Any,
+    input_min: Any,
+    input_max: Any,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: Literal["HALF_TO_EVEN", "HALF_UP"] = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """QuantizeAndDequantizeV2 with another gradient."""
+
+def QuantizeDownAndShrinkRange(
+    *, input: Any, input_min: Any, input_max: Any, out_type: Any, name: str | None = None
+) -> _Requantized:
+    """Requantize to the RequantizationRange."""
+
 def QuantizeV2(
     *,
     input: Any,
@@ -778,8 +872,76 @@ def QuantizeV2(
     axis: int = -1,
     ensure_minimum_range: float = 0.01,
     name: str | None = None,
-) -> _QuantizeV2Result:
+) -> _Requantized:
     """Floats to codes of type `T`, with the range that the codes stand for."""
+
+def QuantizedAdd(
+    *, x: Any, y: Any, min_x: Any, max_x: Any, min_y: Any, max_y: Any, Toutput: Any = "int32", name: str | None = None
+) -> _Combined:
+    """x + y as qint32, broadcast as in NumPy, in a range 2^14 times the larger of theirs."""
+
+def QuantizedAvgPool(
+    *,
+    input: Any,
+    min_input: Any,
+    max_input: Any,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    name: str | None = None,
+) -> _Quantized:
+    """AvgPool on codes, rounding quint8 down and qint8 to the nearest. The range passes through."""
+
+def QuantizedBiasAdd(
+    *,
+    input: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_bias: Any,
+    max_bias: Any,
+    out_type: Any,
+    name: str | None = None,
+) -> _Biased:
+    """Add a code to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
+
+def QuantizedConcat(
+    *, concat_dim: Any, values: Any, input_mins: Any, input_maxes: Any, name: str | None = None
+) -> _Requantized:
+    """Join codes along an axis, in a range that holds 0 and all of theirs."""
+
+def QuantizedConv2D(
+    *,
+    input: Any,
+    filter: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> _Quantized:
+    """A convolution of codes less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
+
+def QuantizedConv2DAndRelu(
+    *,
+    input: Any,
+    filter: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 convolution, then ReLU. Gives qint32."""
 
 def QuantizedConv2DAndReluAndRequantize(
     *,
@@ -818,6 +980,58 @@ def QuantizedConv2DAndRequantize(
     name: str | None = None,
 ) -> _Quantized:
     """An int8 convolution. Gives codes in the frozen range."""
+
+def QuantizedConv2DPerChannel(
+    *,
+    input: Any,
+    filter: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 convolution. Gives qint32."""
+
+def QuantizedConv2DWithBias(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 convolution, then a bias. Gives qint32."""
+
+def QuantizedConv2DWithBiasAndRelu(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 convolution, then a bias, ReLU. Gives qint32."""
 
 def QuantizedConv2DWithBiasAndReluAndRequantize(
     *,
@@ -882,6 +1096,25 @@ def QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
 ) -> _Quantized:
     """An int8 convolution, then a bias, a summand, ReLU. Gives codes in the frozen range, up to 127."""
 
+def QuantizedConv2DWithBiasSumAndRelu(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    summand: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 convolution, then a bias, a summand, ReLU. Gives qint32."""
+
 def QuantizedConv2DWithBiasSumAndReluAndRequantize(
     *,
     input: Any,
@@ -905,6 +1138,110 @@ def QuantizedConv2DWithBiasSumAndReluAndRequantize(
 ) -> _Quantized:
     """An int8 convolution, then a bias, a summand, ReLU. Gives codes in the frozen range."""
 
+def QuantizedDepthwiseConv2D(
+    *,
+    input: Any,
+    filter: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 depthwise convolution. Gives qint32."""
+
+def QuantizedDepthwiseConv2DWithBias(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 depthwise convolution, then a bias. Gives qint32."""
+
+def QuantizedDepthwiseConv2DWithBiasAndRelu(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "int32",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 depthwise convolution, then a bias, ReLU. Gives qint32."""
+
+def QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
+    *,
+    input: Any,
+    filter: Any,
+    bias: Any,
+    min_input: Any,
+    max_input: Any,
+    min_filter: Any,
+    max_filter: Any,
+    min_freezed_output: Any,
+    max_freezed_output: Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    out_type: Any = "uint8",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    name: str | None = None,
+) -> _Quantized:
+    """An int8 depthwise convolution, then a bias, ReLU. Gives codes in the frozen range."""
+
+def QuantizedMatMul(
+    *,
+    a: Any,
+    b: Any,
+    min_a: Any,
+    max_a: Any,
+    min_b: Any,
+    max_b: Any,
+    Toutput: Any = "int32",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    Tactivation: Any = "uint8",
+    name: str | None = None,
+) -> _QuantizedProduct:
+    """The product of two matrices of codes less their zero points, as qint32."""
+
+def QuantizedMatMulWithBias(
+    *,
+    a: Any,
+    b: Any,
+    bias: Any,
+    min_a: Any,
+    max_a: Any,
+    min_b: Any,
+    max_b: Any,
+    Toutput: Any = "int32",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
+    name: str | None = None,
+) -> _QuantizedProduct:
+    """An int8 matmul, then a bias. Gives qint32."""
+
 def QuantizedMatMulWithBiasAndDequantize(
     *,
     a: Any,
@@ -923,6 +1260,23 @@ def QuantizedMatMulWithBiasAndDequantize(
     name: str | None = None,
 ) -> Any:
     """An int8 matmul, then a bias. Gives floats."""
+
+def QuantizedMatMulWithBiasAndRelu(
+    *,
+    a: Any,
+    b: Any,
+    bias: Any,
+    min_a: Any,
+    max_a: Any,
+    min_b: Any,
+    max_b: Any,
+    Toutput: Any = "int32",
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
+    name: str | None = None,
+) -> _QuantizedProduct:
+    """An int8 matmul, then a bias, ReLU. Gives qint32."""
 
 def QuantizedMatMulWithBiasAndReluAndRequantize(
     *,
@@ -974,6 +1328,38 @@ def QuantizedMaxPool(
 ) -> _Quantized:
     """MaxPool on codes. The range passes through."""
 
+def QuantizedMul(
+    *, x: Any, y: Any, min_x: Any, max_x: Any, min_y: Any, max_y: Any, Toutput: Any = "int32", name: str | None = None
+) -> _Combined:
+    """x * y as qint32, broadcast as in NumPy."""
+
+def QuantizedRelu(
+    *, features: Any, min_features: Any, max_features: Any, out_type: Any = "uint8", name: str | None = None
+) -> _Activations:
+    """Raise codes to the code of 0. The range passes through."""
+
+def QuantizedRelu6(
+    *, features: Any, min_features: Any, max_features: Any, out_type: Any = "uint8", name: str | None = None
+) -> _Activations:
+    """Keep codes between those of 0 and 6. The range passes through."""
+
+def QuantizedReshape(
+    *, tensor: Any, shape: Any, input_min: Any, input_max: Any, name: str | None = None
+) -> _Requantized:
+    """Reshape. The range passes through."""
+
+def QuantizedResizeBilinear(
+    *,
+    images: Any,
+    size: Any,
+    min: Any,
+    max: Any,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    name: str | None = None,
+) -> _Resized:
+    """ResizeBilinear on codes, in TensorFlow's fixed point. The range passes through."""
+
 def Range(*, start: Any, limit: Any, delta: Any, name: str | None = None) -> Any:
     """From start up to limit, which is left out, in steps of delta."""
 
@@ -1000,6 +1386,38 @@ def Relu6Grad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
 
 def ReluGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
     """The gradient of Relu."""
+
+def RequantizationRange(*, input: Any, input_min: Any, input_max: Any, name: str | None = None) -> _OutputRange:
+    """The range that the codes really use, from 0 or below."""
+
+def RequantizationRangePerChannel(
+    *, input: Any, input_min: Any, input_max: Any, clip_value_max: float, name: str | None = None
+) -> _OutputRange:
+    """One range for all channels, up to `clip_value_max`: from 0 if no code is negative, and else symmetric."""
+
+def Requantize(
+    *,
+    input: Any,
+    input_min: Any,
+    input_max: Any,
+    requested_output_min: Any,
+    requested_output_max: Any,
+    out_type: Any,
+    name: str | None = None,
+) -> _Requantized:
+    """qint32 codes to bytes in the requested range."""
+
+def RequantizePerChannel(
+    *,
+    input: Any,
+    input_min: Any,
+    input_max: Any,
+    requested_output_min: Any,
+    requested_output_max: Any,
+    out_type: Any = "uint8",
+    name: str | None = None,
+) -> _Requantized:
+    """qint32 codes with a range for each channel to bytes in one range, without zero points."""
 
 def Reshape(*, tensor: Any, shape: Any, name: str | None = None) -> Any:
     """The same elements in another shape, in which one size may be -1."""

@@ -1,4 +1,4 @@
-"""Drawn cases for quantized ops. Codes take their whole range, where a saturating multiply goes wrong."""
+"""Drawn cases for QuantizeV2 and the oneDNN ops. Codes take their whole range, where a saturating multiply fails."""
 
 import math
 from functools import partial
@@ -10,10 +10,12 @@ from opkiln import reference
 from opkiln.conformance.cases.basic import matmul_shapes, shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.conformance.cases.images import explicit_paddings, window
+from opkiln.dialects.declare import Operand
 from opkiln.dialects.ops import OPS
+from opkiln.signature import DType
 
 
-def _range(draw: Draw, name: str, size: float, sizes: Any = ()) -> Arguments:
+def drawn_range(draw: Draw, name: str, size: float, sizes: Any = ()) -> Arguments:
     low, high = (np.asarray(size * draw.rng.uniform(least, 1, sizes), np.float32) for least in (0, 0.3))
     return {f"min_{name}": np.asarray(-low * draw.chance(0.6)), f"max_{name}": high}
 
@@ -21,7 +23,7 @@ def _range(draw: Draw, name: str, size: float, sizes: Any = ()) -> Arguments:
 def _modes(draw: Draw, sizes: list[int]) -> Arguments:
     mode = draw.one_of("MIN_COMBINED", "MIN_FIRST", "SCALED")
     axis = -1 if mode == "MIN_FIRST" else draw.mostly(-1, -1, len(sizes) - 1)
-    bounds = _range(draw, "range", 3, [sizes[axis]] if axis >= 0 else [])
+    bounds = drawn_range(draw, "range", 3, [sizes[axis]] if axis >= 0 else [])
     return bounds | {"mode": mode, "axis": axis, "narrow_range": draw.chance(0.3)}
 
 
@@ -39,10 +41,10 @@ def _dequantize(draw: Draw) -> Arguments:
     return _modes(draw, sizes) | {"input": codes, "dtype": draw.one_of("float32", "float32", "bfloat16")}
 
 
-def _max_pool(draw: Draw) -> Arguments:
+def _pool(draw: Draw) -> Arguments:
     taps, sizes, attributes = window(draw, dilates=False)
     codes = draw.array([draw.batch(), *sizes, draw.channels()], draw.one_of("quint8", "qint8"))
-    return attributes | _range(draw, "input", 3) | {"input": codes, "ksize": [1, *taps, 1]}
+    return attributes | drawn_range(draw, "input", 3) | {"input": codes, "ksize": [1, *taps, 1]}
 
 
 def _fused(draw: Draw, lhs: str, rhs: str, terms: int, channels: int) -> Arguments:
@@ -51,51 +53,80 @@ def _fused(draw: Draw, lhs: str, rhs: str, terms: int, channels: int) -> Argumen
     floats = draw.array([channels], "float32") * np.float32(spread / 4)
     return {
         "bias": floats if draw.chance(0.5) else (floats * 30000).astype(np.int32),
-        **_range(draw, lhs, 1),
-        **_range(draw, rhs, 1, draw.one_of([], [channels])),
-        **_range(draw, "freezed_output", spread),
+        **drawn_range(draw, lhs, 1),
+        **drawn_range(draw, rhs, 1, draw.one_of([], [channels])),
+        **drawn_range(draw, "freezed_output", spread),
     }
 
 
-def _convolution(op: str, draw: Draw) -> Arguments:
+def _taken_by(op: str, arguments: Arguments) -> Arguments:
+    taken = {name: value for name, value in arguments.items() if name in OPS[op].parameters}
+    if "bias" in taken and taken["bias"].dtype not in _dtypes(op, "bias"):
+        taken["bias"] = (taken["bias"] / 30000).astype(np.float32)
+    return taken
+
+
+def _dtypes(op: str, operand: str) -> tuple[DType, ...]:
+    role = OPS[op].parameters[operand].role
+    assert isinstance(role, Operand)
+    return role.dtypes
+
+
+def onednn_convolution(op: str, draw: Draw) -> Arguments:
     (taps, sizes, arguments), (groups, depth, outputs) = window(draw), draw.groups()
+    weights = [depth, groups * outputs]
+    if "Depthwise" in op:
+        groups, depth, outputs = draw.channels(), 1, draw.mostly(1, 1, 3)
+        weights = [groups, outputs]
     if draw.chance(0.3):
         arguments["padding_list"] = explicit_paddings(draw, "NHWC", [2, 2])
-    sums = "Sum" in op
+    inputs = _dtypes(op, "input")
     arguments |= _fused(draw, "input", "filter", math.prod(taps) * depth, groups * outputs) | {
-        "input": draw.array(
-            [draw.batch(), *sizes, groups * depth], draw.one_of("quint8", "quint8" if sums else "qint8")
-        ),
-        "filter": draw.array([*taps, depth, groups * outputs], "qint8"),
-        "out_type": draw.one_of("quint8", "quint8" if sums else "qint8"),
+        "input": draw.array([draw.batch(), *sizes, groups * depth], draw.one_of(*inputs)),
+        "filter": draw.array([*taps, *weights], "qint8"),
+        "out_type": draw.one_of(*inputs) if op.endswith("Requantize") else "qint32",
     }
-    if "Bias" not in op:
-        del arguments["bias"]
-    if sums:
+    if "Sum" in op:
         y = reference.QuantizedConv2DWithBiasAndRequantize(**arguments).output
-        arguments["summand"] = draw.array(y.shape, "qint8" if "Signed" in op else "quint8")
-        arguments |= _range(draw, "summand", float(arguments["max_freezed_output"]) / 2)
-    return arguments
+        arguments["summand"] = draw.array(y.shape, *_dtypes(op, "summand"))
+        arguments |= drawn_range(draw, "summand", float(arguments["max_freezed_output"]) / 2)
+    return _taken_by(op, arguments)
 
 
 def _matmul(op: str, draw: Draw) -> Arguments:
     a, b, flips = matmul_shapes(draw)
     depth, columns = b[:: -1 if flips["transpose_b"] else 1]
-    return {
+    arguments = {
         "a": draw.array(a, "quint8"),
         "b": draw.array(b, "qint8"),
-        "Toutput": "float32" if op.endswith("Dequantize") else "quint8",
+        "Toutput": "float32" if op.endswith("Dequantize") else "quint8" if op.endswith("Requantize") else "qint32",
         "input_quant_mode": draw.one_of("MIN_FIRST", "SCALED"),
-        **flips,
-        **_fused(draw, "a", "b", depth, columns),
     }
+    return _taken_by(op, arguments | flips | _fused(draw, "a", "b", depth, columns))
 
 
+def _channel_sums(draw: Draw) -> Arguments:
+    channels = draw.channels()
+    sums = draw.array([draw.batch(), draw.extent(), draw.extent(), channels], "qint32") >> 12
+    low, high = drawn_range(draw, "input", 2**12 * 8, [channels]).values()
+    return {"input": abs(sums) if draw.chance(0.3) else sums, "input_min": low, "input_max": high}
+
+
+def _requantize_channels(draw: Draw) -> Arguments:
+    top, dtype = np.float32(draw.rng.uniform(2, 8)), draw.one_of("quint8", "qint8")
+    low = np.float32(top * -draw.rng.uniform(0.5, 1.2) if dtype == "qint8" else 0)
+    return _channel_sums(draw) | {"requested_output_min": low, "requested_output_max": top, "out_type": dtype}
+
+
+_FUSED = [op for op in OPS if OPS[op].needs_onednn]
 DRAWERS: dict[str, Drawer] = {
     "QuantizeV2": _quantize,
     "Dequantize": _dequantize,
-    "QuantizedMaxPool": _max_pool,
-    **{op: partial(_convolution, op) for op in OPS if op.startswith("QuantizedConv2D")},
-    **{op: partial(_matmul, op) for op in OPS if op.startswith("QuantizedMatMul")},
+    "QuantizedMaxPool": _pool,
+    "QuantizedAvgPool": _pool,
+    "RequantizePerChannel": _requantize_channels,
+    "RequantizationRangePerChannel": lambda draw: _channel_sums(draw) | {"clip_value_max": draw.one_of(6.0, 1e3)},
+    **{op: partial(onednn_convolution, op) for op in _FUSED if "Conv2D" in op},
+    **{op: partial(_matmul, op) for op in _FUSED if "MatMul" in op},
 }
-EXACT = {"QuantizedMaxPool"}
+EXACT = {"QuantizedMaxPool", "QuantizedAvgPool"}

@@ -1,19 +1,13 @@
 """Intel's fused int8 ops: exact sums of codes, then real numbers in float64, then codes again."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opkiln.conformance.reference.quantize import Codes, clamp_to, floats
-from opkiln.conformance.reference.sliding import ImageWindow
+from opkiln.conformance.reference.quantize import Codes, MatMulCodes, QuantizeV2, Requantized, Span, clamp_to, floats
+from opkiln.conformance.reference.sliding import ImageWindow, taps
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op, tensor
-
-
-class MatMulCodes(NamedTuple):
-    out: Array
-    min_out: Array
-    max_out: Array
 
 
 def _worth(given: dict[str, Any], name: str, dtype: Any) -> Array:
@@ -32,7 +26,21 @@ def _requantize(real: Array, given: dict[str, Any], dtype: Any, relu: bool) -> t
     return clamp_to(codes, dtype), floats(given["min_freezed_output"]), floats(given["max_freezed_output"])
 
 
-def _convolution(relu: bool, summand_type: Any = None) -> Callable[..., Codes]:
+def _wide(sums: Array, extra: Any, given: dict[str, Any], names: str, dtype: Any, worth: Any, relu: bool) -> Codes:
+    """qint32 codes. `extra`, which is real or in codes already, is scaled in float32, as ranges are."""
+    lhs, rhs = names.split()
+    step = floats(worth) * floats(_worth(given, rhs, np.int8))
+    if extra.dtype.kind == "f":
+        extra = np.rint(np.where(extra == 0, 0, extra / step))
+    codes = clamp_to(np.maximum(sums + extra, 0 if relu else -np.inf), np.int32)
+    lhs_width, rhs_width = (floats(given[f"max_{name}"]) - floats(given[f"min_{name}"]) for name in (lhs, rhs))
+    top = floats(lhs_width / (255 if dtype == np.uint8 else 254) * (rhs_width / 254) * floats(2**31))
+    return Codes(codes, floats(-top), top)
+
+
+def _convolution(
+    result: str, relu: bool = False, summand_type: Any = None, depthwise: bool = False
+) -> Callable[..., Codes]:
     @raw_op
     def convolution(
         input: Any,
@@ -40,17 +48,21 @@ def _convolution(relu: bool, summand_type: Any = None) -> Callable[..., Codes]:
         strides: Any,
         padding: str,
         bias: Any = 0.0,
-        out_type: Any = "quint8" if relu else "qint8",
+        out_type: Any = result,
         dilations: Any = (1, 1, 1, 1),
         padding_list: Any = (),
-        summand: Any = None,
+        summand: Any = 0.0,
         **ranges: Any,
     ) -> Codes:
-        x = np.asarray(input, getattr(input, "dtype", np.uint8))
+        x, weights = np.asarray(input, getattr(input, "dtype", np.uint8)), np.asarray(filter, np.float64)
+        if depthwise:
+            weights = weights.reshape(*weights.shape[:2], 1, weights.shape[2] * weights.shape[3])
         window = ImageWindow(strides, "EXPLICIT" if any(padding_list) else padding, dilations, padding_list)
         # Whole numbers, far below 2^53, so these floats are exact.
-        sums = window.convolve(x.astype(np.float64), np.asarray(filter, np.float64))
-        real = _with_bias(sums, _worth(ranges, "input", x.dtype) * _worth(ranges, "filter", np.int8), bias)
+        sums, worth = window.convolve(x.astype(np.float64), weights), _worth(ranges, "input", x.dtype)
+        if result == "qint32":
+            return _wide(sums, floats(bias) + floats(summand), ranges, "input filter", x.dtype, worth, relu)
+        real = _with_bias(sums, worth * _worth(ranges, "filter", np.int8), bias)
         if summand_type:
             real = real + np.asarray(summand) * _worth(ranges, "summand", summand_type)
         codes, low, high = _requantize(real, ranges, dtype_named(out_type), relu)
@@ -59,46 +71,101 @@ def _convolution(relu: bool, summand_type: Any = None) -> Callable[..., Codes]:
     return convolution
 
 
-QuantizedConv2DAndRequantize = QuantizedConv2DWithBiasAndRequantize = _convolution(relu=False)
-QuantizedConv2DAndReluAndRequantize = QuantizedConv2DWithBiasAndReluAndRequantize = _convolution(relu=True)
-QuantizedConv2DWithBiasSumAndReluAndRequantize = _convolution(relu=True, summand_type=np.uint8)
-QuantizedConv2DWithBiasSignedSumAndReluAndRequantize = _convolution(relu=True, summand_type=np.int8)
+QuantizedConv2DPerChannel = QuantizedConv2DWithBias = _convolution("qint32")
+QuantizedConv2DAndRelu = QuantizedConv2DWithBiasAndRelu = _convolution("qint32", relu=True)
+QuantizedConv2DWithBiasSumAndRelu = QuantizedConv2DAndRelu
+QuantizedConv2DAndRequantize = QuantizedConv2DWithBiasAndRequantize = _convolution("qint8")
+QuantizedConv2DAndReluAndRequantize = QuantizedConv2DWithBiasAndReluAndRequantize = _convolution("quint8", relu=True)
+QuantizedConv2DWithBiasSumAndReluAndRequantize = _convolution("quint8", relu=True, summand_type=np.uint8)
+QuantizedConv2DWithBiasSignedSumAndReluAndRequantize = _convolution("quint8", relu=True, summand_type=np.int8)
+QuantizedDepthwiseConv2D = QuantizedDepthwiseConv2DWithBias = _convolution("qint32", depthwise=True)
+QuantizedDepthwiseConv2DWithBiasAndRelu = _convolution("qint32", relu=True, depthwise=True)
+QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize = _convolution("quint8", relu=True, depthwise=True)
 
 
-def _real_product(
-    a: Any,
-    b: Any,
-    bias: Any,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    input_quant_mode: str = "MIN_FIRST",
-    **ranges: Any,
-) -> Array:
-    a, b = (
-        np.asarray(x, np.float64).T if flip else np.asarray(x, np.float64)
-        for x, flip in ((a, transpose_a), (b, transpose_b))
-    )
-    a_worth, b_worth = _worth(ranges, "a", np.uint8), _worth(ranges, "b", np.int8)
-    if input_quant_mode == "MIN_FIRST":
-        low, high = (floats(ranges[name]).astype(np.float64) for name in ("min_a", "max_a"))
-        a_worth = (high - low) / 255
-        if tensor(bias).dtype.kind == "f":
-            return np.asarray((low + a * a_worth) @ (b * b_worth) + bias)
-    return _with_bias(a @ b, a_worth * b_worth, bias)
-
-
-@raw_op
-def QuantizedMatMulWithBiasAndDequantize(Toutput: Any, **given: Any) -> Array:
-    return floats(_real_product(**given))
-
-
-def _matmul(relu: bool) -> Callable[..., MatMulCodes]:
+def _matmul(result: str, relu: bool = False) -> Callable[..., Any]:
     @raw_op
-    def matmul(Toutput: Any = "quint8", **given: Any) -> MatMulCodes:
-        return MatMulCodes(*_requantize(_real_product(**given), given, dtype_named(Toutput), relu))
+    def matmul(
+        a: Any,
+        b: Any,
+        bias: Any,
+        Toutput: Any = result,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        input_quant_mode: str = "MIN_FIRST",
+        **ranges: Any,
+    ) -> Array | MatMulCodes:
+        a, b, bias = np.asarray(a, np.float64), np.asarray(b, np.float64), tensor(bias)
+        a, b = a.T if transpose_a else a, b.T if transpose_b else b
+        a_worth, b_worth, start = _worth(ranges, "a", np.uint8), _worth(ranges, "b", np.int8), floats(0)
+        if input_quant_mode == "MIN_FIRST":
+            a_worth = (floats(ranges["max_a"]) - floats(ranges["min_a"])).astype(np.float64) / 255
+            start = floats(ranges["min_a"] if bias.dtype.kind == "f" else 0)
+        if result == "qint32":
+            extra = bias + floats(b.sum(0)) * (start * floats(b_worth)) if start else bias
+            return MatMulCodes(*_wide(a @ b, extra, ranges, "a b", np.uint8, a_worth, relu))
+        real = _with_bias(a @ b, a_worth * b_worth, bias) + start * b.sum(0) * b_worth
+        return floats(real) if result == "float32" else MatMulCodes(*_requantize(real, ranges, np.uint8, relu))
 
     return matmul
 
 
-QuantizedMatMulWithBiasAndRequantize = _matmul(relu=False)
-QuantizedMatMulWithBiasAndReluAndRequantize = _matmul(relu=True)
+QuantizedMatMulWithBias = _matmul("qint32")
+QuantizedMatMulWithBiasAndRelu = _matmul("qint32", relu=True)
+QuantizedMatMulWithBiasAndRequantize = _matmul("quint8")
+QuantizedMatMulWithBiasAndReluAndRequantize = _matmul("quint8", relu=True)
+QuantizedMatMulWithBiasAndDequantize = _matmul("float32")
+
+
+def _channel_reals(input: Any, input_min: Any, input_max: Any) -> Array:
+    return np.asarray(
+        np.asarray(input, np.float64) * np.maximum(abs(floats(input_min)), abs(floats(input_max))) / 2**31
+    )
+
+
+@raw_op
+def RequantizePerChannel(
+    requested_output_min: Any, requested_output_max: Any, out_type: Any = "quint8", **given: Any
+) -> Requantized:
+    frozen = {"min_freezed_output": requested_output_min, "max_freezed_output": requested_output_max}
+    return Requantized(*_requantize(_channel_reals(**given), frozen, dtype_named(out_type), relu=False))
+
+
+@raw_op
+def RequantizationRangePerChannel(clip_value_max: float, **given: Any) -> Span:
+    top = floats(min(clip_value_max, abs(_channel_reals(**given)).max(initial=0)))
+    return Span(floats(-top if (np.asarray(given["input"]) < 0).any() else 0), top)
+
+
+def window_means(codes: Array, ksize: Any, strides: Any, padding: str) -> Array:
+    window = ImageWindow(strides, padding)
+    size = window.spatial(ksize)
+    sums, counts = (
+        sum(seen for _, seen in taps(window.framed(x, size), size, window.strides, (1, 1)))
+        for x in (codes.astype(np.float64), np.ones(codes.shape))
+    )
+    return np.asarray(sums / counts)
+
+
+@raw_op
+def _average(input: Any, min_input: Any, max_input: Any, **window: Any) -> Codes:
+    return Codes(np.rint(window_means(input, **window)).astype(input.dtype), floats(min_input), floats(max_input))
+
+
+@raw_op
+def _quantize(**given: Any) -> Requantized:
+    x, dtype, mode = floats(given["input"]), dtype_named(given["T"]), given.get("mode")
+    is_even = mode == "SCALED" and given.get("round_mode") == "HALF_TO_EVEN" and dtype.itemsize == 1
+    is_shifted = mode == "MIN_FIRST" and dtype == np.uint8
+    if given.get("axis", -1) != -1 or given.get("narrow_range") or not (is_even or is_shifted):
+        return QuantizeV2(**given)
+    _, low, high = QuantizeV2(**given | {"mode": "MIN_FIRST"})
+    if is_shifted:
+        return Requantized(clamp_to(np.rint((x - low) * (255 / (high - low))), dtype), low, high)
+    top, is_signed = floats(max(-low, high)), dtype == np.int8
+    codes = clamp_to(np.rint(x * ((127.5 if is_signed else 255) / top)), dtype)
+    return Requantized(codes, floats(-top if is_signed else 0), top)
+
+
+# What two stock ops compute in a graph that TensorFlow can run only through oneDNN.
+ONEDNN_FORMS: dict[str, Callable[..., Any]] = {"QuantizeV2": _quantize, "QuantizedAvgPool": _average}

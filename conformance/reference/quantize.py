@@ -14,8 +14,19 @@ class Codes(NamedTuple):
     max_output: Array
 
 
-class QuantizeV2Codes(NamedTuple):
+class Requantized(NamedTuple):
     output: Array
+    output_min: Array
+    output_max: Array
+
+
+class MatMulCodes(NamedTuple):
+    out: Array
+    min_out: Array
+    max_out: Array
+
+
+class Span(NamedTuple):
     output_min: Array
     output_max: Array
 
@@ -25,11 +36,17 @@ def floats(value: Any) -> Array:
 
 
 def clamp_to(whole: Array, dtype: Any) -> Array:
-    return np.asarray(np.clip(whole.astype(np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+    return np.asarray(np.clip(np.asarray(whole, np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+
+
+def away(x: Any) -> Array:
+    """Round halves away from zero, in float64."""
+    size = np.abs(np.asarray(x, np.float64))
+    return np.asarray(np.copysign(np.floor(size) + (size % 1 >= 0.5), x))
 
 
 def _away(x: Array) -> Array:
-    return floats(np.copysign(np.floor(np.abs(x.astype(np.float64)) + 0.5), x))
+    return floats(away(x))
 
 
 def _per_slice(bound: Any, axis: int, rank: int) -> Array:
@@ -47,7 +64,7 @@ def QuantizeV2(
     narrow_range: bool = False,
     axis: int = -1,
     ensure_minimum_range: float = 0.01,
-) -> QuantizeV2Codes:
+) -> Requantized:
     x, dtype = floats(input), dtype_named(T)
     first, last = floats(np.iinfo(dtype).min), floats(np.iinfo(dtype).max)
     given_low, given_high = (_per_slice(bound, axis, x.ndim) for bound in (min_range, max_range))
@@ -65,7 +82,7 @@ def QuantizeV2(
         per_unit = np.where(sides > 0, sides, np.inf).min(0).clip(max=np.finfo(np.float32).max)
         low, high = first / per_unit, last / per_unit
         codes = (np.rint if round_mode == "HALF_TO_EVEN" else _away)(np.clip(x, low, high) * per_unit)
-    return QuantizeV2Codes(clamp_to(codes, dtype), *(floats(b).reshape(-1 if axis >= 0 else ()) for b in (low, high)))
+    return Requantized(clamp_to(codes, dtype), *(floats(b).reshape(-1 if axis >= 0 else ()) for b in (low, high)))
 
 
 @raw_op

@@ -5,20 +5,34 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from opkiln.dialects import hlo
+from opkiln.dialects import hlo, quantized_types
 from opkiln.dialects.declare import OPS, Float32, Operand, op
 from opkiln.dialects.hlo import Tensor
-from opkiln.errors import InvalidTypeError, require
-from opkiln.signature import BFLOAT16, DType, dtypes
+from opkiln.dialects.ops.codes import (
+    CODES,
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    as_codes,
+    dequantize_min_first,
+    magnitude,
+    quantize_min_first,
+    require_dtype,
+    round_away,
+    round_even,
+    saturate,
+)
+from opkiln.dialects.ops.codes import scalar_range as scalar_range
+from opkiln.dialects.quantized_types import Scheme
+from opkiln.errors import require
+from opkiln.signature import BFLOAT16, DType
 
-FLOAT32, INT32, INT8, UINT8 = dtypes("float32 int32 int8 uint8")
-CODES = dtypes("uint8 int8 uint16 int16 int32")
 Codes = Annotated[Tensor, Operand(CODES)]
 Codes8 = Annotated[Tensor, Operand((UINT8, INT8))]
+Codes32 = Annotated[Tensor, Operand((INT32,))]
 Mode = Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]
 RoundMode = Literal["HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"]
-
-round_even, round_away = partial(hlo.unary, "round_nearest_even"), partial(hlo.unary, "round_nearest_afz")
 
 
 class Quantized(NamedTuple):
@@ -27,37 +41,16 @@ class Quantized(NamedTuple):
     max_output: Tensor
 
 
-class QuantizeV2Result(NamedTuple):
+class QuantizedProduct(NamedTuple):
+    out: Tensor
+    min_out: Tensor
+    max_out: Tensor
+
+
+class Requantized(NamedTuple):
     output: Tensor
     output_min: Tensor
     output_max: Tensor
-
-
-def require_dtype(name: str, dtype: DType, allowed: tuple[DType, ...]) -> None:
-    if dtype not in allowed:
-        names = [f"q{option}" if option in CODES else str(option) for option in allowed]
-        raise InvalidTypeError(f"{name} must be {' or '.join(names)}, got {dtype}")
-
-
-def scalar_range(name: str, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    for prefix, x in (("min", low), ("max", high)):
-        require(x.ndim == 0, f"{prefix}_{name} must be a scalar, got {x}")
-    return low, high
-
-
-def magnitude(low: Tensor, high: Tensor) -> Tensor:
-    return hlo.maximum(hlo.unary("abs", low), hlo.unary("abs", high))
-
-
-def saturate(
-    x: Tensor, dtype: DType, low: int | None = None, high: int | None = None, rounding: Any = round_even
-) -> Tensor:
-    """Round to the nearest code within [low, high], by default the limits of `dtype`."""
-    limits = np.iinfo(dtype)
-    most = limits.max if high is None else high
-    # float32 rounds 2^31 - 1 up, out of range: take the largest float32 below it.
-    codes = hlo.convert(rounding(hlo.clip(x, limits.min if low is None else low, min(most, 2**31 - 128))), dtype)
-    return hlo.select(hlo.compare(x, "GT", 2**31 - 128), most, codes) if dtype == INT32 else codes
 
 
 def _ranges(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int) -> tuple[Tensor, Tensor]:
@@ -91,7 +84,7 @@ def QuantizeV2(
     narrow_range: bool = False,
     axis: int = -1,
     ensure_minimum_range: float = 0.01,
-) -> QuantizeV2Result:
+) -> Requantized:
     """Floats to codes of type `T`, with the range that the codes stand for."""
     require_dtype("T", T, CODES)
     require(mode == "SCALED" or round_mode != "HALF_TO_EVEN", f"HALF_TO_EVEN needs mode SCALED, got {mode}")
@@ -105,17 +98,26 @@ def QuantizeV2(
         factor = hlo.minimum(*sides)
         low, high = least / factor, most / factor
         scaled = hlo.clip(input, spread(low), spread(high)) * spread(factor)
-        codes = saturate(scaled, T, rounding=round_even if round_mode == "HALF_TO_EVEN" else round_away)
-        return QuantizeV2Result(codes, low, high)
-    scale, start = spread((most - least) / (high - low)), spread(low)
-    if mode == "MIN_FIRST":
-        scaled = round_away(input * scale) - (round_away(start * scale) - least)
+        scheme = Scheme(T, 1 / factor, axis=axis, limits=(least, most))
+        rounding = round_even if round_mode == "HALF_TO_EVEN" else round_away
+    elif mode == "MIN_FIRST":
+        return Requantized(quantize_min_first(input, T, low, high), low, high)
     else:
-        scaled = (hlo.clip(input, start, spread(high)) - start) * scale + least
-    return QuantizeV2Result(saturate(scaled, T, rounding=round_away), low, high)
+        scaled = (hlo.clip(input, spread(low), spread(high)) - spread(low)) * spread((most - least) / (high - low))
+        scaled, rounding = scaled + least, round_away
+        scheme = Scheme(T, (high - low) / (most - least), hlo.constant(least, INT32), axis)
+    if T == INT32 or not quantized_types.wanted(scheme):
+        return Requantized(saturate(scaled, T, rounding=rounding), low, high)
+    codes = quantized_types.quantize(input, scheme) if rounding is round_even else as_codes(rounding(scaled), scheme)
+    return Requantized(codes, low, high)
 
 
-def _onednn_quantize(input: Tensor, min_range: Tensor, max_range: Tensor, **settings: Any) -> QuantizeV2Result:
+def _nearest(x: Tensor, density: Tensor, dtype: DType) -> Tensor:
+    scheme = Scheme(dtype, 1 / density)
+    return quantized_types.quantize(x, scheme) if quantized_types.wanted(scheme) else saturate(x * density, dtype)
+
+
+def _onednn_quantize(input: Tensor, min_range: Tensor, max_range: Tensor, **settings: Any) -> Requantized:
     """The two forms of QuantizeV2 that oneDNN takes over, and computes its own way."""
     form = (settings["mode"], settings["round_mode"], settings["T"])
     scaled = form in [("SCALED", "HALF_TO_EVEN", dtype) for dtype in (INT8, UINT8)]
@@ -125,10 +127,10 @@ def _onednn_quantize(input: Tensor, min_range: Tensor, max_range: Tensor, **sett
     mode, _, dtype = form
     low, high = _widened(input, min_range, max_range, mode, -1, settings["ensure_minimum_range"])
     if shifted:
-        return QuantizeV2Result(saturate((input - low) * (255 / (high - low)), dtype), low, high)
+        return Requantized(_nearest(input - low, 255 / (high - low), dtype), low, high)
     top = magnitude(low, high)
     levels, bottom = (127.5, -top) if dtype == INT8 else (255, hlo.constant(0, FLOAT32))
-    return QuantizeV2Result(saturate(input * (levels / top), dtype), bottom, top)
+    return Requantized(_nearest(input, levels / top, dtype), bottom, top)
 
 
 OPS["QuantizeV2"].onednn_emitter = _onednn_quantize
@@ -146,14 +148,22 @@ def Dequantize(
 ) -> Tensor:
     """Codes to the floats that they stand for."""
     require_dtype("dtype", dtype, (FLOAT32, BFLOAT16))
-    low, high = (hlo.along(x, axis, input.ndim) for x in _ranges(input, min_range, max_range, mode, axis))
+    low, high = _ranges(input, min_range, max_range, mode, axis)
+    spread = partial(hlo.along, axis=axis, rank=input.ndim)
     least, most = np.iinfo(input.dtype).min, np.iinfo(input.dtype).max
-    codes, step = hlo.convert(input, FLOAT32), (high - low) / (most - least)
+    step, zero = (high - low) / (most - least), hlo.constant(least, FLOAT32)
     if mode == "SCALED":
-        real = codes * (hlo.maximum(low / (least + narrow_range), high / most) if least else high / most)
+        step = hlo.maximum(low / (least + narrow_range), high / most) if least else high / most
+        zero = hlo.constant(0, FLOAT32)
     elif mode == "MIN_FIRST":
-        start = hlo.select(hlo.compare(step, "EQ", 0), low, round_away(low / step) * step)
-        real = codes * step + (start - step * least)
+        zero = zero - round_away(low / step)
+    scheme = Scheme(input.dtype, step, zero, axis)
+    # Taking a zero point from a qint32 could overflow.
+    if quantized_types.wanted(scheme) and (input.dtype != INT32 or not np.any(zero.array)):
+        real = quantized_types.dequantize(input, scheme)
+    elif mode == "MIN_FIRST":
+        real = dequantize_min_first(input, low, high)
     else:
-        real = (codes - least) * step + low
-    return hlo.convert(real, dtype)
+        codes = hlo.convert(input, FLOAT32)
+        real = (codes if mode == "SCALED" else codes - least) * spread(step)
+    return hlo.convert(real + spread(low) if mode == "MIN_COMBINED" else real, dtype)
