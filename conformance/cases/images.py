@@ -1,23 +1,32 @@
-"""Drawn cases for convolutions, pools and resizes."""
+"""Drawn cases for mirroring and resizing, and the windows that convolutions and pools draw."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from opkiln import reference
-from opkiln.conformance.cases.basic import mirror
+from opkiln.conformance.cases.basic import mirror, shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.signature import FLOATS, INTEGERS, dtypes
+from opkiln.signature import FLOATS, NUMBERS, DType, dtypes
+
+_PIXELS = FLOATS + dtypes("int8 int16 int32 int64 uint8 uint16")
 
 
 def arrange(data_format: str, batch: Any, spatial: list[Any], channels: Any) -> list[Any]:
-    return [batch, *spatial, channels] if data_format == "NHWC" else [batch, channels, *spatial]
+    return [batch, *spatial, channels] if data_format.endswith("C") else [batch, channels, *spatial]
+
+
+def layout(draw: Draw, rank: int = 2) -> str:
+    letters = "DHW"[-rank:]
+    return draw.one_of(f"N{letters}C", f"N{letters}C", f"NC{letters}")
 
 
 def window(draw: Draw, data_format: str = "NHWC", dilates: bool = True) -> tuple[list[int], list[int], Arguments]:
     """A window's size, the size of an image that it fits in, and its attributes."""
-    taps = [draw.one_of(1, 3, 3, 5)] * 2 if draw.chance(0.6) else draw.several(2, 1, 5)
+    rank = len(data_format) - 2
+    most = 5 if rank == 2 else 3
+    taps = [draw.one_of(1, 3, 3, most)] * rank if draw.chance(0.6) else draw.several(rank, 1, most)
     is_plain = draw.chance(0.4)
     strides, dilations = ([1 if is_plain else draw.mostly(1, 1, most) for _ in taps] for most in (3, 1 + 2 * dilates))
-    sizes = [draw.extent() + (k - 1) * d for k, d in zip(taps, dilations, strict=True)]
+    sizes = [draw.extent(rank) + (k - 1) * d for k, d in zip(taps, dilations, strict=True)]
     attributes = {"strides": arrange(data_format, 1, strides, 1), "padding": draw.one_of("SAME", "VALID")}
     return taps, sizes, attributes | ({"dilations": arrange(data_format, 1, dilations, 1)} if dilates else {})
 
@@ -25,28 +34,6 @@ def window(draw: Draw, data_format: str = "NHWC", dilates: bool = True) -> tuple
 def explicit_paddings(draw: Draw, data_format: str, most: list[int]) -> list[int]:
     pairs = arrange(data_format, [0, 0], [draw.several(2, 0, limit) for limit in most], [0, 0])
     return [amount for pair in pairs for amount in pair]
-
-
-def _conv2d(draw: Draw, options: Any) -> Arguments:
-    data_format, dtype = draw.one_of("NHWC", "NHWC", "NCHW"), draw.dtype(options)
-    (taps, sizes, attributes), (groups, depth, outputs) = window(draw, data_format), draw.groups()
-    if draw.chance(0.3):
-        attributes |= {
-            "padding": "EXPLICIT",
-            "explicit_paddings": explicit_paddings(draw, data_format, [3, 3]),
-        }
-    return attributes | {
-        "input": draw.data(arrange(data_format, draw.batch(), sizes, groups * depth), dtype),
-        "filter": draw.array([*taps, depth, groups * outputs], dtype),
-        "data_format": data_format,
-        "use_cudnn_on_gpu": draw.chance(0.5),
-    }
-
-
-def _filter_gradient(draw: Draw) -> Arguments:
-    arguments = _conv2d(draw, FLOATS)
-    y, sizes = reference.Conv2D(**arguments), arguments.pop("filter").shape
-    return arguments | {"filter_sizes": list(sizes), "out_backprop": draw.array(y.shape, y.dtype)}
 
 
 def _mirrored_conv(draw: Draw, resizes: bool) -> Arguments:
@@ -61,21 +48,43 @@ def _mirrored_conv(draw: Draw, resizes: bool) -> Arguments:
     return attributes | {"input": x, "filter": draw.array([*taps, depth, draw.channels()], dtype)}
 
 
-def _max_pool(draw: Draw) -> Arguments:
-    data_format = draw.one_of("NHWC", "NHWC", "NCHW")
-    taps, sizes, attributes = window(draw, data_format, dilates=False)
-    if draw.chance(0.3):
-        edges = explicit_paddings(draw, data_format, [k - 1 for k in taps])
-        attributes |= {"padding": "EXPLICIT", "explicit_paddings": edges}
-    x = draw.data(arrange(data_format, draw.batch(), sizes, draw.channels()), draw.dtype(FLOATS + INTEGERS))
-    return attributes | {"input": x, "ksize": arrange(data_format, 1, taps, 1), "data_format": data_format}
+def _mirror_gradient(draw: Draw) -> Arguments:
+    sizes = shape(draw, 1)
+    attributes = mirror(draw, sizes)
+    padded = [size + sum(edge) for size, edge in zip(sizes, attributes["paddings"], strict=True)]
+    return attributes | {"input": draw.data(padded, draw.dtype(NUMBERS))}
+
+
+def _resize(draw: Draw, options: Sequence[DType] = _PIXELS) -> Arguments:
+    sizes = [max(draw.extent(), 1) for _ in "hw"]
+    factor, flag = draw.between(1, 3), draw.one_of("align_corners", "half_pixel_centers")
+    size = [draw.one_of(n * factor, n * factor, -(-n // factor), max(draw.extent(), 1)) for n in sizes]
+    images = draw.data([draw.batch(), *sizes, max(draw.channels(), 1)], draw.dtype(options))
+    return {"images": images, "size": size, flag: draw.chance(0.7)}
+
+
+def _area(draw: Draw) -> Arguments:
+    return {key: value for key, value in _resize(draw).items() if key != "half_pixel_centers"}
+
+
+def _resize_gradient(draw: Draw, is_nearest: bool) -> Arguments:
+    arguments = _resize(draw, FLOATS + dtypes("int8 int32 uint8") * is_nearest)
+    images, size = arguments.pop("images"), arguments.pop("size")
+    grads = draw.data([len(images), *size, images.shape[3]], images.dtype if is_nearest else "float32")
+    return (
+        arguments | {"grads": grads} | ({"size": list(images.shape[1:3])} if is_nearest else {"original_image": images})
+    )
 
 
 DRAWERS: dict[str, Drawer] = {
-    "Conv2D": lambda draw: _conv2d(draw, FLOATS + dtypes("int32")),
-    "Conv2DBackpropFilter": _filter_gradient,
     "FusedPadConv2D": lambda draw: _mirrored_conv(draw, resizes=False),
     "FusedResizeAndPadConv2D": lambda draw: _mirrored_conv(draw, resizes=True),
-    "MaxPool": _max_pool,
+    "MirrorPadGrad": _mirror_gradient,
+    "ResizeArea": _area,
+    "ResizeBicubic": _resize,
+    "ResizeBilinear": _resize,
+    "ResizeBilinearGrad": lambda draw: _resize_gradient(draw, is_nearest=False),
+    "ResizeNearestNeighbor": _resize,
+    "ResizeNearestNeighborGrad": lambda draw: _resize_gradient(draw, is_nearest=True),
 }
-EXACT = {"MaxPool"}
+EXACT = {"ResizeNearestNeighbor"}

@@ -1,6 +1,6 @@
 """Sliding a window over a channels-last array, one tap at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,22 +43,18 @@ def correlate(x: Array, kernel: Array, strides: Sequence[int], dilations: Sequen
 
 
 class ImageWindow:
-    """The attributes of one of TensorFlow's 2-D ops, as they apply to an NHWC image."""
+    """The attributes of one of TensorFlow's 2-D or 3-D ops, as they apply to a channels-last image."""
 
     def __init__(
-        self,
-        strides: Any,
-        padding: str,
-        dilations: Any = (1, 1, 1, 1),
-        explicit: Any = (),
-        data_format: str = "NHWC",
+        self, strides: Any, padding: str, dilations: Any = (), explicit: Any = (), data_format: str = "NHWC"
     ) -> None:
-        self.order = [data_format.index(letter) for letter in "NHWC"]
-        self.strides, self.dilations, self.padding = self.spatial(strides), self.spatial(dilations), padding
-        self.explicit = self.spatial(np.reshape(explicit, (4, 2))) if padding == "EXPLICIT" else [(0, 0)] * 2
+        self.order = [data_format.index(letter) for letter in "NDHWC" if letter in data_format]
+        self.strides, self.padding = self.spatial(strides), padding
+        self.dilations = self.spatial(dilations if len(dilations) else [1] * len(data_format))
+        self.explicit = self.spatial(np.reshape(explicit, (-1, 2)) if padding == "EXPLICIT" else [(0, 0)] * 5)
 
     def spatial(self, values: Any) -> list[Any]:
-        return [values[axis] for axis in self.order[1:3]]
+        return [values[axis] for axis in self.order[1:-1]]
 
     def to_nhwc(self, x: Array) -> Array:
         return x.transpose(self.order)
@@ -66,16 +62,39 @@ class ImageWindow:
     def from_nhwc(self, x: Array) -> Array:
         return x.transpose(np.argsort(self.order))
 
-    def framed(self, x: Array, window: Sequence[int], filler: Any = 0) -> Array:
-        x, edges = self.to_nhwc(x), list(self.explicit)
+    def edges(self, x: Array, window: Sequence[int]) -> Pairs:
+        edges = list(self.explicit)
         if self.padding == "SAME":
-            for i, size in enumerate(x.shape[1:3]):
+            for i, size in enumerate(self.spatial(x.shape)):
                 last_start = (size - 1) // self.strides[i] * self.strides[i]
                 overhang = max(last_start + (window[i] - 1) * self.dilations[i] - (size - 1), 0)
                 edges[i] = (overhang // 2, (overhang + 1) // 2)
-        return frame(x, edges, filler)
+        return edges
+
+    def framed(self, x: Array, window: Sequence[int], filler: Any = 0) -> Array:
+        return frame(self.to_nhwc(x), self.edges(x, window), filler)
+
+    def seen(self, x: Array, window: Sequence[int], filler: Any = 0) -> Array:
+        """What each tap sees, with the taps in row-major order along a new first axis."""
+        framed = self.framed(x, window, filler)
+        return np.stack([part for _, part in taps(framed, window, self.strides, self.dilations)])
+
+    def real(self, x: Array, window: Sequence[int]) -> Array:
+        """Where `seen` is not padding."""
+        return self.seen(np.ones(x.shape, bool), window, False)
+
+    def returned(self, shape: Any, window: Sequence[int], per_tap: Iterable[Array]) -> Array:
+        """The adjoint of `seen`: add each tap's values to the pixels that it sees, in an image of `shape`."""
+        total: Any = 0
+        blank = np.zeros(shape, np.int64)
+        framed = self.framed(blank, window)
+        for tap, values in zip(np.ndindex(*window), per_tap, strict=True):
+            steps = zip(tap, self.dilations, self.strides, values.shape[1:-1], strict=True)
+            total = total + framed.astype(values.dtype)
+            total[(slice(None), *(slice(k * d, k * d + n * s, s) for k, d, s, n in steps))] += values
+        return self.from_nhwc(frame(total, [(-before, -after) for before, after in self.edges(blank, window)]))
 
     def convolve(self, x: Array, kernel: Array) -> Array:
-        framed = self.framed(x, kernel.shape[:2])
-        groups = framed.shape[3] // kernel.shape[2]
+        framed = self.framed(x, kernel.shape[:-2])
+        groups = framed.shape[-1] // kernel.shape[-2]
         return self.from_nhwc(correlate(framed, kernel, self.strides, self.dilations, groups))
