@@ -1611,6 +1611,179 @@ def TruncateDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
 def TruncateMod(*, x: Any, y: Any, name: str | None = None) -> Any:
     """Mod, under its later name."""
 
+def UniformDequantize(
+    *,
+    input: Any,
+    scales: Any,
+    zero_points: Any,
+    Tout: Any,
+    quantization_min_val: int,
+    quantization_max_val: int,
+    quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """(input - zero point) * scale."""
+
+def UniformQuantize(
+    *,
+    input: Any,
+    scales: Any,
+    zero_points: Any,
+    Tout: Any,
+    quantization_min_val: int,
+    quantization_max_val: int,
+    quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """input / scale + zero point, with halves rounded up."""
+
+def UniformQuantizedAdd(
+    *,
+    lhs: Any,
+    rhs: Any,
+    lhs_scales: Any,
+    lhs_zero_points: Any,
+    rhs_scales: Any,
+    rhs_zero_points: Any,
+    output_scales: Any,
+    output_zero_points: Any,
+    lhs_quantization_min_val: int,
+    lhs_quantization_max_val: int,
+    rhs_quantization_min_val: int,
+    rhs_quantization_max_val: int,
+    output_quantization_min_val: int,
+    output_quantization_max_val: int,
+    lhs_quantization_axis: int = -1,
+    rhs_quantization_axis: int = -1,
+    output_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """lhs + rhs, each first brought to the output's scale. They broadcast as in NumPy."""
+
+def UniformQuantizedClipByValue(
+    *,
+    operand: Any,
+    min: Any,
+    max: Any,
+    scales: Any,
+    zero_points: Any,
+    quantization_min_val: int,
+    quantization_max_val: int,
+    quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """Keep codes between `min` and `max`, which have their scales and zero points."""
+
+def UniformQuantizedConvolution(
+    *,
+    lhs: Any,
+    rhs: Any,
+    lhs_scales: Any,
+    lhs_zero_points: Any,
+    rhs_scales: Any,
+    rhs_zero_points: Any,
+    output_scales: Any,
+    output_zero_points: Any,
+    Tout: Any,
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    lhs_quantization_min_val: int,
+    lhs_quantization_max_val: int,
+    rhs_quantization_min_val: int,
+    rhs_quantization_max_val: int,
+    output_quantization_min_val: int,
+    output_quantization_max_val: int,
+    window_strides: Sequence[int] = [],
+    explicit_padding: Sequence[int] = [],
+    lhs_dilation: Sequence[int] = [],
+    rhs_dilation: Sequence[int] = [],
+    batch_group_count: int = 1,
+    feature_group_count: int = 1,
+    dimension_numbers: Any = b"",
+    lhs_quantization_axis: int = -1,
+    rhs_quantization_axis: int = -1,
+    output_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """A convolution of codes, of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
+
+def UniformQuantizedConvolutionHybrid(
+    *,
+    lhs: Any,
+    rhs: Any,
+    rhs_scales: Any,
+    rhs_zero_points: Any,
+    Tout: Any,
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    rhs_quantization_min_val: int,
+    rhs_quantization_max_val: int,
+    window_strides: Sequence[int] = [],
+    explicit_padding: Sequence[int] = [],
+    lhs_dilation: Sequence[int] = [],
+    rhs_dilation: Sequence[int] = [],
+    batch_group_count: int = 1,
+    feature_group_count: int = 1,
+    dimension_numbers: Any = b"",
+    rhs_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """A convolution of floats with codes. Each batch item is first quantized to int8 over its own range."""
+
+def UniformQuantizedDot(
+    *,
+    lhs: Any,
+    rhs: Any,
+    lhs_scales: Any,
+    lhs_zero_points: Any,
+    rhs_scales: Any,
+    rhs_zero_points: Any,
+    output_scales: Any,
+    output_zero_points: Any,
+    Tout: Any,
+    lhs_quantization_min_val: int,
+    lhs_quantization_max_val: int,
+    rhs_quantization_min_val: int,
+    rhs_quantization_max_val: int,
+    output_quantization_min_val: int,
+    output_quantization_max_val: int,
+    lhs_quantization_axis: int = -1,
+    rhs_quantization_axis: int = -1,
+    output_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """The product of two matrices of codes, as qint32 in the output's scale."""
+
+def UniformQuantizedDotHybrid(
+    *,
+    lhs: Any,
+    rhs: Any,
+    rhs_scales: Any,
+    rhs_zero_points: Any,
+    Tout: Any,
+    rhs_quantization_min_val: int,
+    rhs_quantization_max_val: int,
+    rhs_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """Floats times a matrix of codes. Each row of `lhs` is first quantized to int8 over its own range."""
+
+def UniformRequantize(
+    *,
+    input: Any,
+    input_scales: Any,
+    input_zero_points: Any,
+    output_scales: Any,
+    output_zero_points: Any,
+    Tout: Any,
+    input_quantization_min_val: int,
+    input_quantization_max_val: int,
+    output_quantization_min_val: int,
+    output_quantization_max_val: int,
+    input_quantization_axis: int = -1,
+    output_quantization_axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """Codes to qint8 codes with other scales and zero points."""
+
 def Unpack(*, value: Any, num: int, axis: int = 0, name: str | None = None) -> list[Any]:
     """The slices along an axis, without that axis."""
 

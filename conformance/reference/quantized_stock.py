@@ -224,7 +224,8 @@ def QuantizedResizeBilinear(
         _neighbours(old, new, align_corners, half_pixel_centers / 2)
         for old, new in zip(x.shape[1:3], size, strict=True)
     )
-    is_fixed = x.dtype.kind != "f"
+    if is_fixed := x.dtype.kind != "f":
+        x = clamp_to(floats(x), x.dtype)
     one, wide = (2 ** (7 if x.itemsize == 1 else 30), np.int64) if is_fixed else (1, np.float64)
     dx, dy = (dx * one).astype(wide)[:, None], (dy * one).astype(wide)[:, None, None]
     top, bottom = (

@@ -114,7 +114,9 @@ def QuantizedResizeBilinear(
         first, second = (hlo.convert(hlo.take(x, at, axis), wide) for at in (low, high))
         return first, second - first, hlo.along(hlo.constant(share * unit, wide), axis, 4)
 
-    left, rise, share = neighbours(images, 2)
+    # TensorFlow reads a qint32 through float32.
+    source = codes.saturate(hlo.convert(images, FLOAT32), INT32) if images.dtype == INT32 else images
+    left, rise, share = neighbours(source, 2)
     top, rise, share = neighbours(left * unit + rise * share, 1)
     blend = top + hlo.binary("divide", rise, unit) * share
     return Resized(hlo.convert(hlo.binary("divide", blend + unit // 2, unit), images.dtype), min, max)
