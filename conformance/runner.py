@@ -1,117 +1,147 @@
-"""Compiling cases, running them, and judging the results."""
+"""Compiling cases, many to a module, running them, and judging the results."""
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import opkiln
-from opkiln.conformance import tolerances
+from opkiln.conformance import judging, tolerances
 from opkiln.conformance.cases import Case
-from opkiln.dialects.program import flatten
+from opkiln.conformance.cases.case import data_of, lower_cases
+from opkiln.conformance.judging import Verdict
+from opkiln.conformance.outcomes import Backend, Outcome, Result
+from opkiln.conformance.workers import Attempt, Fault, Trouble, in_process
 from opkiln.errors import BackendError
+from opkiln.runtime import ptx
+
+__all__ = ["Backend", "Outcome", "compile_cases", "data_of", "judge", "lower_cases", "run"]
 
 # Starting the compiler costs as much as ten small cases. Past this many, little more is saved.
-_CASES_PER_MODULE = 48
-
-
-@dataclass(frozen=True)
-class Backend:
-    target: str = "cpu"
-    arch: str | None = None
-    kernels: bool = True
-
-    def __str__(self) -> str:
-        return " ".join(filter(None, [self.target, self.arch, "" if self.kernels else "without kernels"]))
-
-
-@dataclass(frozen=True)
-class Outcome:
-    op: str
-    case: str
-    backend: Backend
-    error: float  # As a multiple of the tolerance.
-    detail: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= 1
-
-    def __str__(self) -> str:
-        return f"{self.op}/{self.case} on {self.backend}: {self.detail}"
-
-
-def run(cases: Sequence[Case], backend: Backend) -> Iterator[Outcome]:
-    valid = []
-    for case in cases:
-        # Tracing is quick, so a case that fails there never costs its neighbours a compile.
-        if case.expected is None:
-            yield _check_refusal(case, backend)
-        elif outcome := _check_tracing(case, backend):
-            yield outcome
-        else:
-            valid.append(case)
-    modules = math.ceil(len(valid) / _CASES_PER_MODULE)
-    for i in range(modules):
-        yield from _check(valid[i * len(valid) // modules : (i + 1) * len(valid) // modules], backend)
+CASES_PER_MODULE = 48
+# What is done with valid cases that share a module.
+Job = Callable[[Sequence[Case], Backend], list[Outcome]]
 
 
 def compile_cases(cases: Sequence[Case], backend: Backend) -> opkiln.Module:
     """One module that takes the `data` of all the cases and gives all their outputs."""
-    return lower_cases(cases).compile(target=backend.target, arch=backend.arch, kernels=backend.kernels)
-
-
-def lower_cases(cases: Sequence[Case]) -> opkiln.Lowered:
-    def calls(*tensors: Any) -> list[Any]:
-        supply = iter(tensors)
-        given = [case.fed(supply) for case in cases]
-        results = [
-            flatten(getattr(opkiln.raw_ops, case.op)(**kwargs)) for case, kwargs in zip(cases, given, strict=True)
-        ]
-        for case, outputs in zip(cases, results, strict=True):
-            if case.expected is not None and len(outputs) != len(case.expected):
-                raise BackendError(f"{len(outputs)} outputs, expected {len(case.expected)}")
-        return results
-
-    return opkiln.lower(calls, *data_of(cases))
-
-
-def data_of(cases: Iterable[Case]) -> list[Any]:
-    return [array for case in cases for array in case.data.values()]
+    return lower_cases(cases).compile(
+        target=backend.target,
+        arch=backend.arch,
+        kernels=backend.kernels,
+        **({"device": backend.device} if backend.device else {}),
+    )
 
 
 def judge(cases: Sequence[Case], results: Iterable[Any], backend: Backend) -> list[Outcome]:
     supply, outcomes = iter(results), []
     for case in cases:
         expected = case.expected or []
-        verdict = tolerances.compare(case.op, list(itertools.islice(supply, len(expected))), expected)
-        outcomes.append(Outcome(case.op, case.name, backend, *verdict))
+        got = list(itertools.islice(supply, len(expected)))
+        verdict = judging.judge(got, expected, tolerances.of(case.op, expected))
+        outcomes.append(Outcome.judged(case.op, case.name, backend, verdict))
     return outcomes
 
 
-def _check(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
+def check_together(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
+    module = compile_cases(cases, backend)
+    if backend.runs:
+        return judge(cases, module.run(data_of(cases)), backend)
+    verdict = Verdict(detail=_assemble(module) if backend.target == "cuda" else "")
+    return [Outcome(case.op, case.name, backend, Result.COMPILED, verdict) for case in cases]
+
+
+def run(
+    cases: Sequence[Case], backend: Backend, attempt: Attempt = in_process, job: Job = check_together
+) -> Iterator[Outcome]:
+    """An outcome for each case, in any order. Given a pool's `attempt`, it survives crashes and hangs."""
+    valid = [case for case in cases if case.expected is not None]
+    if invalid := [case for case in cases if case.expected is None]:
+        yield from _isolating(invalid, backend, attempt, _check_rejections)
+    modules = math.ceil(len(valid) / CASES_PER_MODULE)
+    for i in range(modules):
+        yield from _isolating(valid[i * len(valid) // modules : (i + 1) * len(valid) // modules], backend, attempt, job)
+
+
+def _isolating(cases: Sequence[Case], backend: Backend, attempt: Attempt, job: Job) -> Iterator[Outcome]:
+    """Do the job, and where that gives no results, find the cases that are to blame."""
     try:
-        return judge(cases, compile_cases(cases, backend).run(data_of(cases)), backend)
-    except Exception as error:  # A fault in the compiler is that case's result too.
-        if len(cases) == 1:
-            return [Outcome(cases[0].op, cases[0].name, backend, math.inf, f"{type(error).__name__}: {error}")]
-    return _check(cases[: len(cases) // 2], backend) + _check(cases[len(cases) // 2 :], backend)
+        outcomes = attempt(job, cases, backend)
+    except Trouble as trouble:
+        if len(cases) == 1 or trouble.fault is Fault.NO_DEVICE:
+            return iter([_troubled(case, backend, trouble) for case in cases])
+        return _in_parts(cases, backend, attempt, job, trouble)
+    return iter(outcomes)
 
 
-def _check_tracing(case: Case, backend: Backend) -> Outcome | None:
+def _in_parts(cases: Sequence[Case], backend: Backend, attempt: Attempt, job: Job, why: Trouble) -> Iterator[Outcome]:
+    is_explained = False
+    for part in _parts(cases, backend, attempt, why.fault):
+        for outcome in _isolating(part, backend, attempt, job):
+            is_explained |= outcome.fault not in (None, Fault.MISMATCH)
+            yield outcome
+    # Many cases may fairly be too slow or too large together, but a user's graph could meet any other fault.
+    if not is_explained and why.fault in (Fault.ERROR, Fault.CRASH):
+        message = f"only in one module with {', '.join(map(str, cases[1:]))}: {why.message}"
+        yield Outcome.troubled(cases[0].op, f"{cases[0].name}+others", backend, Trouble(why.fault, message))
+
+
+def _parts(cases: Sequence[Case], backend: Backend, attempt: Attempt, fault: Fault) -> list[Sequence[Case]]:
+    if fault is Fault.HANG:
+        # Each halving would wait for the time limit again.
+        return [[case] for case in cases]
     try:
-        lower_cases([case])
-    except Exception as error:
-        return Outcome(case.op, case.name, backend, math.inf, f"{type(error).__name__}: {error}")
-    return None
+        culprits = attempt(_stopped_before_iree, cases, backend)
+    except Trouble:
+        culprits = []
+    if culprits:
+        others = [case for i, case in enumerate(cases) if i not in culprits]
+        return [[cases[i]] for i in culprits] + [others] * bool(others)
+    return [cases[: len(cases) // 2], cases[len(cases) // 2 :]]
 
 
-def _check_refusal(case: Case, backend: Backend) -> Outcome:
-    try:
-        compile_cases([case], backend)
-    except BackendError as error:
-        return Outcome(case.op, case.name, backend, math.inf, f"invalid input reached IREE: {error}")
-    except opkiln.Error as error:
-        return Outcome(case.op, case.name, backend, 0, f"refused: {error}")
-    return Outcome(case.op, case.name, backend, math.inf, "invalid input was accepted")
+def _stopped_before_iree(cases: Sequence[Case], backend: Backend) -> list[int]:
+    """Finding these takes no compile."""
+    culprits = []
+    for i, case in enumerate(cases):
+        try:
+            lower_cases([case]).plan(target=backend.target, arch=backend.arch)
+        except Exception:
+            culprits.append(i)
+    return culprits
+
+
+def _troubled(case: Case, backend: Backend, trouble: Trouble) -> Outcome:
+    return Outcome.troubled(case.op, case.name, backend, trouble, ordinary=not case.unusual_dtypes)
+
+
+def _check_rejections(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
+    """Invalid input must get an opkiln.Error while it is traced, so that no back end ever sees it."""
+
+    def check(case: Case) -> Outcome:
+        try:
+            lower_cases([case])
+        except opkiln.Error as error:
+            return Outcome(case.op, case.name, backend, Result.PASS, Verdict(detail=f"rejected: {error}"))
+        return Outcome.troubled(case.op, case.name, backend, Trouble(Fault.ACCEPTED, case.call))
+
+    return list(map(check, cases))
+
+
+def _assemble(module: opkiln.Module) -> str:
+    """Do what the driver would do first with a CUDA module."""
+    if not (ptxas := shutil.which("ptxas")):
+        return "not assembled: ptxas is not on the PATH"
+    # Recent releases of ptxas write code for nothing older than sm_75.
+    arch = module.manifest.arch if int(module.manifest.arch.removeprefix("sm_").removesuffix("a")) >= 80 else "sm_90"
+    with tempfile.TemporaryDirectory() as folder:
+        for text in ptx.texts(module):
+            Path(folder, "code.ptx").write_text(text)
+            done = subprocess.run([ptxas, f"-arch={arch}", "code.ptx"], cwd=folder, capture_output=True, text=True)
+            if done.returncode:
+                raise BackendError(f"ptxas cannot assemble the PTX for {arch}: {done.stderr.strip()[:500]}")
+    return f"assembled by ptxas for {arch}"

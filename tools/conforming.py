@@ -1,66 +1,126 @@
 """`opkiln conformance`."""
 
-from collections.abc import Sequence
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
-from rich.console import Console
-from rich.progress import track
 
-from opkiln.errors import UnsupportedError, require
-from opkiln.runtime.files import replacing
+from opkiln.errors import require, require_compiler, suggestion
 from opkiln.tools import options
+
+if TYPE_CHECKING:
+    from opkiln.conformance.outcomes import Backend, Outcome
 
 
 @click.command("conformance")
-@click.option("--target", "targets", multiple=True, default=["cpu"], show_default=True, help="A kind of device.")
-@click.option("--arch", "archs", multiple=True, help="An instruction set that this machine runs.  [default: its best]")
+@click.option("--target", "targets", multiple=True, help="A kind of device: cpu, vulkan or cuda.  [default: cpu]")
+@click.option("--arch", "archs", multiple=True, help="A processor, such as x86-64-v3 or sm_90.  [default: this one]")
+@click.option("--device", help="Which GPU, as `opkiln devices` lists them.  [default: the first]")
 @click.option("--op", "ops", multiple=True, metavar="NAME", help="An op to check.  [default: all]")
-@click.option(
-    "--cases", "count", type=click.IntRange(1), default=16, show_default=True, help="Drawn cases for each op."
-)
+@click.option("--cases", "count", type=click.IntRange(0), default=16, show_default=True, help="Drawn cases per op.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--only", "patterns", multiple=True, metavar="PATTERN", help="Only cases so named, such as 'edge-*'.")
 @click.option("--no-kernels", is_flag=True, help="Check IREE's own code generator in place of the generated kernels.")
-@click.option("--report", "destination", type=options.PATH, metavar="OUT.html", help="Write the results as a page.")
+@click.option("--compile-only", is_flag=True, help="Compile the cases, and run none.")
+@click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes.  [default: all usable cores]")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="After this long, a module has hung.",
+)
+@click.option("--failures", type=options.PATH, metavar="DIR", help="Where failures leave files.  [default: temporary]")
+@click.option("--no-shrink", is_flag=True, help="Keep failing cases as they are, which is quicker.")
+@click.option("--report", "page", type=options.PATH, metavar="OUT.html", help="Write the results as a page.")
+@click.option("--junit", type=options.PATH, metavar="OUT.xml", help="Write the results as JUnit XML.")
+@options.as_json
+@click.pass_context
 def conformance_command(
-    targets: Sequence[str],
-    archs: Sequence[str],
+    context: click.Context, page: Path | None, junit: Path | None, as_json: bool, **given: Any
+) -> None:
+    """Compare compiled ops with TensorFlow's recorded results and with NumPy references.
+
+    Exits with status 1 if a case fails, or else with 3 if a device is unavailable.
+    """
+    from opkiln.conformance import report
+
+    options.check_destination(page)
+    options.check_destination(junit)
+    outcomes = _check(**given)
+    click.echo(report.as_json(outcomes) if as_json else report.text(outcomes))
+    if junit:
+        report.write(junit, report.junit(outcomes))
+    if page:
+        report.write(page, report.page(outcomes))
+    context.exit(report.exit_status(outcomes))
+
+
+def _check(
     ops: Sequence[str],
     count: int,
     seed: int,
-    no_kernels: bool,
-    destination: Path | None,
-) -> None:
-    """Compare compiled ops with TensorFlow's recorded results, and with NumPy references on drawn cases."""
-    from opkiln.compiler import find_target, runnable_archs
-    from opkiln.conformance import cases, report, runner
-    from opkiln.dialects.declare import suggestion
+    patterns: tuple[str, ...],
+    jobs: int | None,
+    timeout: float,
+    failures: Path | None,
+    no_shrink: bool,
+    **hardware: Any,
+) -> list["Outcome"]:
+    require_compiler()
+    from opkiln.conformance import cases, matrix, workers
+    from opkiln.runtime import processor
 
-    options.check_destination(destination)
     for op in ops:
         require(op in cases.DRAWERS, f"there is no op {op!r}{suggestion(op, cases.DRAWERS)}")
-    found = {find_target(target, arch): None for target in targets for arch in archs or ["host"]}
-    backends = [runner.Backend(target.name, target.arch, not no_kernels) for target in found]
-    for backend in backends:
-        if backend.arch not in runnable_archs():
-            raise UnsupportedError(f"this processor cannot run {backend.arch}; it runs {', '.join(runnable_archs())}")
+    require(not (failures and failures.is_file()), f"{failures}: is a file; --failures takes a folder")
+    ops, suite = sorted(set(ops or cases.DRAWERS)), matrix.Selection(count, seed, patterns)
+    wanted = _backends(**hardware)
+    with workers.Pool(jobs or processor.usable_cores(), timeout) as pool, _bar("Checking") as advance:
+        backends = list(dict.fromkeys(matrix.settled(backend, pool) for backend in wanted))
+        failures = failures or Path(tempfile.gettempdir(), f"opkiln-failures-{uuid.uuid4().hex[:8]}")
+        outcomes = matrix.run(ops, backends, suite, pool, failures, not no_shrink, advance)
+    require(outcomes, f"no case to check has a name like {' or '.join(patterns)}")
+    return outcomes
 
-    suite = [
-        case
-        for op in sorted(set(ops or cases.DRAWERS))
-        for case in [*cases.recorded(op), *cases.drawn(op, count, seed)]
-    ]
-    console = Console(stderr=True)
-    results = (outcome for backend in backends for outcome in runner.run(suite, backend))
-    total = len(suite) * len(backends)
-    outcomes = list(track(results, "Checking", total, console=console, disable=not console.is_terminal))
 
-    rows = [(op, *row.values()) for op, row in report.matrix(outcomes).items()]
-    failures = [outcome for outcome in outcomes if not outcome.passed]
-    options.show(options.table(["Op", *map(str, backends)], rows), "", *(f"FAILED {failure}" for failure in failures))
-    options.show(f"{len(outcomes) - len(failures)} passed, {len(failures)} failed")
-    if destination:
-        with replacing(destination) as stream:
-            stream.write(report.page(outcomes).encode())
-    if failures:
-        raise SystemExit(1)
+def _backends(
+    targets: Sequence[str], archs: Sequence[str], device: str | None, no_kernels: bool, compile_only: bool
+) -> list["Backend"]:
+    from opkiln.compiler import find_target
+    from opkiln.conformance.outcomes import Backend
+    from opkiln.runtime import gpus
+
+    targets = targets or ["cpu"]
+    # Among several targets, an architecture goes to the one that has it.
+    owners = {arch: targets[0] if len(targets) == 1 else "cuda" if arch.startswith("sm_") else "cpu" for arch in archs}
+    for arch, owner in owners.items():
+        require(owner in targets, f"--arch {arch} needs --target {owner}")
+    require(device is None or set(targets) != {"cpu"}, "--device picks a GPU: give --target vulkan or cuda")
+    backends = []
+    for target in targets:
+        is_cpu = target == "cpu"
+        for chosen in [arch for arch, owner in owners.items() if owner == target] or ["host"]:
+            find_target(target, chosen)
+            gpus.index_of(None if is_cpu else device, target)
+            backends.append(
+                Backend(target, chosen, not (no_kernels and is_cpu), None if is_cpu else device, not compile_only)
+            )
+    return backends
+
+
+@contextmanager
+def _bar(message: str) -> Iterator[Callable[[float], None]]:
+    """On a terminal, a bar that the function given moves on by a fraction."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as display:
+        task = display.add_task(message, total=1)
+        yield lambda fraction: display.advance(task, fraction)

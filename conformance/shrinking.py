@@ -1,0 +1,76 @@
+"""Making a failing case smaller, for as long as it fails in the same way."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opkiln.conformance import runner
+from opkiln.conformance.cases import Case
+from opkiln.conformance.cases.case import is_rejected
+from opkiln.conformance.cases.draw import Arguments
+from opkiln.conformance.outcomes import Outcome
+from opkiln.conformance.workers import Attempt, Trouble
+from opkiln.dialects.declare import REQUIRED
+from opkiln.dialects.ops import OPS
+from opkiln.signature import Array
+
+# A round is one module of candidates.
+_ROUNDS, _CANDIDATES = 12, 16
+
+
+def shrink(case: Case, outcome: Outcome, attempt: Attempt) -> tuple[Case, Outcome]:
+    for _ in range(_ROUNDS):
+        try:
+            candidates = {candidate.name: candidate for candidate in attempt(_candidates, case)}
+        except Trouble:
+            break
+        outcomes = runner.run(list(candidates.values()), outcome.backend, attempt)
+        same = (new for new in outcomes if new.failed and new.fault is outcome.fault and new.case in candidates)
+        if (smaller := next(same, None)) is None:
+            break
+        case, outcome = candidates[smaller.case], smaller
+    return case, outcome
+
+
+def _candidates(case: Case) -> list[Case]:
+    """Valid cases that are simpler than this one, the simplest first."""
+    found: dict[str, Case] = {}
+    for index, arguments in enumerate(_changes(case)):
+        try:
+            candidate = Case.from_reference(case.op, f"shrunk{index}", arguments, case.constants)
+        except Exception:  # Most changes make no sense, and a reference may stop on those in any way.
+            continue
+        if _weight(candidate) < _weight(case) and not is_rejected(case.op, arguments):
+            found.setdefault(candidate.call, candidate)
+    return sorted(found.values(), key=_weight)[:_CANDIDATES]
+
+
+def _weight(case: Case) -> tuple[int, int]:
+    return sum(array.size for array in case.arrays), len(case.arguments)
+
+
+def _changes(case: Case) -> Iterator[Arguments]:
+    op, operands = OPS[case.op], case.operands
+
+    def cropped(new_size: Callable[[str, int, int], int], sizes: dict[int, int]) -> Arguments:
+        def crop(key: str, x: Array) -> Array:
+            return np.array(x[tuple(slice(new_size(key, axis, n)) for axis, n in enumerate(x.shape))], order="C")
+
+        # An operand such as `filter_sizes` has to follow the sizes that it repeats.
+        settings = {name: _following(value, sizes) for name, value in case.arguments.items()}
+        return settings | op.gather({key: crop(key, x) for key, x in operands.items()})
+
+    for size in sorted({size for x in operands.values() for size in x.shape if size > 1}):
+        places = [(key, axis) for key, x in operands.items() for axis, n in enumerate(x.shape) if n == size]
+        for less in {1, size // 4 + 1, size // 2, size - 1}:
+            # Axes of one size are likely to belong together, but may be alike by chance.
+            for chosen, sizes in [(places, {}), (places, {size: less}), *(([place], {}) for place in places)]:
+                yield cropped(lambda key, axis, n: less if (key, axis) in chosen else n, sizes)  # noqa: B023
+    for name in case.arguments:
+        if op.parameters[name].default is not REQUIRED:
+            yield {key: value for key, value in case.arguments.items() if key != name}
+
+
+def _following(value: Any, sizes: dict[int, int]) -> Any:
+    return [sizes.get(item, item) if type(item) is int else item for item in value] if type(value) is list else value
