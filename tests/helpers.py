@@ -6,11 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from iree.compiler import ir
 
 import opkiln
+from opkiln.compiler import find_target
 from opkiln.conformance import tolerances
-from opkiln.dialects import protos
+from opkiln.dialects import program, protos
 from opkiln.dialects.program import flatten
+from opkiln.lowering import pipeline
+from opkiln.lowering.rewrites import driver
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("OPKILN_TEST_DATA", ROOT.parent / "shared"))
@@ -37,6 +41,16 @@ def check(function, *arrays, op="Conv2D", specs=None, **options):
     module = opkiln.compile(lambda *xs: function(opkiln.raw_ops, *xs), *(specs or arrays), **options)
     assert_close(module(*arrays), function(opkiln.reference, *arrays), op)
     return module
+
+
+def passes(function, *arrays, arch=None):
+    """The ops of `main` that touch a tensor's memory, by name."""
+    lowered = opkiln.lower(lambda *xs: function(opkiln.raw_ops, *xs), *arrays)
+    with program.new_context():
+        module = ir.Module.parse(pipeline.prepare(lowered.bytecode, find_target("cpu", arch)).bytecode)
+        names = [op.operation.name for op in driver.body(module).operations]
+    free = ("constant", "bitcast_convert", "reshape", "return", "load")
+    return [name for name in names if not name.endswith(free)]
 
 
 def xla_conv(ops, lhs, rhs, **changes):

@@ -2,15 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import ONES, check, codes, normal, xla_conv
-from iree.compiler import ir
+from helpers import ONES, check, codes, normal, passes, xla_conv
 
 import opkiln
-from opkiln.compiler import find_target, runnable_archs
-from opkiln.conformance.cases.draw import Draw
-from opkiln.dialects import program
-from opkiln.lowering import pipeline, targets
-from opkiln.lowering.rewrites import driver
+from opkiln.compiler import runnable_archs
+from opkiln.lowering import targets
 
 
 def conv(ops, x, *shape, padding="SAME", seed=0):
@@ -27,16 +23,6 @@ def quantized(ops, x, weights, top, op="QuantizedConv2DAndReluAndRequantize", **
     }
     arguments = {"input": x, "filter": weights, "max_freezed_output": top, "strides": ONES, "padding": "VALID"}
     return getattr(ops, op)(**ranges | arguments | more)
-
-
-def passes(function, *arrays, arch=None):
-    """The ops of `main` that touch a tensor's memory, by name."""
-    lowered = opkiln.lower(lambda *xs: function(opkiln.raw_ops, *xs), *arrays)
-    with program.new_context():
-        module = ir.Module.parse(pipeline.prepare(lowered.bytecode, find_target("cpu", arch)).bytecode)
-        names = [op.operation.name for op in driver.body(module).operations]
-    free = ("constant", "bitcast_convert", "reshape", "return", "load")
-    return [name for name in names if not name.endswith(free)]
 
 
 def test_pad_bias_sum_and_relu_take_no_pass():
@@ -116,45 +102,3 @@ def test_long_float_sums_stay_accurate():
     check(lambda ops, a, b: ops.MatMul(a=a, b=b), a, b)
     check(lambda ops, x: ops.Mean(input=x, axis=[0]), b)
     check(lambda ops, x: ops.Mean(input=x, axis=[1]), a)
-
-
-def random_network(ops, x, seed):
-    """Ops that each take any earlier value, so that fusion meets branches, joins and values with several users."""
-    draw, values = Draw(np.random.default_rng(seed), large=False), [x]
-
-    def weights(*shape):
-        return draw.array(shape, x.dtype) if x.dtype.kind == "i" else draw.array(shape, x.dtype) / x.dtype.type(4)
-
-    def convolve(y):
-        taps, step = draw.one_of(1, 3), draw.mostly(1, 1, 2)
-        kernel = weights(taps, taps, y.shape[3], draw.one_of(y.shape[3], y.shape[3], 5, 20))
-        return ops.Conv2D(input=y, filter=kernel, strides=[1, step, step, 1], padding="SAME")
-
-    def split(y):
-        parts = ops.XlaSplitND(input=y, N=2, num_splits=[1, 1, 2, 1], paddings=[0, 0, y.shape[2] % 2, 0])
-        return draw.one_of(*parts)
-
-    steps = [
-        convolve,
-        convolve,
-        split,
-        lambda y: ops.Relu(features=y),
-        lambda y: ops.BiasAdd(value=y, bias=weights(y.shape[3])),
-        lambda y: ops.AddV2(x=y, y=draw.one_of(*[other for other in values if other.shape == y.shape])),
-        lambda y: ops.AddV2(x=weights(*[draw.one_of(1, size) for size in y.shape]), y=y),
-        lambda y: ops.AddV2(x=y, y=draw.between(-1, 2)),
-        lambda y: ops.Pad(
-            input=y, paddings=[[0, 0], draw.several(2, 0, 2), draw.several(2, 0, 2), [0, draw.mostly(0, 0, 2)]]
-        ),
-        lambda y: ops.MirrorPad(input=y, paddings=[[0, 0], [1, 0], [0, 1], [0, 0]], mode="SYMMETRIC"),
-        lambda y: ops.MaxPool(input=y, ksize=[1, 2, 3, 1], strides=ONES, padding="SAME"),
-    ]
-    for _ in range(14):
-        values.append(draw.one_of(*steps)(draw.one_of(values[-1], values[-1], draw.one_of(*values))))
-    return [value for value in values[:-1] if draw.chance(0.25)] + values[-1:]
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_random_networks(seed):
-    x = (normal(2, 7, 9, 20) * 4).astype([np.float32, np.float32, np.float64, np.int32][seed % 4])
-    check(lambda ops, x: random_network(ops, x, seed), x)

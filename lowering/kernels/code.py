@@ -465,7 +465,12 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
 def rows(start: Index, stop: Index, length: Index) -> Iterator[tuple[Index, Index, Index]]:
     """Loop over a range of items that lie in rows of `length`: each row, with the range of it that is taken."""
     for row in loop(start // length, ceil_div(stop, length)):
-        yield row, larger(start - row * length, 0), smaller(stop - row * length, length)
+        yield row, *taken(start, stop, row, length)
+
+
+def taken(start: Index, stop: Index, row: Index, length: Index) -> tuple[Index, Index]:
+    """The part of a row that lies within a range of items."""
+    return larger(start - row * length, 0), smaller(stop - row * length, length)
 
 
 def blocks(start: Index, stop: Index, most: int) -> Iterator[tuple[Index, Index]]:

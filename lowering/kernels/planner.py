@@ -14,6 +14,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import elementwise, search
 from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.code import ceil_div
+from opkiln.lowering.kernels.depthwise_gradient import DepthwiseGradient
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import GradientTransform
@@ -62,10 +63,7 @@ class Planner:
 
     def _depthwise(self, x: Tensor, w: Tensor, window: Window, dtype: DType) -> Lowered:
         *taps, _, channels = w.sizes
-        if channels > x.size(-1):
-            # Each input channel once for each of its outputs.
-            repeated = hlo.broadcast(x, (*x.shape, channels // x.size(-1)), tuple(range(x.ndim)))
-            x = hlo.reshape(repeated, (*x.shape[:-1], channels))
+        x = _repeat_channels(x, channels)
         x = x if elementwise.supports("convert", x.dtype, dtype) else hlo.convert(x, dtype)
         geometry = Geometry.of(spatial(x), channels, taps, window)
         kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], channels, dtype)
@@ -125,6 +123,8 @@ class Planner:
     def gradient(self, x: Tensor, dy: Tensor, window: Window, taps: Sequence[int], groups: int, exact: bool) -> Lowered:
         """The filter gradient, [taps..., input, output], of the convolution that `window` describes."""
         depth, outputs = x.size(-1) // groups, dy.size(-1)
+        if depth == 1 < groups and taps:
+            return self._depthwise_gradient(_repeat_channels(x, outputs), dy, window, taps)
         x, geometry, run = _lay_out(x, taps, window, groups, step=1, filler=0)
         if run > depth and depth < FEW_CHANNELS:
             geometry = geometry.with_last(taps=1)
@@ -137,12 +137,27 @@ class Planner:
         shares = self.launcher.call(kernel, operands, (kernel.shares, math.prod(taps) * depth * outputs), FLOAT32)
         return hlo.reshape(hlo.total(shares, (0,)) if kernel.shares > 1 else shares, (*taps, depth, outputs)), kernel
 
+    def _depthwise_gradient(self, x: Tensor, dy: Tensor, window: Window, taps: Sequence[int]) -> Lowered:
+        x, channels = hlo.pad(x, ((0, 0), *window.padding, (0, 0))), x.size(-1)
+        geometry = Geometry.of(spatial(x), channels, taps, replace(window, padding=((0, 0),) * len(taps)))
+        kernel = DepthwiseGradient(self.unit, geometry, x.size(0), channels)
+        shares = self.launcher.call(kernel, [x, dy], (kernel.shares, *taps, 1, channels), FLOAT32)
+        return hlo.total(shares, (0,)), kernel
+
     def resample(self, x: Tensor, rows: Samples, columns: Samples, w: Tensor | None, blends: bool) -> Lowered | None:
         kernel = search.best_resample(self.unit, x, rows, columns, None if w is None else w.size(3), blends)
         if kernel is None:
             return None
         operands = [x, *kernel.tables(rows, columns), *([] if w is None else [kernel.pack(w)])]
         return self.launcher.call(kernel, operands, (x.shape[0], *kernel.result), x.dtype), kernel
+
+
+def _repeat_channels(x: Tensor, channels: int) -> Tensor:
+    """Each channel once for each of its outputs."""
+    if channels == x.size(-1):
+        return x
+    repeated = hlo.broadcast(x, (*x.shape, channels // x.size(-1)), tuple(range(x.ndim)))
+    return hlo.reshape(repeated, (*x.shape[:-1], channels))
 
 
 def _shift(x: Tensor, multiplier: Multiplier) -> int:
