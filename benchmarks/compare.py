@@ -1,22 +1,17 @@
 """Time opkiln beside TensorFlow, PyTorch and OpenVINO. docs/speed.md has the method and the latest figures."""
 
-import multiprocessing
-import os
 import re
-import statistics
 import warnings
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
+from racing import OPENVINO_SETTINGS, chart_option, median_time, race, rounds_option
 from workloads import WORKLOADS, Workload
 
 import opkiln
-from opkiln.runtime.profiling import time_calls
 
 # A call to time, and how to read its result as opkiln lays it out; or None if the engine cannot do the job.
 Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray]] | None
@@ -64,19 +59,11 @@ def with_openvino(job: Workload) -> Prepared:
     example = torch.from_numpy(job.inputs[0])
     Model()(example)
     model = openvino.convert_model(Model(), example_input=example, input=list(example.shape))
-    # Left alone, it drops to bfloat16 where the processor has that.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    request = openvino.Core().compile_model(model, "CPU", OPENVINO_SETTINGS).create_infer_request()
     return lambda: request.infer(job.inputs, share_inputs=True, share_outputs=True), lambda results: results[0]
 
 
 ENGINES = {"opkiln": with_opkiln, "TensorFlow": with_tensorflow, "PyTorch": with_torch, "OpenVINO": with_openvino}
-
-
-def median_time(call: Callable[[], Any]) -> tuple[float, Any]:
-    """With the last result. Each is held through the next call, as in a user's loop."""
-    last: deque[Any] = deque(maxlen=1)
-    return statistics.median(time_calls(lambda: last.append(call()), 0.6)), last[0]
 
 
 def measure(engine: str, names: list[str]) -> dict[str, float]:
@@ -98,46 +85,16 @@ def measure(engine: str, names: list[str]) -> dict[str, float]:
     return medians
 
 
-def draw_chart(ratios: dict[str, float], path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "opkiln", "font.size": 9}
-    ordered = dict(sorted(ratios.items(), key=lambda item: item[1]))
-    figure, axes = plt.subplots(figsize=(8, 0.8 + 0.23 * len(ordered)), layout="constrained")
-    colours = ["#2f7ed8" if ratio >= 1 else "#d9822b" for ratio in ordered.values()]
-    axes.bar_label(axes.barh(list(ordered), list(ordered.values()), color=colours), fmt="%.2f", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("The fastest peer's time over opkiln's (above 1, opkiln is faster)")
-    axes.margins(x=0.08, y=0.01)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None})
-
-
 @click.command(help=__doc__)
 @click.option("--only", default="", help="A regular expression for the workloads to run.")
 @click.option(
     "--engine", "engines", multiple=True, type=click.Choice(list(ENGINES)[1:]), help="A peer.  [default: all]"
 )
-@click.option("--rounds", default=2, show_default=True, help="A figure is the best of so many medians.")
-@click.option("--chart", type=click.Path(path_type=Path), help="An image to draw the ratios in.")
+@rounds_option
+@chart_option
 def main(only: str, engines: tuple[str, ...], rounds: int, chart: Path | None) -> None:
-    # The references' BLAS threads would still be spinning when the next timing starts.
-    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
-    names, columns = [name for name in WORKLOADS if re.search(only, name)], ["opkiln", *(engines or list(ENGINES)[1:])]
-    best: dict[str, dict[str, float]] = {name: {} for name in names}
-    for engine in columns * rounds:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as alone:
-            for name, ms in alone.submit(measure, engine, names).result().items():
-                best[name][engine] = min(ms, best[name].get(engine, ms))
-
-    ratios = {name: min(list(row.values())[1:]) / row["opkiln"] for name, row in best.items() if len(row) > 1}
-    print("| Milliseconds a call |", " | ".join(columns), "| Ratio |\n" + "|---" * (len(columns) + 2) + "|")
-    for name, ratio in ratios.items():
-        cells = [f"{best[name][engine]:.3g}" if engine in best[name] else "" for engine in columns]
-        print(f"| {name} |", " | ".join(cells), f"| {ratio:.2f} |")
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios.values()):.2f}")
-    if chart:
-        draw_chart(ratios, chart)
+    names = [name for name in WORKLOADS if re.search(only, name)]
+    race(measure, ["opkiln", *(engines or list(ENGINES)[1:])], names, rounds, chart)
 
 
 if __name__ == "__main__":
