@@ -151,7 +151,8 @@ def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
     source, axes = resize[0] if resize else middle, []
     for axis in (1, 2):
         size = middle.size(axis)
-        samples = images.bilinear_samples(source.size(axis), size, bool(resize and resize[1]["align_corners"]))
+        flags = [bool(resize and resize[1].get(name)) for name in ("align_corners", "half_pixel_centers")]
+        samples = images.bilinear_samples(source.size(axis), size, *flags)
         if not resize:
             samples = (np.arange(size), np.arange(size), np.zeros(size))
         at = (
