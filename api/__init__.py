@@ -8,14 +8,17 @@ if TYPE_CHECKING:
     from opkiln.compiler import Lowered, compile, import_graph, lower
     from opkiln.conformance import reference
     from opkiln.dialects.graph import Graph
-    from opkiln.dialects.xla_protos import ConvDimensionNumbers, PrecisionConfig
+    from opkiln.dialects.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
     from opkiln.errors import Error
     from opkiln.jitting import jit
+    from opkiln.runtime.device_array import DeviceArray
     from opkiln.runtime.module import Module, load
     from opkiln.signature import TensorSpec
 
 __all__ = [
     "ConvDimensionNumbers",
+    "DeviceArray",
+    "DotDimensionNumbers",
     "Error",
     "Graph",
     "Lowered",
@@ -35,9 +38,10 @@ __all__ = [
 _HOMES = {
     "compiler": ("Lowered", "compile", "import_graph", "lower"),
     "dialects.graph": ("Graph",),
-    "dialects.xla_protos": ("ConvDimensionNumbers", "PrecisionConfig"),
+    "dialects.xla_protos": ("ConvDimensionNumbers", "DotDimensionNumbers", "PrecisionConfig"),
     "errors": ("Error",),
     "jitting": ("jit",),
+    "runtime.device_array": ("DeviceArray",),
     "runtime.module": ("Module", "load"),
     "signature": ("TensorSpec",),
 }

@@ -1,17 +1,18 @@
 """From a function or a graph to StableHLO, and on to a module."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from opkiln.dialects import program
-from opkiln.dialects.graph import Graph, Model
+from opkiln.dialects.graph import Graph, Inputs
+from opkiln.dialects.models import reading
 from opkiln.errors import InvalidTypeError
 from opkiln.lowering import iree, pipeline, targets
-from opkiln.runtime import memory, processor
+from opkiln.runtime import gpus, memory, processor
 from opkiln.runtime.module import Module
 from opkiln.runtime.module_file import Layer, Manifest
 from opkiln.signature import TensorSpec
@@ -39,13 +40,14 @@ class Lowered:
         target: str = "cpu",
         arch: str | None = None,
         threads: int | None = None,
+        device: int | str | None = None,
         kernels: bool = True,
     ) -> Module:
         """See `opkiln.compile`."""
-        chosen = find_target(target, arch)
+        chosen = find_target(target, arch, device)
         bytecode, manifest = self._prepare(chosen, kernels)
         code = np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags), np.uint8)
-        return Module(memory.aligned_copy(code), manifest, threads)
+        return Module(memory.aligned_copy(code), manifest, threads, device)
 
     def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
         prepared = pipeline.prepare(self.bytecode, target, kernels)
@@ -61,13 +63,16 @@ class Lowered:
             versions=iree.versions(),
             executables=prepared.executables,
             layers=tuple(Layer(*placement) for placement in prepared.placements),
+            device_features=prepared.device_features,
         )
 
     def __str__(self) -> str:
         return self.stablehlo
 
 
-def find_target(target: str, arch: str | None) -> targets.Target:
+def find_target(target: str, arch: str | None, device: int | str | None = None) -> targets.Target:
+    if arch in (None, "host") and target in gpus.APIS:
+        arch = gpus.arch_of(target, device)
     return targets.find(target, arch, processor.machine(), processor.features())
 
 
@@ -75,10 +80,14 @@ def runnable_archs() -> list[str]:
     return [target.arch for target in targets.runnable(processor.machine(), processor.features())]
 
 
-def lower(function: Callable[..., Any], *specs: Any) -> Lowered:
-    """Trace a function on `TensorSpec`s or example arrays. A graph from `import_graph` needs none."""
+def require_function(function: object) -> None:
     if not callable(function):
         raise InvalidTypeError(f"expected a function, or a graph from import_graph, got {function!r}")
+
+
+def lower(function: Callable[..., Any], *specs: Any) -> Lowered:
+    """Trace a function on `TensorSpec`s or example arrays. A graph from `import_graph` needs none."""
+    require_function(function)
     inputs, names = [TensorSpec.of(spec) for spec in specs], tuple[str, ...]()
     if isinstance(function, Graph):
         inputs, names = function.specialised(inputs), function.output_names
@@ -92,32 +101,34 @@ def compile(
     target: str = "cpu",
     arch: str | None = None,
     threads: int | None = None,
+    device: int | str | None = None,
     kernels: bool = True,
 ) -> Module:
     """Compile a function for `TensorSpec`s or example arrays, or compile a graph from `import_graph`.
 
     Args:
         target: The kind of device.
-        arch: The processor, such as "x86-64-v3" or "aarch64". By default, this machine's.
+        arch: The processor, such as "x86-64-v3" or "aarch64", or "sm_90" for cuda. By default, this machine's.
         threads: How many threads the module runs on. By default, one for each core that the process may use.
+        device: Which GPU, as `opkiln devices` lists them: 1 or "cuda:1". By default, the first.
         kernels: False leaves every op to IREE's own code generator, which is much slower.
     """
-    find_target(target, arch)
-    return lower(function, *specs).compile(target=target, arch=arch, threads=threads, kernels=kernels)
+    find_target(target, arch, device)
+    return lower(function, *specs).compile(target=target, arch=arch, threads=threads, device=device, kernels=kernels)
 
 
 def import_graph(
     path: str | os.PathLike[str],
-    inputs: Mapping[str, Any] | Sequence[str] | None = None,
+    inputs: Inputs = None,
     outputs: Sequence[str] | None = None,
+    signature: str | None = None,
 ) -> Graph:
-    """Read a frozen GraphDef.
+    """Read a model: a frozen GraphDef, a SavedModel's folder, a MetaGraphDef, or StableHLO.
 
     Args:
-        inputs: Tensor names, each with a shape, a `TensorSpec` or an example array. Placeholders whose shape
-            the graph gives in full may be left out.
-        outputs: Tensor names. By default, the nodes that no other node reads.
+        inputs: Tensor names, each with a shape, a `TensorSpec` or an example array. A bool or a float instead
+            fixes that tensor's value. Inputs whose shape the file gives in full may be left out.
+        outputs: Tensor names. By default, the signature's outputs, or else the nodes that no other node reads.
+        signature: Which of a SavedModel's signatures to use. By default, "serving_default" or the only one.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidTypeError(f"expected the path of a GraphDef file, got {type(path).__name__}")
-    return Graph(Model(path), inputs, outputs)
+    return Graph(reading.read(path), inputs, outputs, signature)

@@ -7,7 +7,6 @@ from typing import Any
 from opkiln import compiler
 from opkiln.dialects import program
 from opkiln.dialects.graph import Graph
-from opkiln.errors import InvalidTypeError
 from opkiln.signature import Array, TensorSpec, as_array
 
 # Modules that stay loaded for each function. One that drops out comes back from the cache on disk.
@@ -45,16 +44,17 @@ def jit(
     target: str = "cpu",
     arch: str | None = None,
     threads: int | None = None,
+    device: int | str | None = None,
 ) -> Callable[..., Any]:
     """Compile `function` for the shapes and dtypes that it is called with. Also serves as a decorator.
 
     Arguments are run-time tensors. Arrays that the function closes over are constants, read when it compiles.
     """
+    options: dict[str, Any] = {"target": target, "arch": arch, "threads": threads, "device": device}
     if function is None:
-        return functools.partial(jit, target=target, arch=arch, threads=threads)
-    if not callable(function):
-        raise InvalidTypeError(f"expected a function, or a graph from import_graph, got {function!r}")
-    compiler.find_target(target, arch)
+        return functools.partial(jit, **options)
+    compiler.require_function(function)
+    compiler.find_target(target, arch, device)
 
     @functools.lru_cache(KEPT_MODULES)
     def specialise(names: tuple[str, ...], *types: Any) -> Specialised:
@@ -63,7 +63,7 @@ def jit(
             return function(*tensors[:unnamed], **dict(zip(names, tensors[unnamed:], strict=True)))
 
         specs = [TensorSpec(shape, dtype) for shape, dtype in types]
-        return Specialised(positional if names else function, specs, target=target, arch=arch, threads=threads)
+        return Specialised(positional if names else function, specs, **options)
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:

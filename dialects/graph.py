@@ -1,194 +1,142 @@
-"""A frozen graph, cut between chosen inputs and outputs, as a function that can be traced."""
+"""A model, cut between chosen inputs and outputs, as a function that can be traced."""
 
-import graphlib
-import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from opkiln.dialects import graphdef, hlo, program
-from opkiln.dialects.declare import suggestion
+import numpy as np
+
+from opkiln.dialects import program
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops import OPS
-from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
-from opkiln.signature import DType, Shape, TensorSpec, as_dtype, format_shape, is_typed
+from opkiln.dialects.models.cut import Cut, Observer
+from opkiln.dialects.models.model import Model
+from opkiln.dialects.models.nodes import PLACEHOLDERS, Port
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require
+from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape, is_typed
 
-_CONSTANTS = ("Const", "HostConst")
-_PLACEHOLDER = "Placeholder"
-
-
-class Port(NamedTuple):
-    """One output of a node."""
-
-    node: str
-    output: int
-
-    @classmethod
-    def parse(cls, name: str) -> "Port":
-        node, _, index = name.rpartition(":")
-        return cls(node, int(index)) if node and index.isdecimal() and len(index) < 10 else cls(name, 0)
-
-    def __str__(self) -> str:
-        return f"{self.node}:{self.output}" if self.output else self.node
-
-
-def _sources(node: Any) -> list[Port]:
-    # Control inputs only order side effects, and a frozen graph has none.
-    return [Port.parse(name) for name in node.input if not name.startswith("^")]
-
-
-def is_supported(op: str) -> bool:
-    return op in OPS or op in _CONSTANTS or op == _PLACEHOLDER
-
-
-class Model:
-    """All the nodes of a GraphDef file."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.nodes: dict[str, Any] = {}
-        for node in graphdef.read(path).node:
-            require(node.name not in self.nodes, f"{path}: two nodes are named {node.name!r}")
-            self.nodes[node.name] = node
-
-    def port(self, name: Any) -> Port:
-        if not isinstance(name, str):
-            raise InvalidTypeError(f"a tensor's name must be a string, got {name!r}")
-        port = Port.parse(name)
-        if port.node not in self.nodes:
-            raise InvalidValueError(f"the graph has no node {port.node!r}{suggestion(port.node, self.nodes)}")
-        return port
-
-    def placeholders(self) -> list[str]:
-        return [name for name, node in self.nodes.items() if node.op == _PLACEHOLDER]
-
-    def usual_shapes(self, batch: int) -> dict[str, Shape]:
-        """A shape for each placeholder that leaves only its batch open."""
-        attrs = {name: self.nodes[name].attr for name in self.placeholders()}
-        shapes = {name: graphdef.shape(attr["shape"].shape) for name, attr in attrs.items() if "shape" in attr}
-        return {name: (batch, *s[1:]) for name, s in shapes.items() if s and s[0] is None and None not in s[1:]}
-
-    def likely_outputs(self) -> list[str]:
-        """The nodes that compute something which no other node uses."""
-        used = {Port.parse(name.lstrip("^")).node for node in self.nodes.values() for name in node.input}
-        return [name for name, node in self.nodes.items() if name not in used and _sources(node)]
-
-    def declared(self, port: Port) -> tuple[Shape | None, DType | None]:
-        """What the graph itself says of a tensor's shape and dtype."""
-        node = self.nodes[port.node]
-        attrs = node.attr
-        shape = graphdef.shape(attrs["shape"].shape) if node.op == _PLACEHOLDER and "shape" in attrs else None
-        is_range = port.output and node.op.startswith("Quantize")
-        if is_range or (node.op == "Dequantize" and "dtype" not in attrs):
-            return shape, as_dtype("float32")
-        names = [name for name in ("out_type", "Toutput", "dtype", "T") if name in attrs]
-        return shape, graphdef.dtype(attrs[names[0]].type) if names else None
-
-    def cut(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> list[Any]:
-        """The nodes that lie between inputs and outputs, each after those that it reads."""
-        fed, needs = set(inputs), dict[str, list[str]]()
-        pending = [port.node for port in outputs if port not in fed]
-        while pending:
-            if (name := pending.pop()) not in needs:
-                needs[name] = [port.node for port in _sources(self.nodes[name]) if port not in fed]
-                for source in needs[name]:
-                    require(source in self.nodes, f"node {name!r} reads {source!r}, which is not in the graph")
-                pending += needs[name]
-        _require_supported([node for name, node in self.nodes.items() if name in needs])
-        try:
-            return [self.nodes[name] for name in graphlib.TopologicalSorter(needs).static_order()]
-        except graphlib.CycleError as error:
-            raise InvalidValueError(f"the graph has a cycle: {' -> '.join(error.args[1][:8])}") from None
-
-
-def _require_supported(nodes: Sequence[Any]) -> None:
-    missing = [node for node in nodes if not is_supported(node.op)]
-    if missing:
-        example = {node.op: node.name for node in reversed(missing)}
-        counts = sorted(Counter(node.op for node in missing).items())
-        lines = [f"\n  {op}: {count} node{'s' * (count > 1)}, such as {example[op]!r}" for op, count in counts]
-        raise UnsupportedError("the graph uses ops that opkiln does not support:" + "".join(lines))
+Inputs = Mapping[str, Any] | Sequence[str] | None
 
 
 class Graph:
     """What `import_graph` gives. Compile it, or call it inside a function that is being compiled."""
 
-    def __init__(
-        self, model: Model, inputs: Mapping[str, Any] | Sequence[str] | None, outputs: Sequence[str] | None
-    ) -> None:
-        names = [outputs] if isinstance(outputs, str) else list(outputs or model.likely_outputs())
-        require(names, "the graph computes nothing, so name its outputs")
-        self._outputs = [model.port(name) for name in names]
-        self.output_names = tuple(map(str, self._outputs))
-
-        inputs = [inputs] if isinstance(inputs, str) else inputs or {}
-        given = {model.port(name): inputs[name] if isinstance(inputs, Mapping) else None for name in inputs}
-        require(len(given) == len(inputs), f"inputs {list(inputs)} name one tensor twice")
-        self._nodes = model.cut(given, self._outputs)
-        needed = {node.name for node in self._nodes}
-        for name in model.placeholders():
-            if name in needed:
-                given.setdefault(Port(name, 0), None)
-        self._inputs = list(given)
+    def __init__(self, model: Model, inputs: Inputs, outputs: Sequence[str] | None, signature: str | None = None):
         self._model = model
-        self.inputs = tuple(_input_spec(model, port, wish) for port, wish in given.items())
-        # Judged on the whole file, so that a tensor has the same value wherever the graph is cut.
-        self._onednn = any(node.op in OPS and OPS[node.op].needs_onednn for node in model.nodes.values())
+        served = model.signature(signature, required=not outputs)
+        names = _names("outputs", outputs) or list(served.outputs) or model.likely_outputs()
+        require(names, "the graph computes nothing, so name its outputs")
+        results = [model.find(name, served.outputs) for name in names]
+        self.output_names = tuple(name for name, _ in results)
+
+        # Each input's name and what is asked of it: first those that the caller names, then the signature's.
+        wishes: dict[Port, tuple[str, Any]] = {}
+        for given in _names("inputs", inputs):
+            name, port = model.find(given, served.inputs)
+            require(port not in wishes, f"inputs name the tensor {name!r} twice")
+            wishes[port] = name, inputs[given] if isinstance(inputs, Mapping) else None
+        fixed = {port: self._fixed(port, *wish) for port, wish in wishes.items() if type(wish[1]) in (bool, float)}
+        unnamed = {model.find(name, served.inputs)[1]: name for name in served.inputs}
+        is_whole = not outputs and wishes.keys() <= unnamed.keys()
+
+        self._cut = Cut(model, [*wishes, *unnamed], [port for _, port in results], fixed)
+        needed = set(self._cut.ports)
+        for port, name in [*unnamed.items(), *((Port(name), name) for name in model.placeholders())]:
+            if port in needed or (is_whole and port in unnamed):
+                wishes.setdefault(port, (name, None))
+        self._names = {port: name for port, (name, _) in wishes.items() if port not in fixed}
+        self.input_names = tuple(self._names.values())
+        self._specs = {port: self._spec(port, wishes[port][1]) for port in self._names if wishes[port][1] is not None}
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The inputs' shapes and dtypes, which the caller or else the file must have given."""
+        return self.specs()
+
+    def specs(self, batch: int | None = None) -> tuple[TensorSpec, ...]:
+        """`inputs`, with `batch` as the leading size where that is all that is missing."""
+
+        def filled(shape: Shape | None) -> Shape | None:
+            return (batch, *shape[1:]) if batch and shape and shape[0] is None and None not in shape[1:] else None
+
+        return tuple(self._specs.get(port) or self._spec(port, filled(self._model.shape(port))) for port in self._names)
+
+    @property
+    def declared_inputs(self) -> dict[str, tuple[Shape | None, DType | None]]:
+        """Each input's shape and dtype as far as the file says, by name."""
+        return {name: (self._model.shape(port), self._model.dtype(port)) for port, name in self._names.items()}
+
+    @property
+    def onednn(self) -> bool:
+        """Whether TensorFlow runs this graph only with oneDNN, whose forms of some ops it then gets."""
+        return self._cut.onednn
 
     def specialised(self, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
         """`specs`, checked against the graph and named as its inputs. Without any, `inputs`."""
         if not specs:
             return list(self.inputs)
-        require(len(specs) == len(self._inputs), f"the graph takes {len(self._inputs)} inputs, got {len(specs)}")
-        return [_input_spec(self._model, port, spec) for port, spec in zip(self._inputs, specs, strict=True)]
+        names = ", ".join(self.input_names)
+        require(
+            len(specs) == len(self._names), f"the graph takes {len(self._names)} inputs ({names}), got {len(specs)}"
+        )
+        return [self._spec(port, spec) for port, spec in zip(self._names, specs, strict=True)]
 
-    def __call__(self, *arguments: Tensor) -> Any:
+    def __call__(self, *arguments: Tensor, observe: Observer | None = None) -> Any:
+        """`observe` gets the name, op, keywords and results of each node that computes something."""
         if not program.is_tracing() or not all(isinstance(x, Tensor) for x in arguments):
             raise InvalidTypeError("a graph runs once it is compiled: call opkiln.compile(graph) first")
+        require(arguments or not self._names, f"the graph takes inputs: {', '.join(self.input_names)}")
         self.specialised([TensorSpec(x.shape, x.dtype) for x in arguments])
-        values = dict(zip(self._inputs, arguments, strict=True))
-
-        def value(port: Port) -> Tensor:
-            require(port in values, f"node {port.node!r} has no output {port.output}")
-            return values[port]
-
-        for node in self._nodes:
-            if node.op != _PLACEHOLDER:
-                with blame(f"node {node.name!r}"), program.named(node.name):
-                    results = self._emit(node, [value(port) for port in _sources(node)])
-                for index, result in enumerate(results):
-                    values.setdefault(Port(node.name, index), result)
-        results = [value(port) for port in self._outputs]
+        values = dict(zip(self._names, arguments, strict=True))
+        try:
+            results = self._cut.trace(values, observe)
+        except Error as error:
+            scalars = [self._names[port] for port, x in values.items() if port not in self._specs and not x.shape]
+            if scalars and self._model.has_vague_shapes:
+                note = f"Input {scalars[0]!r} was taken for a scalar. If it is not, {_how_to_give(scalars[0], None)}"
+                error.args = (f"{error}\n{note}",)
+            raise
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _emit(self, node: Any, operands: list[Tensor]) -> list[Tensor]:
-        if node.op in _CONSTANTS:
-            require("value" in node.attr, "a constant needs a value")
-            return [hlo.constant(graphdef.tensor(node.attr["value"].tensor))]
-        op = OPS[node.op]
-        arguments = {name: graphdef.attribute(node.attr[name]) for name in op.parameters if name in node.attr}
-        return program.flatten(op.emit(arguments | op.name_inputs(operands), self._onednn))
+    def _fixed(self, port: Port, name: str, value: bool | float) -> Array:
+        with blame(f"input {name!r}"):
+            dtype = self._model.dtype(port)
+            array = as_array(value, dtype)
+            if dtype is not None and array.dtype != dtype:
+                require(np.isfinite(value) and array.astype(dtype) == value, f"{value} is not a value of {dtype}")
+            return array.astype(dtype or array.dtype)
 
-
-def _input_spec(model: Model, port: Port, wish: Any) -> TensorSpec:
-    """From a shape, a spec, an example array or None, and from what the graph declares."""
-    with blame(f"input {str(port)!r}"):
-        shape, dtype = model.declared(port)
-        if wish is None:
-            if shape is None or None in shape:
-                sizes = tuple(size or 1 for size in shape or (1, 224, 224, 3))
-                example = "x".join(map(str, sizes))
-                raise InvalidValueError(
-                    f"the graph leaves its shape {'unknown' if shape is None else format_shape(shape)}; give one, "
-                    f"as in --input {port}={example} or inputs={{{str(port)!r}: {sizes}}}"
-                )
-            wish = shape
-        spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")
-        if dtype and spec.dtype != dtype:
-            raise InvalidTypeError(f"the graph takes dtype {dtype}, got {spec.dtype}")
-        # TensorFlow 1 wrote an empty shape both for a scalar and for an unknown one.
-        if shape:
-            fits = len(shape) == len(spec.shape) and all(
-                want is None or size in (None, want) for want, size in zip(shape, spec.shape, strict=True)
+    def _spec(self, port: Port, wish: Any) -> TensorSpec:
+        """From a shape, a spec, an example array or None, and from what the file says."""
+        name = self._names[port]
+        with blame(f"input {name!r}"):
+            shape, dtype = self._model.shape(port), self._model.dtype(port)
+            if wish is None and (shape is None or None in shape):
+                left = "unknown" if shape is None else format_shape(shape)
+                raise InvalidValueError(f"the graph leaves its shape {left}; {_how_to_give(name, shape)}")
+            wish = shape if wish is None else wish
+            spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")
+            if dtype is not None and spec.dtype != dtype:
+                raise InvalidTypeError(f"the graph takes dtype {dtype}, got {spec.dtype}")
+            require(
+                None not in spec.shape[1:],
+                f"only the leading size may be open, got {format_shape(spec.shape)}; {_how_to_give(name, spec.shape)}",
             )
-            require(fits, f"the graph takes shape {format_shape(shape)}, got {format_shape(spec.shape)}")
-        return TensorSpec(spec.shape, spec.dtype, str(port))
+            # An empty shape may stand for an unknown one, and one inside the graph is only what it was exported with.
+            if shape and self._model.nodes[port.node].op in PLACEHOLDERS:
+                fits = len(shape) == len(spec.shape) and all(
+                    want is None or size in (None, want) for want, size in zip(shape, spec.shape, strict=True)
+                )
+                require(fits, f"the graph takes shape {format_shape(shape)}, got {format_shape(spec.shape)}")
+            return TensorSpec(spec.shape, spec.dtype, name)
+
+
+def _names(role: str, given: Any) -> list[Any]:
+    if given is not None and not isinstance(given, Mapping | Sequence):
+        raise InvalidTypeError(f"{role} must name tensors, in a list or a dict; got {type(given).__name__}")
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _how_to_give(name: str, shape: Shape | None) -> str:
+    shape = shape or (None, None, None, 3)
+    sizes = tuple((224 if axis else 1) if size is None else size for axis, size in enumerate(shape))
+    example = f"give its shape, as in --input {name}={'x'.join(map(str, sizes))} or inputs={{{name!r}: {sizes}}}"
+    return example + " (? or None in place of the first size serves any batch)" * (shape[0] is None)

@@ -1,16 +1,12 @@
-"""Reading GraphDef files, and the values inside them."""
+"""The values inside a GraphDef: dtypes, shapes, constants and attributes."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf import text_format
-from google.protobuf.message import DecodeError
 
 from opkiln.dialects import hlo, protos
-from opkiln.errors import FileError, UnsupportedError, accessing, require
+from opkiln.errors import require
 from opkiln.signature import HALVES, Array, DType, Shape, as_dtype
 
 # Where a tensor that has no `tensor_content` keeps its values; narrower integers are in `int_val`.
@@ -26,40 +22,22 @@ _VALUE_FIELDS = {
     "uint32": "uint32_val",
     "uint64": "uint64_val",
 }
-# Protobuf itself cannot hold a larger message.
-_MAX_FILE_BYTES = 2**31
+# As much as a GraphDef could spell out. One value repeated may be larger, since it is stored once.
+_MAX_CONSTANT_BYTES = 2**31
 
 
-def read(path: str | os.PathLike[str]) -> Any:
-    """The GraphDef in a binary or text file."""
-    with accessing(path):
-        if Path(path).is_dir():
-            raise FileError("is a folder; pass a frozen GraphDef file (SavedModels are not supported)")
-        if (size := Path(path).stat().st_size) >= _MAX_FILE_BYTES:
-            raise FileError(f"has {size} bytes, but a GraphDef holds less than 2 GiB")
-        content = Path(path).read_bytes()
-        graph = _parse(content)
-        if not graph.node or not all(node.name and node.op for node in graph.node):
-            cause = "it is truncated, or another kind of file" if content else "it is empty"
-            raise FileError(f"is not a frozen GraphDef: {cause}")
-        return graph
-
-
-def _parse(content: bytes) -> Any:
-    try:
-        return protos.GraphDef.FromString(content)
-    except DecodeError:
-        pass
-    try:
-        return text_format.Parse(content.decode("utf-8-sig"), protos.GraphDef(), allow_unknown_field=True)
-    except (text_format.ParseError, UnicodeDecodeError, RecursionError):
-        return protos.GraphDef()
+def dtype_name(code: int) -> str:
+    known = protos.DataType.values_by_number.get(code)
+    return str(known.name).removeprefix("DT_").removesuffix("_REF").lower() if known else f"number {code}"
 
 
 def dtype(code: int) -> DType:
-    if code not in protos.DataType.values_by_number:
-        raise UnsupportedError(f"TensorFlow's dtype number {code} is not supported")
-    return as_dtype(protos.DataType.values_by_number[code].name.removeprefix("DT_").lower())
+    return as_dtype(dtype_name(code))
+
+
+def data_type(kind: DType) -> str:
+    names = {"float16": "half", "float32": "float", "float64": "double"}
+    return f"DT_{names.get(kind.name, kind.name).upper()}"
 
 
 def shape(proto: Any) -> Shape | None:
@@ -75,7 +53,9 @@ def tensor(proto: Any) -> Array:
     if content:
         needed = count * kind.itemsize
         require(len(content) == needed, f"a {kind}{list(sizes)} constant needs {needed} bytes, got {len(content)}")
-        return np.frombuffer(content, kind).reshape(sizes)
+        array = np.frombuffer(content, kind).reshape(sizes)
+        # A stray byte would be true for NumPy and false for code that reads its lowest bit.
+        return array.view(np.uint8).astype(kind) if kind.kind == "b" else array
     field = _VALUE_FIELDS.get(kind.name, "int_val")
     values = np.array(getattr(proto, field), np.uint64 if field == "uint64_val" else None)
     if kind in HALVES:
@@ -88,6 +68,10 @@ def tensor(proto: Any) -> Array:
     # The last value listed fills the rest, and zero does if there is none.
     if len(values) <= 1:
         return np.broadcast_to(values[0] if len(values) else np.zeros((), kind), sizes)
+    require(
+        count * kind.itemsize <= _MAX_CONSTANT_BYTES,
+        f"a {kind}{list(sizes)} constant takes {count * kind.itemsize} bytes; the limit is {_MAX_CONSTANT_BYTES}",
+    )
     return np.pad(values, (0, count - len(values)), "edge").reshape(sizes)
 
 
@@ -95,5 +79,13 @@ def attribute(proto: Any) -> Any:
     """An attribute as `raw_ops` takes it."""
     kind = proto.WhichOneof("value")
     if kind in ("list", None):
-        return list(proto.list.i)
-    return dtype(proto.type) if kind == "type" else getattr(proto, kind)
+        return [_item(field.name, item) for field, items in proto.list.ListFields() for item in items]
+    return _item(kind, getattr(proto, kind))
+
+
+def _item(kind: str, value: Any) -> Any:
+    if kind == "shape":
+        return shape(value)
+    if kind == "func":
+        return value.name
+    return dtype(value) if kind == "type" else tensor(value) if kind == "tensor" else value

@@ -1,9 +1,9 @@
-"""`opkiln inspect`."""
+"""`opkiln inspect`. It gathers a report, which is the JSON, and shows that."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,74 +12,146 @@ from opkiln.errors import Error
 from opkiln.tools import options
 
 if TYPE_CHECKING:
-    from opkiln.dialects.graph import Model
+    from opkiln.dialects.models.model import Model
+    from opkiln.dialects.models.nodes import Port
     from opkiln.runtime.module_file import Manifest
+
+Report = dict[str, Any]
 
 
 @click.command("inspect")
 @click.argument("model_or_module", type=options.PATH)
 @options.shapes
 @options.outputs
-def inspect_command(model_or_module: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Show what a graph or a module holds, and which kernel each layer gets. Compiles and runs nothing."""
+@options.signature
+@options.as_json
+def inspect_command(
+    model_or_module: Path, inputs: Sequence[str], outputs: Sequence[str], signature: str | None, as_json: bool
+) -> None:
+    """Show what a model or a module holds, and which kernel each layer gets. Compiles and runs nothing.
+
+    \b
+    opkiln inspect model.pb
+    opkiln inspect saved_model/ --signature serve --input images=8x224x224x3 --json
+    """
     from opkiln.runtime import module_file
 
     if module_file.looks_like_module(model_or_module):
-        _show_module(module_file.read(model_or_module)[1])
+        report = _module_report(module_file.read(model_or_module)[1], module_file.FORMAT_VERSION)
+        show = _show_module
     else:
-        from opkiln.dialects.graph import Model
+        from opkiln.dialects.models import reading
 
-        _show_model(Model(model_or_module), inputs, outputs)
-
-
-def _show_module(manifest: "Manifest") -> None:
-    from opkiln.runtime.module_file import FORMAT_VERSION
-
-    options.show(
-        f"Module format {FORMAT_VERSION}, checksum verified",
-        f"Built by: {', '.join(f'{name} {version}' for name, version in manifest.versions.items())}",
-        f"Target: {manifest.target}, {manifest.arch}",
-        f"Needs: {manifest.machine} with {' '.join(manifest.cpu_features)}",
-        *(f"Input: {spec.name} {spec}" for spec in manifest.inputs),
-        *(f"Output: {spec.name} {spec}" for spec in manifest.outputs),
-    )
-    _show_layers(manifest)
+        report = _model_report(reading.read(model_or_module), options.parse_shapes(inputs), outputs, signature)
+        show = _show_model
+    (options.show_json if as_json else show)(report)
 
 
-def _show_model(model: "Model", inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    from opkiln.dialects.graph import is_supported
+def _plan(manifest: "Manifest") -> Report:
+    return {
+        "arch": manifest.arch,
+        "inputs": [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in manifest.inputs],
+        "outputs": [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in manifest.outputs],
+        "layers": [dict(vars(layer)) for layer in manifest.layers],
+    }
+
+
+def _module_report(manifest: "Manifest", version: int) -> Report:
+    fields = ("versions", "target", "machine", "cpu_features", "device_features")
+    return {"kind": "module", "format": version} | {name: getattr(manifest, name) for name in fields} | _plan(manifest)
+
+
+def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str], signature: str | None) -> Report:
+    from opkiln.dialects.models import cut
+    from opkiln.dialects.models.nodes import Port
+
+    def tensors(ports: Mapping[str, Port] | Iterable[str]) -> list[Report]:
+        named = ports if isinstance(ports, Mapping) else {name: Port.parse(name) for name in ports}
+        return [_tensor(model, name, port) for name, port in named.items()]
+
+    # A SavedModel also holds nodes to save and restore it, which would only be noise here.
+    served = model.signature(signature, required=False)
+    ends = [model.find(name, served.outputs)[1] for name in outputs or served.outputs]
+    fed = {*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)}
+    names = dict.fromkeys(port.node for port in cut.walk(model.nodes, ends, fed)) if ends else model.nodes
+    nodes = [model.nodes[name] for name in names]
+    counts = model.op_counts(nodes)
+    report = {
+        "kind": model.kind,
+        "nodes": counts.total(),
+        "signatures": {
+            k: {"inputs": tensors(s.inputs), "outputs": tensors(s.outputs)} for k, s in model.signatures.items()
+        },
+        "inputs": tensors(served.inputs or model.placeholders()),
+        "optional_inputs": tensors(model.placeholders(["PlaceholderWithDefault"])),
+        "outputs": tensors(served.outputs or model.likely_outputs()),
+        "ops": dict(counts.most_common()),
+        "unsupported": sorted({n.op for n in nodes if not cut.is_supported(n) and Port(n.name) not in fed}),
+    }
+    try:
+        graph = opkiln.Graph(model, inputs, outputs, signature)
+        return report | {"plan": _plan(opkiln.lower(graph, *graph.specs(batch=1)).plan()), "problem": None}
+    except Error as error:
+        return report | {"plan": None, "problem": str(error)}
+
+
+def _tensor(model: "Model", name: str, port: "Port") -> Report:
+    """A dtype or shape is None where the file does not say."""
+    from opkiln.dialects import graphdef
+
+    code = model.data_type(port)
+    try:
+        dtype = str(graphdef.dtype(code)) if code else None
+    except Error:
+        dtype = graphdef.dtype_name(code)
+    return {"name": name, "dtype": dtype, "shape": model.shape(port) if port.node in model.nodes else None}
+
+
+def _describe(tensor: Report) -> str:
     from opkiln.signature import format_shape
 
-    shapes = options.parse_shapes(inputs) or model.usual_shapes(1)
-    options.show(f"GraphDef with {len(model.nodes)} nodes")
-    for name in model.placeholders():
-        try:
-            shape, dtype = model.declared(model.port(name))
-        except Error as error:
-            options.show(f"Input: {name} ({error})")
-            continue
-        options.show(f"Input: {name} {dtype}{' of unknown shape' if shape is None else format_shape(shape)}")
-    options.show(*(f"Likely output: {name}" for name in model.likely_outputs()), "")
-    counts = Counter(node.op for node in model.nodes.values()).most_common()
+    shape = " of unknown shape" if tensor["shape"] is None else format_shape(tensor["shape"])
+    return f"{tensor['name']} {tensor['dtype'] or 'tensor'}{shape}"
+
+
+def _lines(label: str, tensors: Iterable[Report]) -> list[str]:
+    return [f"{label}: {_describe(tensor)}" for tensor in tensors]
+
+
+def _show_module(report: Report) -> None:
+    needs = " ".join(report["cpu_features"] + report["device_features"])
     options.show(
-        options.table(["Op", "Nodes", ""], [(op, n, "" if is_supported(op) else "unsupported") for op, n in counts])
+        f"Module format {report['format']}, checksum verified",
+        f"Built by: {', '.join(f'{name} {version}' for name, version in report['versions'].items())}",
+        f"Target: {report['target']}, {report['arch']}",
+        f"Needs: {report['machine'] if report['target'] == 'cpu' else 'a device'}" + f" with {needs}" * bool(needs),
+        *_lines("Input", report["inputs"]),
+        *_lines("Output", report["outputs"]),
     )
-    try:
-        manifest = opkiln.lower(opkiln.Graph(model, shapes, outputs)).plan()
-    except Error as error:
-        if inputs or outputs:
-            raise
-        options.show("", f"Cannot plan its layers: {error}")
+    _show_layers(report["layers"])
+
+
+def _show_model(report: Report) -> None:
+    options.show(f"{report['kind']} with {report['nodes']} nodes")
+    for name, signature in report["signatures"].items():
+        lines = [*_lines("  Input", signature["inputs"]), *_lines("  Output", signature["outputs"])]
+        options.show(f"Signature {name}", *lines)
+    if not report["signatures"]:
+        options.show(*_lines("Input", report["inputs"]), *_lines("Likely output", report["outputs"]))
+    rows = [(op, count, "unsupported" * (op in report["unsupported"])) for op, count in report["ops"].items()]
+    options.show(*_lines("Optional input", report["optional_inputs"]), "", options.table(["Op", "Nodes", ""], rows), "")
+    if plan := report["plan"]:
+        tensors = [", ".join(map(_describe, plan[side])) or "nothing" for side in ("inputs", "outputs")]
+        options.show(f"Planned for {plan['arch']}, from {tensors[0]} to {tensors[1]}")
+        _show_layers(plan["layers"])
     else:
-        options.show("", f"Planned for {manifest.arch}, with " + ", ".join(f"{s.name} {s}" for s in manifest.inputs))
-        _show_layers(manifest)
+        options.show(f"Cannot plan its layers: {report['problem']}")
 
 
-def _show_layers(manifest: "Manifest") -> None:
-    layers = manifest.layers
+def _show_layers(layers: Sequence[Report]) -> None:
     if layers:
-        rows = [(layer.node, layer.kind, layer.kernel or "IREE", layer.shapes, layer.detail) for layer in layers]
+        rows = [(x["node"], x["kind"], x["kernel"] or "IREE", x["shapes"], x["detail"]) for x in layers]
         options.show("", options.table(["Node", "Kind", "Kernel", "Shapes", "Detail"], rows), "")
-    for kind, count in Counter(layer.kind for layer in layers).items():
-        generated = sum(layer.kind == kind and layer.kernel is not None for layer in layers)
+    for kind, count in Counter(layer["kind"] for layer in layers).items():
+        generated = sum(layer["kind"] == kind and layer["kernel"] is not None for layer in layers)
         options.show(f"{generated} of {count} {kind}s on generated kernels")
