@@ -1,243 +1,319 @@
 # Written by scripts/generate.py.
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any as _Any
+from typing import Literal, NamedTuple
 
 class _Activations(NamedTuple):
-    activations: Any
-    min_activations: Any
-    max_activations: Any
+    activations: _Any
+    min_activations: _Any
+    max_activations: _Any
 
 class _BatchNorm(NamedTuple):
-    y: Any
-    batch_mean: Any
-    batch_variance: Any
-    reserve_space_1: Any
-    reserve_space_2: Any
+    y: _Any
+    batch_mean: _Any
+    batch_variance: _Any
+    reserve_space_1: _Any
+    reserve_space_2: _Any
 
 class _BatchNormGradients(NamedTuple):
-    x_backprop: Any
-    scale_backprop: Any
-    offset_backprop: Any
-    reserve_space_3: Any
-    reserve_space_4: Any
+    x_backprop: _Any
+    scale_backprop: _Any
+    offset_backprop: _Any
+    reserve_space_3: _Any
+    reserve_space_4: _Any
 
 class _BatchNormGradientsV3(NamedTuple):
-    x_backprop: Any
-    scale_backprop: Any
-    offset_backprop: Any
-    reserve_space_4: Any
-    reserve_space_5: Any
+    x_backprop: _Any
+    scale_backprop: _Any
+    offset_backprop: _Any
+    reserve_space_4: _Any
+    reserve_space_5: _Any
 
 class _BatchNormV3(NamedTuple):
-    y: Any
-    batch_mean: Any
-    batch_variance: Any
-    reserve_space_1: Any
-    reserve_space_2: Any
-    reserve_space_3: Any
+    y: _Any
+    batch_mean: _Any
+    batch_variance: _Any
+    reserve_space_1: _Any
+    reserve_space_2: _Any
+    reserve_space_3: _Any
 
 class _Biased(NamedTuple):
-    output: Any
-    min_out: Any
-    max_out: Any
+    output: _Any
+    min_out: _Any
+    max_out: _Any
 
 class _Combined(NamedTuple):
-    z: Any
-    min_z: Any
-    max_z: Any
+    z: _Any
+    min_z: _Any
+    max_z: _Any
 
 class _CrossEntropy(NamedTuple):
-    loss: Any
-    backprop: Any
+    loss: _Any
+    backprop: _Any
+
+class _Difference(NamedTuple):
+    out: _Any
+    idx: _Any
 
 class _Maxima(NamedTuple):
-    output: Any
-    argmax: Any
+    output: _Any
+    argmax: _Any
 
 class _OutputRange(NamedTuple):
-    output_min: Any
-    output_max: Any
+    output_min: _Any
+    output_max: _Any
 
 class _Quantized(NamedTuple):
-    output: Any
-    min_output: Any
-    max_output: Any
+    output: _Any
+    min_output: _Any
+    max_output: _Any
 
 class _QuantizedProduct(NamedTuple):
-    out: Any
-    min_out: Any
-    max_out: Any
+    out: _Any
+    min_out: _Any
+    max_out: _Any
+
+class _ReducedAxes(NamedTuple):
+    r0: _Any
+    r1: _Any
 
 class _Requantized(NamedTuple):
-    output: Any
-    output_min: Any
-    output_max: Any
+    output: _Any
+    output_min: _Any
+    output_max: _Any
 
 class _Resized(NamedTuple):
-    resized_images: Any
-    out_min: Any
-    out_max: Any
+    resized_images: _Any
+    out_min: _Any
+    out_max: _Any
 
-def Abs(*, x: Any, name: str | None = None) -> Any:
+class _Top(NamedTuple):
+    values: _Any
+    indices: _Any
+
+def Abs(*, x: _Any, name: str | None = None) -> _Any:
     """The magnitude of x."""
 
-def Add(*, x: Any, y: Any, name: str | None = None) -> Any:
+def AccumulateNV2(*, inputs: _Any, shape: _Any, name: str | None = None) -> _Any:
+    """AddN, for tensors that fit a shape."""
+
+def Acos(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Cos."""
+
+def Acosh(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Cosh."""
+
+def Add(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """AddV2, as TensorFlow 1 names it."""
 
-def AddN(*, inputs: Any, name: str | None = None) -> Any:
+def AddN(*, inputs: _Any, name: str | None = None) -> _Any:
     """The sum of tensors of one shape."""
 
-def AddV2(*, x: Any, y: Any, name: str | None = None) -> Any:
+def AddV2(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x + y, broadcast as in NumPy."""
 
-def All(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def All(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """Whether all values over some axes are true."""
 
-def Any(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def Any(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """Whether any value over some axes is true."""
 
-def ArgMax(*, input: Any, dimension: Any, output_type: Any = "int64", name: str | None = None) -> Any:
+def ApproximateEqual(*, x: _Any, y: _Any, tolerance: float = 1e-05, name: str | None = None) -> _Any:
+    """Whether x and y are at most `tolerance` apart."""
+
+def ArgMax(*, input: _Any, dimension: _Any, output_type: _Any = "int64", name: str | None = None) -> _Any:
     """The first index of the largest value along an axis. NaNs are passed over."""
 
-def ArgMin(*, input: Any, dimension: Any, output_type: Any = "int64", name: str | None = None) -> Any:
+def ArgMin(*, input: _Any, dimension: _Any, output_type: _Any = "int64", name: str | None = None) -> _Any:
     """The first index of the smallest value along an axis. NaNs are passed over."""
+
+def Asin(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Sin."""
+
+def Asinh(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Sinh."""
+
+def Atan(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Tan."""
+
+def Atan2(*, y: _Any, x: _Any, name: str | None = None) -> _Any:
+    """The angle of the point (x, y)."""
+
+def Atanh(*, x: _Any, name: str | None = None) -> _Any:
+    """The inverse of Tanh."""
 
 def AvgPool(
     *,
-    value: Any,
+    value: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The mean under each window. Padding does not count."""
 
 def AvgPool3D(
     *,
-    input: Any,
+    input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """AvgPool on volumes."""
 
 def AvgPool3DGrad(
     *,
-    orig_input_shape: Any,
-    grad: Any,
+    orig_input_shape: _Any,
+    grad: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of AvgPool3D."""
 
 def AvgPoolGrad(
     *,
-    orig_input_shape: Any,
-    grad: Any,
+    orig_input_shape: _Any,
+    grad: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of AvgPool."""
 
 def BatchMatMul(
     *,
-    x: Any,
-    y: Any,
+    x: _Any,
+    y: _Any,
     adj_x: bool = False,
     adj_y: bool = False,
     grad_x: bool = False,
     grad_y: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MatMul on the last two axes. The others must be equal."""
 
 def BatchMatMulV2(
     *,
-    x: Any,
-    y: Any,
+    x: _Any,
+    y: _Any,
     adj_x: bool = False,
     adj_y: bool = False,
     grad_x: bool = False,
     grad_y: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MatMul on the last two axes. The others broadcast."""
 
 def BatchMatMulV3(
     *,
-    x: Any,
-    y: Any,
-    Tout: Any,
+    x: _Any,
+    y: _Any,
+    Tout: _Any,
     adj_x: bool = False,
     adj_y: bool = False,
     grad_x: bool = False,
     grad_y: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """BatchMatMulV2, which can also sum products of bytes in int32."""
 
 def BatchNormWithGlobalNormalization(
     *,
-    t: Any,
-    m: Any,
-    v: Any,
-    beta: Any,
-    gamma: Any,
+    t: _Any,
+    m: _Any,
+    v: _Any,
+    beta: _Any,
+    gamma: _Any,
     variance_epsilon: float,
     scale_after_normalization: bool,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Batch normalization of NHWC images by a given mean and variance, as the earliest graphs have it."""
 
-def BatchToSpace(*, input: Any, crops: Any, block_size: int, name: str | None = None) -> Any:
+def BatchToSpace(*, input: _Any, crops: _Any, block_size: int, name: str | None = None) -> _Any:
     """BatchToSpaceND with square blocks, on NHWC images."""
 
-def BatchToSpaceND(*, input: Any, block_shape: Any, crops: Any, name: str | None = None) -> Any:
+def BatchToSpaceND(*, input: _Any, block_shape: _Any, crops: _Any, name: str | None = None) -> _Any:
     """Undo SpaceToBatchND, and crop."""
 
-def BiasAdd(*, value: Any, bias: Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> Any:
+def BiasAdd(*, value: _Any, bias: _Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> _Any:
     """Add a value to each channel."""
 
-def BiasAddGrad(*, out_backprop: Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> Any:
+def BiasAddGrad(*, out_backprop: _Any, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None) -> _Any:
     """The sum of each channel."""
 
-def BiasAddV1(*, value: Any, bias: Any, name: str | None = None) -> Any:
+def BiasAddV1(*, value: _Any, bias: _Any, name: str | None = None) -> _Any:
     """BiasAdd, from before it had a data format."""
 
-def BroadcastTo(*, input: Any, shape: Any, name: str | None = None) -> Any:
+def Bitcast(*, input: _Any, type: _Any, name: str | None = None) -> _Any:
+    """The same bytes as another dtype. A narrower one adds a last axis, and a wider one takes it away."""
+
+def BitwiseAnd(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """The bits that are set in both."""
+
+def BitwiseOr(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """The bits that are set in either."""
+
+def BitwiseXor(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """The bits that differ."""
+
+def BroadcastArgs(*, s0: _Any, s1: _Any, name: str | None = None) -> _Any:
+    """The shape that two shapes broadcast to."""
+
+def BroadcastGradientArgs(*, s0: _Any, s1: _Any, name: str | None = None) -> _ReducedAxes:
+    """For each of two shapes that were broadcast, the axes to sum its gradient over."""
+
+def BroadcastTo(*, input: _Any, shape: _Any, name: str | None = None) -> _Any:
     """Repeat the input along new axes and those of size 1."""
 
-def Cast(*, x: Any, DstT: Any, Truncate: bool = False, name: str | None = None) -> Any:
+def Bucketize(*, input: _Any, boundaries: _Any, name: str | None = None) -> _Any:
+    """How many of the boundaries each value reaches."""
+
+def Cast(*, x: _Any, DstT: _Any, Truncate: bool = False, name: str | None = None) -> _Any:
     """x as another dtype. A float becomes an integer by rounding toward zero."""
 
-def Ceil(*, x: Any, name: str | None = None) -> Any:
+def Ceil(*, x: _Any, name: str | None = None) -> _Any:
     """x, rounded up."""
 
-def ClipByValue(*, t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+def CheckNumerics(*, tensor: _Any, message: str, name: str | None = None) -> _Any:
+    """The input, unchanged. Only one that is known at compile time is checked for NaNs and infinities."""
+
+def ClipByValue(*, t: _Any, clip_value_min: _Any, clip_value_max: _Any, name: str | None = None) -> _Any:
     """Keep t between two bounds, each a scalar or of its shape."""
 
-def Concat(*, concat_dim: Any, values: Any, name: str | None = None) -> Any:
+def Complex(*, real: _Any, imag: _Any, Tout: _Any = "complex64", name: str | None = None) -> _Any:
+    """Complex numbers from their parts."""
+
+def ComplexAbs(*, x: _Any, Tout: _Any = "float32", name: str | None = None) -> _Any:
+    """The magnitude."""
+
+def Concat(*, concat_dim: _Any, values: _Any, name: str | None = None) -> _Any:
     """ConcatV2, with the axis first."""
 
-def ConcatV2(*, values: Any, axis: Any, name: str | None = None) -> Any:
+def ConcatOffset(*, concat_dim: _Any, shape: _Any, name: str | None = None) -> list[_Any]:
+    """Where tensors of these shapes start in their concatenation."""
+
+def ConcatV2(*, values: _Any, axis: _Any, name: str | None = None) -> _Any:
     """Join tensors along an axis."""
 
-def ConjugateTranspose(*, x: Any, perm: Any, name: str | None = None) -> Any:
+def Conj(*, input: _Any, name: str | None = None) -> _Any:
+    """The complex conjugate."""
+
+def ConjugateTranspose(*, x: _Any, perm: _Any, name: str | None = None) -> _Any:
     """The complex conjugate of Transpose."""
 
 def Conv(
     *,
-    input: Any,
-    filter: Any,
+    input: _Any,
+    filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
@@ -246,13 +322,13 @@ def Conv(
     batch_dims: int = 1,
     groups: int = 1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Conv2D or Conv3D, as the filter's rank says, with any number of batch axes."""
 
 def Conv2D(
     *,
-    input: Any,
-    filter: Any,
+    input: _Any,
+    filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     use_cudnn_on_gpu: bool = True,
@@ -260,14 +336,14 @@ def Conv2D(
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A 2-D convolution with an HWIO filter. A filter with fewer channels than the input makes groups."""
 
 def Conv2DBackpropFilter(
     *,
-    input: Any,
-    filter_sizes: Any,
-    out_backprop: Any,
+    input: _Any,
+    filter_sizes: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     use_cudnn_on_gpu: bool = True,
@@ -275,14 +351,14 @@ def Conv2DBackpropFilter(
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of Conv2D with respect to its filter."""
 
 def Conv2DBackpropInput(
     *,
-    input_sizes: Any,
-    filter: Any,
-    out_backprop: Any,
+    input_sizes: _Any,
+    filter: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     use_cudnn_on_gpu: bool = True,
@@ -290,211 +366,244 @@ def Conv2DBackpropInput(
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of Conv2D with respect to its input. `input_sizes` may be just the height and width."""
 
 def Conv3D(
     *,
-    input: Any,
-    filter: Any,
+    input: _Any,
+    filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     dilations: Sequence[int] = [1, 1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A 3-D convolution with a DHWIO filter. A filter with fewer channels than the input makes groups."""
 
 def Conv3DBackpropFilterV2(
     *,
-    input: Any,
-    filter_sizes: Any,
-    out_backprop: Any,
+    input: _Any,
+    filter_sizes: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     dilations: Sequence[int] = [1, 1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of Conv3D with respect to its filter."""
 
 def Conv3DBackpropInputV2(
     *,
-    input_sizes: Any,
-    filter: Any,
-    out_backprop: Any,
+    input_sizes: _Any,
+    filter: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     dilations: Sequence[int] = [1, 1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of Conv3D with respect to its input."""
 
-def Cumprod(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
+def Cos(*, x: _Any, name: str | None = None) -> _Any:
+    """The cosine."""
+
+def Cosh(*, x: _Any, name: str | None = None) -> _Any:
+    """The hyperbolic cosine."""
+
+def Cross(*, a: _Any, b: _Any, name: str | None = None) -> _Any:
+    """The cross products of vectors that lie along the last axis."""
+
+def Cumprod(*, x: _Any, axis: _Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> _Any:
     """The running product along an axis."""
 
-def Cumsum(*, x: Any, axis: Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> Any:
+def Cumsum(*, x: _Any, axis: _Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> _Any:
     """The running sum along an axis."""
 
 def DepthToSpace(
-    *, input: Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
-) -> Any:
+    *, input: _Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
+) -> _Any:
     """Undo SpaceToDepth."""
 
 def DepthwiseConv2dNative(
     *,
-    input: Any,
-    filter: Any,
+    input: _Any,
+    filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Convolve each channel on its own, with a filter [height, width, channels, multiplier]."""
 
 def DepthwiseConv2dNativeBackpropFilter(
     *,
-    input: Any,
-    filter_sizes: Any,
-    out_backprop: Any,
+    input: _Any,
+    filter_sizes: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of DepthwiseConv2dNative with respect to its filter."""
 
 def DepthwiseConv2dNativeBackpropInput(
     *,
-    input_sizes: Any,
-    filter: Any,
-    out_backprop: Any,
+    input_sizes: _Any,
+    filter: _Any,
+    out_backprop: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of DepthwiseConv2dNative with respect to its input."""
 
 def Dequantize(
     *,
-    input: Any,
-    min_range: Any,
-    max_range: Any,
+    input: _Any,
+    min_range: _Any,
+    max_range: _Any,
     mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
     narrow_range: bool = False,
     axis: int = -1,
-    dtype: Any = "float32",
+    dtype: _Any = "float32",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Codes to the floats that they stand for."""
+
+def Diag(*, diagonal: _Any, name: str | None = None) -> _Any:
+    """A tensor of twice the rank, which is zero unless both halves of an index are equal."""
+
+def DiagPart(*, input: _Any, name: str | None = None) -> _Any:
+    """Undo Diag."""
+
+def Digamma(*, x: _Any, name: str | None = None) -> _Any:
+    """The derivative of Lgamma."""
 
 def Dilation2D(
     *,
-    input: Any,
-    filter: Any,
+    input: _Any,
+    filter: _Any,
     strides: Sequence[int],
     rates: Sequence[int],
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Grey-scale dilation: the largest sum of a pixel and its tap. Padding and NaNs are never the largest."""
 
-def Div(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Div(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y. For integers it is rounded toward zero."""
 
-def DivNoNan(*, x: Any, y: Any, name: str | None = None) -> Any:
+def DivNoNan(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y, or 0 where y is 0."""
 
-def Einsum(*, inputs: Any, equation: Any, name: str | None = None) -> Any:
+def DynamicStitch(*, indices: _Any, data: _Any, name: str | None = None) -> _Any:
+    """Row `indices[m][i]` of the result is `data[m][i]`. Later ones win, and rows that none names are zeros."""
+
+def Einsum(*, inputs: _Any, equation: str, name: str | None = None) -> _Any:
     """Products, sums and transposes of one or two tensors, as in `bij,bjk->bik`."""
 
-def Elu(*, features: Any, name: str | None = None) -> Any:
+def Elu(*, features: _Any, name: str | None = None) -> _Any:
     """exp(features) - 1 below zero, and features above."""
 
-def EluGrad(*, gradients: Any, outputs: Any, name: str | None = None) -> Any:
+def EluGrad(*, gradients: _Any, outputs: _Any, name: str | None = None) -> _Any:
     """The gradient of Elu."""
 
-def EuclideanNorm(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def EnsureShape(*, input: _Any, shape: _Any, name: str | None = None) -> _Any:
+    """The input, which must fit a shape in which None is any size."""
+
+def Equal(*, x: _Any, y: _Any, incompatible_shape_error: bool = True, name: str | None = None) -> _Any:
+    """x == y."""
+
+def Erf(*, x: _Any, name: str | None = None) -> _Any:
+    """The error function."""
+
+def Erfc(*, x: _Any, name: str | None = None) -> _Any:
+    """1 - erf(x), precise for large x."""
+
+def EuclideanNorm(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The root of the sum of squares over some axes."""
 
-def Exp(*, x: Any, name: str | None = None) -> Any:
+def Exp(*, x: _Any, name: str | None = None) -> _Any:
     """e to the power of x."""
 
-def ExpandDims(*, input: Any, axis: Any, name: str | None = None) -> Any:
+def ExpandDims(*, input: _Any, axis: _Any, name: str | None = None) -> _Any:
     """Insert an axis of size 1."""
 
-def Expm1(*, x: Any, name: str | None = None) -> Any:
+def Expm1(*, x: _Any, name: str | None = None) -> _Any:
     """exp(x) - 1, precise near zero."""
 
 def ExtractImagePatches(
     *,
-    images: Any,
+    images: _Any,
     ksizes: Sequence[int],
     strides: Sequence[int],
     rates: Sequence[int],
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The pixels under each window of NHWC images, row by row, as the channels of one pixel."""
 
 def ExtractVolumePatches(
     *,
-    input: Any,
+    input: _Any,
     ksizes: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """ExtractImagePatches on NDHWC volumes."""
 
 def FakeQuantWithMinMaxArgs(
     *,
-    inputs: Any,
+    inputs: _Any,
     min: float = -6.0,
     max: float = 6.0,
     num_bits: int = 8,
     narrow_range: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Round to one of 2^num_bits values, in a range that is moved so that 0 is one of them."""
 
 def FakeQuantWithMinMaxVars(
-    *, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
-) -> Any:
+    *, inputs: _Any, min: _Any, max: _Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
+) -> _Any:
     """FakeQuantWithMinMaxArgs, with the range as tensors."""
 
 def FakeQuantWithMinMaxVarsPerChannel(
-    *, inputs: Any, min: Any, max: Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
-) -> Any:
+    *, inputs: _Any, min: _Any, max: _Any, num_bits: int = 8, narrow_range: bool = False, name: str | None = None
+) -> _Any:
     """FakeQuantWithMinMaxVars, with a range for each place on the last axis."""
 
-def Fill(*, dims: Any, value: Any, name: str | None = None) -> Any:
+def Fill(*, dims: _Any, value: _Any, name: str | None = None) -> _Any:
     """One value throughout."""
 
-def Floor(*, x: Any, name: str | None = None) -> Any:
+def Floor(*, x: _Any, name: str | None = None) -> _Any:
     """x, rounded down."""
 
-def FloorDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+def FloorDiv(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y, rounded down."""
 
-def FloorMod(*, x: Any, y: Any, name: str | None = None) -> Any:
+def FloorMod(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The remainder of FloorDiv, which has the sign of y."""
 
 def FusedBatchNorm(
     *,
-    x: Any,
-    scale: Any,
-    offset: Any,
-    mean: Any,
-    variance: Any,
+    x: _Any,
+    scale: _Any,
+    offset: _Any,
+    mean: _Any,
+    variance: _Any,
     epsilon: float = 0.0001,
     exponential_avg_factor: float = 1.0,
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
@@ -505,11 +614,11 @@ def FusedBatchNorm(
 
 def FusedBatchNormGrad(
     *,
-    y_backprop: Any,
-    x: Any,
-    scale: Any,
-    reserve_space_1: Any,
-    reserve_space_2: Any,
+    y_backprop: _Any,
+    x: _Any,
+    scale: _Any,
+    reserve_space_1: _Any,
+    reserve_space_2: _Any,
     epsilon: float = 0.0001,
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     is_training: bool = True,
@@ -519,11 +628,11 @@ def FusedBatchNormGrad(
 
 def FusedBatchNormGradV2(
     *,
-    y_backprop: Any,
-    x: Any,
-    scale: Any,
-    reserve_space_1: Any,
-    reserve_space_2: Any,
+    y_backprop: _Any,
+    x: _Any,
+    scale: _Any,
+    reserve_space_1: _Any,
+    reserve_space_2: _Any,
     epsilon: float = 0.0001,
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     is_training: bool = True,
@@ -533,12 +642,12 @@ def FusedBatchNormGradV2(
 
 def FusedBatchNormGradV3(
     *,
-    y_backprop: Any,
-    x: Any,
-    scale: Any,
-    reserve_space_1: Any,
-    reserve_space_2: Any,
-    reserve_space_3: Any,
+    y_backprop: _Any,
+    x: _Any,
+    scale: _Any,
+    reserve_space_1: _Any,
+    reserve_space_2: _Any,
+    reserve_space_3: _Any,
     epsilon: float = 0.0001,
     data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
     is_training: bool = True,
@@ -548,11 +657,11 @@ def FusedBatchNormGradV3(
 
 def FusedBatchNormV2(
     *,
-    x: Any,
-    scale: Any,
-    offset: Any,
-    mean: Any,
-    variance: Any,
+    x: _Any,
+    scale: _Any,
+    offset: _Any,
+    mean: _Any,
+    variance: _Any,
     epsilon: float = 0.0001,
     exponential_avg_factor: float = 1.0,
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
@@ -563,11 +672,11 @@ def FusedBatchNormV2(
 
 def FusedBatchNormV3(
     *,
-    x: Any,
-    scale: Any,
-    offset: Any,
-    mean: Any,
-    variance: Any,
+    x: _Any,
+    scale: _Any,
+    offset: _Any,
+    mean: _Any,
+    variance: _Any,
     epsilon: float = 0.0001,
     exponential_avg_factor: float = 1.0,
     data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
@@ -578,244 +687,378 @@ def FusedBatchNormV3(
 
 def FusedPadConv2D(
     *,
-    input: Any,
-    paddings: Any,
-    filter: Any,
+    input: _Any,
+    paddings: _Any,
+    filter: _Any,
     mode: Literal["REFLECT", "SYMMETRIC"],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MirrorPad, then Conv2D on NHWC images."""
 
 def FusedResizeAndPadConv2D(
     *,
-    input: Any,
-    size: Any,
-    paddings: Any,
-    filter: Any,
+    input: _Any,
+    size: _Any,
+    paddings: _Any,
+    filter: _Any,
     mode: Literal["REFLECT", "SYMMETRIC"],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     resize_align_corners: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A bilinear resize to `size`, MirrorPad, then Conv2D on NHWC images."""
 
-def Gather(*, params: Any, indices: Any, validate_indices: bool = True, name: str | None = None) -> Any:
+def Gather(*, params: _Any, indices: _Any, validate_indices: bool = True, name: str | None = None) -> _Any:
     """GatherV2 along the first axis."""
 
-def GatherV2(*, params: Any, indices: Any, axis: Any, batch_dims: int = 0, name: str | None = None) -> Any:
+def GatherNd(
+    *,
+    params: _Any,
+    indices: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """The slices that the vectors along the last axis of `indices` name."""
+
+def GatherV2(*, params: _Any, indices: _Any, axis: _Any, batch_dims: int = 0, name: str | None = None) -> _Any:
     """The slices at `indices` along an axis. The first `batch_dims` axes of both run together."""
 
-def Identity(*, input: Any, name: str | None = None) -> Any:
+def Greater(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x > y."""
+
+def GreaterEqual(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x >= y."""
+
+def Identity(*, input: _Any, name: str | None = None) -> _Any:
     """The input, unchanged."""
 
-def Inv(*, x: Any, name: str | None = None) -> Any:
+def Imag(*, input: _Any, Tout: _Any = "float32", name: str | None = None) -> _Any:
+    """The imaginary part."""
+
+def InTopK(*, predictions: _Any, targets: _Any, k: int, name: str | None = None) -> _Any:
+    """InTopKV2, with k as an attribute."""
+
+def InTopKV2(*, predictions: _Any, targets: _Any, k: _Any, name: str | None = None) -> _Any:
+    """Whether fewer than k classes score above each row's target. False for a row that is not finite."""
+
+def Inv(*, x: _Any, name: str | None = None) -> _Any:
     """Reciprocal, under its earlier name."""
 
-def InvGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def InvGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Inv."""
 
-def L2Loss(*, t: Any, name: str | None = None) -> Any:
+def Invert(*, x: _Any, name: str | None = None) -> _Any:
+    """Flip every bit."""
+
+def InvertPermutation(*, x: _Any, name: str | None = None) -> _Any:
+    """The place of each number in x."""
+
+def IsFinite(*, x: _Any, name: str | None = None) -> _Any:
+    """Whether x is a finite number."""
+
+def IsInf(*, x: _Any, name: str | None = None) -> _Any:
+    """Whether x is infinite."""
+
+def IsNan(*, x: _Any, name: str | None = None) -> _Any:
+    """Whether x is NaN."""
+
+def L2Loss(*, t: _Any, name: str | None = None) -> _Any:
     """Half the sum of squares."""
 
 def LRN(
     *,
-    input: Any,
+    input: _Any,
     depth_radius: int = 5,
     bias: float = 1.0,
     alpha: float = 1.0,
     beta: float = 0.5,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """input / (bias + alpha * s) ** beta, where s sums the squares of the channels within `depth_radius`."""
 
 def LRNGrad(
     *,
-    input_grads: Any,
-    input_image: Any,
-    output_image: Any,
+    input_grads: _Any,
+    input_image: _Any,
+    output_image: _Any,
     depth_radius: int = 5,
     bias: float = 1.0,
     alpha: float = 1.0,
     beta: float = 0.5,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of LRN."""
 
-def LeakyRelu(*, features: Any, alpha: float = 0.2, name: str | None = None) -> Any:
+def LeakyRelu(*, features: _Any, alpha: float = 0.2, name: str | None = None) -> _Any:
     """features above zero, and alpha times features elsewhere."""
 
-def LeakyReluGrad(*, gradients: Any, features: Any, alpha: float = 0.2, name: str | None = None) -> Any:
+def LeakyReluGrad(*, gradients: _Any, features: _Any, alpha: float = 0.2, name: str | None = None) -> _Any:
     """The gradient of LeakyRelu."""
 
-def Log(*, x: Any, name: str | None = None) -> Any:
+def LeftShift(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x << y, with y kept within the width of x."""
+
+def Less(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x < y."""
+
+def LessEqual(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x <= y."""
+
+def Lgamma(*, x: _Any, name: str | None = None) -> _Any:
+    """The logarithm of the gamma function's magnitude."""
+
+def LinSpace(*, start: _Any, stop: _Any, num: _Any, name: str | None = None) -> _Any:
+    """`num` evenly spaced values, from start to stop."""
+
+def ListDiff(*, x: _Any, y: _Any, out_idx: _Any = "int32", name: str | None = None) -> _Difference:
+    """The numbers of x that y lacks, and their places."""
+
+def Log(*, x: _Any, name: str | None = None) -> _Any:
     """The natural logarithm."""
 
-def Log1p(*, x: Any, name: str | None = None) -> Any:
+def Log1p(*, x: _Any, name: str | None = None) -> _Any:
     """log(1 + x), precise near zero."""
 
-def LogSoftmax(*, logits: Any, name: str | None = None) -> Any:
+def LogSoftmax(*, logits: _Any, name: str | None = None) -> _Any:
     """The logarithm of Softmax."""
+
+def LogicalAnd(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x and y."""
+
+def LogicalNot(*, x: _Any, name: str | None = None) -> _Any:
+    """Not x."""
+
+def LogicalOr(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x or y."""
 
 def MatMul(
     *,
-    a: Any,
-    b: Any,
+    a: _Any,
+    b: _Any,
     transpose_a: bool = False,
     transpose_b: bool = False,
     grad_a: bool = False,
     grad_b: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The product of two matrices."""
 
-def Max(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def MatrixBandPart(*, input: _Any, num_lower: _Any, num_upper: _Any, name: str | None = None) -> _Any:
+    """Zeros beyond so many diagonals below and above the main one. A negative number keeps them all."""
+
+def MatrixDiag(*, diagonal: _Any, name: str | None = None) -> _Any:
+    """Square matrices with these main diagonals, and zeros elsewhere."""
+
+def MatrixDiagPart(*, input: _Any, name: str | None = None) -> _Any:
+    """The main diagonal of each matrix."""
+
+def MatrixDiagPartV2(*, input: _Any, k: _Any, padding_value: _Any, name: str | None = None) -> _Any:
+    """MatrixDiagPartV3, aligned LEFT_LEFT."""
+
+def MatrixDiagPartV3(
+    *,
+    input: _Any,
+    k: _Any,
+    padding_value: _Any,
+    align: Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
+    name: str | None = None,
+) -> _Any:
+    """Some diagonals of each matrix. The shorter ones are filled up with `padding_value`."""
+
+def MatrixDiagV2(
+    *, diagonal: _Any, k: _Any, num_rows: _Any, num_cols: _Any, padding_value: _Any, name: str | None = None
+) -> _Any:
+    """MatrixDiagV3, aligned LEFT_LEFT."""
+
+def MatrixDiagV3(
+    *,
+    diagonal: _Any,
+    k: _Any,
+    num_rows: _Any,
+    num_cols: _Any,
+    padding_value: _Any,
+    align: Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
+    name: str | None = None,
+) -> _Any:
+    """Matrices with these diagonals, and `padding_value` elsewhere. A size of -1 is as small as can be."""
+
+def MatrixSetDiag(*, input: _Any, diagonal: _Any, name: str | None = None) -> _Any:
+    """A copy, with the main diagonal of each matrix replaced."""
+
+def MatrixSetDiagV2(*, input: _Any, diagonal: _Any, k: _Any, name: str | None = None) -> _Any:
+    """MatrixSetDiagV3, aligned LEFT_LEFT."""
+
+def MatrixSetDiagV3(
+    *,
+    input: _Any,
+    diagonal: _Any,
+    k: _Any,
+    align: Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"] = "RIGHT_LEFT",
+    name: str | None = None,
+) -> _Any:
+    """A copy, with some diagonals of each matrix replaced."""
+
+def Max(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The largest value over some axes, or NaN if there is one."""
 
 def MaxPool(
     *,
-    input: Any,
+    input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The largest value under each window, across pixels or across channels. Padding is never the largest."""
 
 def MaxPool3D(
     *,
-    input: Any,
+    input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MaxPool on volumes."""
 
 def MaxPool3DGrad(
     *,
-    orig_input: Any,
-    orig_output: Any,
-    grad: Any,
+    orig_input: _Any,
+    orig_output: _Any,
+    grad: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of MaxPool3D. Among equal maxima, the first in row-major order gets it all."""
 
 def MaxPoolGrad(
     *,
-    orig_input: Any,
-    orig_output: Any,
-    grad: Any,
+    orig_input: _Any,
+    orig_output: _Any,
+    grad: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     explicit_paddings: Sequence[int] = [],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of MaxPool. Among equal maxima, the first in row-major order gets it all."""
 
 def MaxPoolGradV2(
     *,
-    orig_input: Any,
-    orig_output: Any,
-    grad: Any,
-    ksize: Any,
-    strides: Any,
+    orig_input: _Any,
+    orig_output: _Any,
+    grad: _Any,
+    ksize: _Any,
+    strides: _Any,
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MaxPoolGrad, with the window and strides as inputs."""
 
 def MaxPoolV2(
     *,
-    input: Any,
-    ksize: Any,
-    strides: Any,
+    input: _Any,
+    ksize: _Any,
+    strides: _Any,
     padding: Literal["SAME", "VALID"],
     data_format: Literal["NHWC", "NCHW"] = "NHWC",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """MaxPool, with the window and strides as inputs."""
 
 def MaxPoolWithArgmax(
     *,
-    input: Any,
+    input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    Targmax: Any = "int64",
+    Targmax: _Any = "int64",
     include_batch_in_index: bool = False,
     name: str | None = None,
 ) -> _Maxima:
     """MaxPool on NHWC images, and the flat index of each window's first maximum."""
 
-def Maximum(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Maximum(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The larger of x and y, or NaN if either is."""
 
-def Mean(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def Mean(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The mean over some axes. For integers it is rounded toward zero."""
 
-def Min(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def Min(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The smallest value over some axes, or NaN if there is one."""
 
-def Minimum(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Minimum(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The smaller of x and y, or NaN if either is."""
 
-def MirrorPad(*, input: Any, paddings: Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> Any:
+def MirrorPad(*, input: _Any, paddings: _Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> _Any:
     """Pad with mirror images. SYMMETRIC repeats the edge element, and REFLECT does not."""
 
-def MirrorPadGrad(*, input: Any, paddings: Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None) -> Any:
+def MirrorPadGrad(
+    *, input: _Any, paddings: _Any, mode: Literal["REFLECT", "SYMMETRIC"], name: str | None = None
+) -> _Any:
     """The gradient of MirrorPad: the borders are folded back and added."""
 
-def Mod(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Mod(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The remainder of TruncateDiv, which has the sign of x."""
 
-def Mul(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Mul(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x times y."""
 
-def MulNoNan(*, x: Any, y: Any, name: str | None = None) -> Any:
+def MulNoNan(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x times y, or 0 where y is 0."""
 
-def Neg(*, x: Any, name: str | None = None) -> Any:
+def Neg(*, x: _Any, name: str | None = None) -> _Any:
     """-x."""
 
-def OnesLike(*, x: Any, name: str | None = None) -> Any:
+def NotEqual(*, x: _Any, y: _Any, incompatible_shape_error: bool = True, name: str | None = None) -> _Any:
+    """x != y."""
+
+def NthElement(*, input: _Any, n: _Any, reverse: bool = False, name: str | None = None) -> _Any:
+    """The value that sorting the last axis would put at place n."""
+
+def OneHot(
+    *, indices: _Any, depth: _Any, on_value: _Any, off_value: _Any, axis: int = -1, name: str | None = None
+) -> _Any:
+    """A new axis of size `depth`, with `on_value` at each index and `off_value` elsewhere."""
+
+def OnesLike(*, x: _Any, name: str | None = None) -> _Any:
     """Ones, in the shape and dtype of x."""
 
-def Pack(*, values: Any, axis: int = 0, name: str | None = None) -> Any:
+def Pack(*, values: _Any, axis: int = 0, name: str | None = None) -> _Any:
     """Stack tensors of one shape along a new axis."""
 
-def Pad(*, input: Any, paddings: Any, name: str | None = None) -> Any:
+def Pad(*, input: _Any, paddings: _Any, name: str | None = None) -> _Any:
     """Pad each axis with zeros."""
 
-def PadV2(*, input: Any, paddings: Any, constant_values: Any, name: str | None = None) -> Any:
+def PadV2(*, input: _Any, paddings: _Any, constant_values: _Any, name: str | None = None) -> _Any:
     """Pad each axis with one value."""
 
-def Pow(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Pow(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x to the power of y."""
 
-def PreventGradient(*, input: Any, message: Any = "", name: str | None = None) -> Any:
+def PreventGradient(*, input: _Any, message: str = "", name: str | None = None) -> _Any:
     """The input, unchanged."""
 
-def Prod(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def Prod(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The product over some axes."""
 
 def QuantizeAndDequantizeV2(
     *,
-    input: Any,
-    input_min: Any,
-    input_max: Any,
+    input: _Any,
+    input_min: _Any,
+    input_max: _Any,
     signed_input: bool = True,
     num_bits: int = 8,
     range_given: bool = False,
@@ -823,28 +1066,28 @@ def QuantizeAndDequantizeV2(
     narrow_range: bool = False,
     axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Round to multiples of a step, such that `num_bits` cover the given range, or else the input's own."""
 
 def QuantizeAndDequantizeV3(
     *,
-    input: Any,
-    input_min: Any,
-    input_max: Any,
-    num_bits: Any,
+    input: _Any,
+    input_min: _Any,
+    input_max: _Any,
+    num_bits: _Any,
     signed_input: bool = True,
     range_given: bool = True,
     narrow_range: bool = False,
     axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """QuantizeAndDequantizeV2, with `num_bits` as a tensor."""
 
 def QuantizeAndDequantizeV4(
     *,
-    input: Any,
-    input_min: Any,
-    input_max: Any,
+    input: _Any,
+    input_min: _Any,
+    input_max: _Any,
     signed_input: bool = True,
     num_bits: int = 8,
     range_given: bool = False,
@@ -852,20 +1095,20 @@ def QuantizeAndDequantizeV4(
     narrow_range: bool = False,
     axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """QuantizeAndDequantizeV2 with another gradient."""
 
 def QuantizeDownAndShrinkRange(
-    *, input: Any, input_min: Any, input_max: Any, out_type: Any, name: str | None = None
+    *, input: _Any, input_min: _Any, input_max: _Any, out_type: _Any, name: str | None = None
 ) -> _Requantized:
     """Requantize to the RequantizationRange."""
 
 def QuantizeV2(
     *,
-    input: Any,
-    min_range: Any,
-    max_range: Any,
-    T: Any,
+    input: _Any,
+    min_range: _Any,
+    max_range: _Any,
+    T: _Any,
     mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
     round_mode: Literal["HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"] = "HALF_AWAY_FROM_ZERO",
     narrow_range: bool = False,
@@ -876,15 +1119,23 @@ def QuantizeV2(
     """Floats to codes of type `T`, with the range that the codes stand for."""
 
 def QuantizedAdd(
-    *, x: Any, y: Any, min_x: Any, max_x: Any, min_y: Any, max_y: Any, Toutput: Any = "int32", name: str | None = None
+    *,
+    x: _Any,
+    y: _Any,
+    min_x: _Any,
+    max_x: _Any,
+    min_y: _Any,
+    max_y: _Any,
+    Toutput: _Any = "int32",
+    name: str | None = None,
 ) -> _Combined:
     """x + y as qint32, broadcast as in NumPy, in a range 2^14 times the larger of theirs."""
 
 def QuantizedAvgPool(
     *,
-    input: Any,
-    min_input: Any,
-    max_input: Any,
+    input: _Any,
+    min_input: _Any,
+    max_input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
@@ -894,33 +1145,33 @@ def QuantizedAvgPool(
 
 def QuantizedBiasAdd(
     *,
-    input: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_bias: Any,
-    max_bias: Any,
-    out_type: Any,
+    input: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_bias: _Any,
+    max_bias: _Any,
+    out_type: _Any,
     name: str | None = None,
 ) -> _Biased:
     """Add a code to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
 
 def QuantizedConcat(
-    *, concat_dim: Any, values: Any, input_mins: Any, input_maxes: Any, name: str | None = None
+    *, concat_dim: _Any, values: _Any, input_mins: _Any, input_maxes: _Any, name: str | None = None
 ) -> _Requantized:
     """Join codes along an axis, in a range that holds 0 and all of theirs."""
 
 def QuantizedConv2D(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
 ) -> _Quantized:
@@ -928,15 +1179,15 @@ def QuantizedConv2D(
 
 def QuantizedConv2DAndRelu(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -945,17 +1196,17 @@ def QuantizedConv2DAndRelu(
 
 def QuantizedConv2DAndReluAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "uint8",
+    out_type: _Any = "uint8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -964,17 +1215,17 @@ def QuantizedConv2DAndReluAndRequantize(
 
 def QuantizedConv2DAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int8",
+    out_type: _Any = "int8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -983,15 +1234,15 @@ def QuantizedConv2DAndRequantize(
 
 def QuantizedConv2DPerChannel(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
 ) -> _Quantized:
@@ -999,16 +1250,16 @@ def QuantizedConv2DPerChannel(
 
 def QuantizedConv2DWithBias(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1017,16 +1268,16 @@ def QuantizedConv2DWithBias(
 
 def QuantizedConv2DWithBiasAndRelu(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1035,18 +1286,18 @@ def QuantizedConv2DWithBiasAndRelu(
 
 def QuantizedConv2DWithBiasAndReluAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "uint8",
+    out_type: _Any = "uint8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1055,18 +1306,18 @@ def QuantizedConv2DWithBiasAndReluAndRequantize(
 
 def QuantizedConv2DWithBiasAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int8",
+    out_type: _Any = "int8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1075,21 +1326,21 @@ def QuantizedConv2DWithBiasAndRequantize(
 
 def QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
-    summand: Any,
-    min_summand: Any,
-    max_summand: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
+    summand: _Any,
+    min_summand: _Any,
+    max_summand: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "uint8",
+    out_type: _Any = "uint8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1098,17 +1349,17 @@ def QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
 
 def QuantizedConv2DWithBiasSumAndRelu(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    summand: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    summand: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1117,21 +1368,21 @@ def QuantizedConv2DWithBiasSumAndRelu(
 
 def QuantizedConv2DWithBiasSumAndReluAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
-    summand: Any,
-    min_summand: Any,
-    max_summand: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
+    summand: _Any,
+    min_summand: _Any,
+    max_summand: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "uint8",
+    out_type: _Any = "uint8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1140,15 +1391,15 @@ def QuantizedConv2DWithBiasSumAndReluAndRequantize(
 
 def QuantizedDepthwiseConv2D(
     *,
-    input: Any,
-    filter: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
 ) -> _Quantized:
@@ -1156,16 +1407,16 @@ def QuantizedDepthwiseConv2D(
 
 def QuantizedDepthwiseConv2DWithBias(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
 ) -> _Quantized:
@@ -1173,16 +1424,16 @@ def QuantizedDepthwiseConv2DWithBias(
 
 def QuantizedDepthwiseConv2DWithBiasAndRelu(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "int32",
+    out_type: _Any = "int32",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1191,18 +1442,18 @@ def QuantizedDepthwiseConv2DWithBiasAndRelu(
 
 def QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     *,
-    input: Any,
-    filter: Any,
-    bias: Any,
-    min_input: Any,
-    max_input: Any,
-    min_filter: Any,
-    max_filter: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
+    input: _Any,
+    filter: _Any,
+    bias: _Any,
+    min_input: _Any,
+    max_input: _Any,
+    min_filter: _Any,
+    max_filter: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
-    out_type: Any = "uint8",
+    out_type: _Any = "uint8",
     dilations: Sequence[int] = [1, 1, 1, 1],
     padding_list: Sequence[int] = [],
     name: str | None = None,
@@ -1211,30 +1462,30 @@ def QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
 
 def QuantizedMatMul(
     *,
-    a: Any,
-    b: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    Toutput: Any = "int32",
+    a: _Any,
+    b: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    Toutput: _Any = "int32",
     transpose_a: bool = False,
     transpose_b: bool = False,
-    Tactivation: Any = "uint8",
+    Tactivation: _Any = "uint8",
     name: str | None = None,
 ) -> _QuantizedProduct:
     """The product of two matrices of codes less their zero points, as qint32."""
 
 def QuantizedMatMulWithBias(
     *,
-    a: Any,
-    b: Any,
-    bias: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    Toutput: Any = "int32",
+    a: _Any,
+    b: _Any,
+    bias: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    Toutput: _Any = "int32",
     transpose_a: bool = False,
     transpose_b: bool = False,
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
@@ -1244,33 +1495,33 @@ def QuantizedMatMulWithBias(
 
 def QuantizedMatMulWithBiasAndDequantize(
     *,
-    a: Any,
-    b: Any,
-    bias: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
-    Toutput: Any,
+    a: _Any,
+    b: _Any,
+    bias: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
+    Toutput: _Any,
     transpose_a: bool = False,
     transpose_b: bool = False,
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """An int8 matmul, then a bias. Gives floats."""
 
 def QuantizedMatMulWithBiasAndRelu(
     *,
-    a: Any,
-    b: Any,
-    bias: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    Toutput: Any = "int32",
+    a: _Any,
+    b: _Any,
+    bias: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    Toutput: _Any = "int32",
     transpose_a: bool = False,
     transpose_b: bool = False,
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
@@ -1280,16 +1531,16 @@ def QuantizedMatMulWithBiasAndRelu(
 
 def QuantizedMatMulWithBiasAndReluAndRequantize(
     *,
-    a: Any,
-    b: Any,
-    bias: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
-    Toutput: Any = "uint8",
+    a: _Any,
+    b: _Any,
+    bias: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
+    Toutput: _Any = "uint8",
     transpose_a: bool = False,
     transpose_b: bool = False,
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
@@ -1299,16 +1550,16 @@ def QuantizedMatMulWithBiasAndReluAndRequantize(
 
 def QuantizedMatMulWithBiasAndRequantize(
     *,
-    a: Any,
-    b: Any,
-    bias: Any,
-    min_a: Any,
-    max_a: Any,
-    min_b: Any,
-    max_b: Any,
-    min_freezed_output: Any,
-    max_freezed_output: Any,
-    Toutput: Any = "uint8",
+    a: _Any,
+    b: _Any,
+    bias: _Any,
+    min_a: _Any,
+    max_a: _Any,
+    min_b: _Any,
+    max_b: _Any,
+    min_freezed_output: _Any,
+    max_freezed_output: _Any,
+    Toutput: _Any = "uint8",
     transpose_a: bool = False,
     transpose_b: bool = False,
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
@@ -1318,9 +1569,9 @@ def QuantizedMatMulWithBiasAndRequantize(
 
 def QuantizedMaxPool(
     *,
-    input: Any,
-    min_input: Any,
-    max_input: Any,
+    input: _Any,
+    min_input: _Any,
+    max_input: _Any,
     ksize: Sequence[int],
     strides: Sequence[int],
     padding: Literal["SAME", "VALID"],
@@ -1329,324 +1580,442 @@ def QuantizedMaxPool(
     """MaxPool on codes. The range passes through."""
 
 def QuantizedMul(
-    *, x: Any, y: Any, min_x: Any, max_x: Any, min_y: Any, max_y: Any, Toutput: Any = "int32", name: str | None = None
+    *,
+    x: _Any,
+    y: _Any,
+    min_x: _Any,
+    max_x: _Any,
+    min_y: _Any,
+    max_y: _Any,
+    Toutput: _Any = "int32",
+    name: str | None = None,
 ) -> _Combined:
     """x * y as qint32, broadcast as in NumPy."""
 
 def QuantizedRelu(
-    *, features: Any, min_features: Any, max_features: Any, out_type: Any = "uint8", name: str | None = None
+    *, features: _Any, min_features: _Any, max_features: _Any, out_type: _Any = "uint8", name: str | None = None
 ) -> _Activations:
     """Raise codes to the code of 0. The range passes through."""
 
 def QuantizedRelu6(
-    *, features: Any, min_features: Any, max_features: Any, out_type: Any = "uint8", name: str | None = None
+    *, features: _Any, min_features: _Any, max_features: _Any, out_type: _Any = "uint8", name: str | None = None
 ) -> _Activations:
     """Keep codes between those of 0 and 6. The range passes through."""
 
 def QuantizedReshape(
-    *, tensor: Any, shape: Any, input_min: Any, input_max: Any, name: str | None = None
+    *, tensor: _Any, shape: _Any, input_min: _Any, input_max: _Any, name: str | None = None
 ) -> _Requantized:
     """Reshape. The range passes through."""
 
 def QuantizedResizeBilinear(
     *,
-    images: Any,
-    size: Any,
-    min: Any,
-    max: Any,
+    images: _Any,
+    size: _Any,
+    min: _Any,
+    max: _Any,
     align_corners: bool = False,
     half_pixel_centers: bool = False,
     name: str | None = None,
 ) -> _Resized:
     """ResizeBilinear on codes, in TensorFlow's fixed point. The range passes through."""
 
-def Range(*, start: Any, limit: Any, delta: Any, name: str | None = None) -> Any:
+def Range(*, start: _Any, limit: _Any, delta: _Any, name: str | None = None) -> _Any:
     """From start up to limit, which is left out, in steps of delta."""
 
-def Rank(*, input: Any, name: str | None = None) -> Any:
+def Rank(*, input: _Any, name: str | None = None) -> _Any:
     """The number of axes."""
 
-def RealDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Real(*, input: _Any, Tout: _Any = "float32", name: str | None = None) -> _Any:
+    """The real part."""
+
+def RealDiv(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y."""
 
-def Reciprocal(*, x: Any, name: str | None = None) -> Any:
+def Reciprocal(*, x: _Any, name: str | None = None) -> _Any:
     """1 / x."""
 
-def ReciprocalGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def ReciprocalGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Reciprocal."""
 
-def Relu(*, features: Any, name: str | None = None) -> Any:
+def Relu(*, features: _Any, name: str | None = None) -> _Any:
     """max(features, 0). A NaN stays a NaN."""
 
-def Relu6(*, features: Any, name: str | None = None) -> Any:
+def Relu6(*, features: _Any, name: str | None = None) -> _Any:
     """Relu, but at most 6."""
 
-def Relu6Grad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+def Relu6Grad(*, gradients: _Any, features: _Any, name: str | None = None) -> _Any:
     """The gradient of Relu6."""
 
-def ReluGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+def ReluGrad(*, gradients: _Any, features: _Any, name: str | None = None) -> _Any:
     """The gradient of Relu."""
 
-def RequantizationRange(*, input: Any, input_min: Any, input_max: Any, name: str | None = None) -> _OutputRange:
+def RequantizationRange(*, input: _Any, input_min: _Any, input_max: _Any, name: str | None = None) -> _OutputRange:
     """The range that the codes really use, from 0 or below."""
 
 def RequantizationRangePerChannel(
-    *, input: Any, input_min: Any, input_max: Any, clip_value_max: float, name: str | None = None
+    *, input: _Any, input_min: _Any, input_max: _Any, clip_value_max: float, name: str | None = None
 ) -> _OutputRange:
     """One range for all channels, up to `clip_value_max`: from 0 if no code is negative, and else symmetric."""
 
 def Requantize(
     *,
-    input: Any,
-    input_min: Any,
-    input_max: Any,
-    requested_output_min: Any,
-    requested_output_max: Any,
-    out_type: Any,
+    input: _Any,
+    input_min: _Any,
+    input_max: _Any,
+    requested_output_min: _Any,
+    requested_output_max: _Any,
+    out_type: _Any,
     name: str | None = None,
 ) -> _Requantized:
     """qint32 codes to bytes in the requested range."""
 
 def RequantizePerChannel(
     *,
-    input: Any,
-    input_min: Any,
-    input_max: Any,
-    requested_output_min: Any,
-    requested_output_max: Any,
-    out_type: Any = "uint8",
+    input: _Any,
+    input_min: _Any,
+    input_max: _Any,
+    requested_output_min: _Any,
+    requested_output_max: _Any,
+    out_type: _Any = "uint8",
     name: str | None = None,
 ) -> _Requantized:
     """qint32 codes with a range for each channel to bytes in one range, without zero points."""
 
-def Reshape(*, tensor: Any, shape: Any, name: str | None = None) -> Any:
+def Reshape(*, tensor: _Any, shape: _Any, name: str | None = None) -> _Any:
     """The same elements in another shape, in which one size may be -1."""
 
-def ResizeArea(*, images: Any, size: Any, align_corners: bool = False, name: str | None = None) -> Any:
+def ResizeArea(*, images: _Any, size: _Any, align_corners: bool = False, name: str | None = None) -> _Any:
     """The mean of the area that each new pixel covers. The result is float32."""
 
 def ResizeBicubic(
-    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
-) -> Any:
+    *, images: _Any, size: _Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> _Any:
     """Blend the sixteen nearest pixels. The result is float32."""
 
 def ResizeBilinear(
-    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
-) -> Any:
+    *, images: _Any, size: _Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> _Any:
     """Blend the four nearest pixels. The result is float32."""
 
 def ResizeBilinearGrad(
     *,
-    grads: Any,
-    original_image: Any,
+    grads: _Any,
+    original_image: _Any,
     align_corners: bool = False,
     half_pixel_centers: bool = False,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The gradient of ResizeBilinear. Only the shape and dtype of `original_image` count."""
 
 def ResizeNearestNeighbor(
-    *, images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
-) -> Any:
+    *, images: _Any, size: _Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> _Any:
     """Take the nearest pixel."""
 
 def ResizeNearestNeighborGrad(
-    *, grads: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
-) -> Any:
+    *, grads: _Any, size: _Any, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None
+) -> _Any:
     """The gradient of ResizeNearestNeighbor, for images of `size`."""
 
-def ReverseV2(*, tensor: Any, axis: Any, name: str | None = None) -> Any:
+def ReverseSequence(
+    *, input: _Any, seq_lengths: _Any, seq_dim: int, batch_dim: int = 0, name: str | None = None
+) -> _Any:
+    """For each entry along `batch_dim`, reverse so many leading elements along `seq_dim`."""
+
+def ReverseV2(*, tensor: _Any, axis: _Any, name: str | None = None) -> _Any:
     """Reverse some axes."""
 
-def Rint(*, x: Any, name: str | None = None) -> Any:
+def RightShift(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x >> y, with y kept within the width of x."""
+
+def Rint(*, x: _Any, name: str | None = None) -> _Any:
     """Round, for floats."""
 
-def Round(*, x: Any, name: str | None = None) -> Any:
+def Roll(*, input: _Any, shift: _Any, axis: _Any, name: str | None = None) -> _Any:
+    """Move elements along axes. Those that pass the end come back at the start."""
+
+def Round(*, x: _Any, name: str | None = None) -> _Any:
     """The nearest whole number. Halves go to the even one."""
 
-def Rsqrt(*, x: Any, name: str | None = None) -> Any:
+def Rsqrt(*, x: _Any, name: str | None = None) -> _Any:
     """1 / sqrt(x)."""
 
-def RsqrtGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def RsqrtGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Rsqrt."""
 
-def Selu(*, features: Any, name: str | None = None) -> Any:
+def ScatterNd(
+    *,
+    indices: _Any,
+    updates: _Any,
+    shape: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """Zeros, with the updates added at the index vectors."""
+
+def SegmentMax(*, data: _Any, segment_ids: _Any, name: str | None = None) -> _Any:
+    """The largest of the rows with each id. The ids are in order."""
+
+def SegmentMean(*, data: _Any, segment_ids: _Any, name: str | None = None) -> _Any:
+    """The mean of the rows with each id. The ids are in order."""
+
+def SegmentMin(*, data: _Any, segment_ids: _Any, name: str | None = None) -> _Any:
+    """The smallest of the rows with each id. The ids are in order."""
+
+def SegmentProd(*, data: _Any, segment_ids: _Any, name: str | None = None) -> _Any:
+    """The product of the rows with each id. The ids are in order."""
+
+def SegmentSum(*, data: _Any, segment_ids: _Any, name: str | None = None) -> _Any:
+    """The sum of the rows with each id. The ids are in order."""
+
+def Select(*, condition: _Any, x: _Any, y: _Any, name: str | None = None) -> _Any:
+    """x where the condition holds and y elsewhere. A vector of conditions chooses whole rows."""
+
+def SelectV2(*, condition: _Any, t: _Any, e: _Any, name: str | None = None) -> _Any:
+    """t where the condition holds and e elsewhere, broadcast as in NumPy."""
+
+def Selu(*, features: _Any, name: str | None = None) -> _Any:
     """Elu, scaled so that a layer keeps its mean and variance."""
 
-def SeluGrad(*, gradients: Any, outputs: Any, name: str | None = None) -> Any:
+def SeluGrad(*, gradients: _Any, outputs: _Any, name: str | None = None) -> _Any:
     """The gradient of Selu."""
 
-def Shape(*, input: Any, out_type: Any = "int32", name: str | None = None) -> Any:
+def Shape(*, input: _Any, out_type: _Any = "int32", name: str | None = None) -> _Any:
     """The sizes of the axes."""
 
-def ShapeN(*, input: Any, out_type: Any = "int32", name: str | None = None) -> list[Any]:
+def ShapeN(*, input: _Any, out_type: _Any = "int32", name: str | None = None) -> list[_Any]:
     """The Shape of each tensor."""
 
-def Sigmoid(*, x: Any, name: str | None = None) -> Any:
+def Sigmoid(*, x: _Any, name: str | None = None) -> _Any:
     """1 / (1 + exp(-x))."""
 
-def SigmoidGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def SigmoidGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Sigmoid."""
 
-def Sign(*, x: Any, name: str | None = None) -> Any:
+def Sign(*, x: _Any, name: str | None = None) -> _Any:
     """-1, 0 or 1. A NaN stays a NaN."""
 
-def Size(*, input: Any, out_type: Any = "int32", name: str | None = None) -> Any:
+def Sin(*, x: _Any, name: str | None = None) -> _Any:
+    """The sine."""
+
+def Sinh(*, x: _Any, name: str | None = None) -> _Any:
+    """The hyperbolic sine."""
+
+def Size(*, input: _Any, out_type: _Any = "int32", name: str | None = None) -> _Any:
     """The number of elements."""
 
-def Slice(*, input: Any, begin: Any, size: Any, name: str | None = None) -> Any:
+def Slice(*, input: _Any, begin: _Any, size: _Any, name: str | None = None) -> _Any:
     """The block that starts at `begin`. A size of -1 takes the rest of its axis."""
 
-def Snapshot(*, input: Any, name: str | None = None) -> Any:
+def Snapshot(*, input: _Any, name: str | None = None) -> _Any:
     """The input, unchanged."""
 
-def Softmax(*, logits: Any, name: str | None = None) -> Any:
+def Softmax(*, logits: _Any, name: str | None = None) -> _Any:
     """Exponentials that sum to 1 along the last axis."""
 
-def SoftmaxCrossEntropyWithLogits(*, features: Any, labels: Any, name: str | None = None) -> _CrossEntropy:
+def SoftmaxCrossEntropyWithLogits(*, features: _Any, labels: _Any, name: str | None = None) -> _CrossEntropy:
     """Each row's loss against a distribution, and the gradient of that loss."""
 
-def Softplus(*, features: Any, name: str | None = None) -> Any:
+def Softplus(*, features: _Any, name: str | None = None) -> _Any:
     """log(1 + exp(features))."""
 
-def SoftplusGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+def SoftplusGrad(*, gradients: _Any, features: _Any, name: str | None = None) -> _Any:
     """The gradient of Softplus."""
 
-def Softsign(*, features: Any, name: str | None = None) -> Any:
+def Softsign(*, features: _Any, name: str | None = None) -> _Any:
     """features / (1 + abs(features))."""
 
-def SoftsignGrad(*, gradients: Any, features: Any, name: str | None = None) -> Any:
+def SoftsignGrad(*, gradients: _Any, features: _Any, name: str | None = None) -> _Any:
     """The gradient of Softsign."""
 
-def SpaceToBatch(*, input: Any, paddings: Any, block_size: int, name: str | None = None) -> Any:
+def SpaceToBatch(*, input: _Any, paddings: _Any, block_size: int, name: str | None = None) -> _Any:
     """SpaceToBatchND with square blocks, on NHWC images."""
 
-def SpaceToBatchND(*, input: Any, block_shape: Any, paddings: Any, name: str | None = None) -> Any:
+def SpaceToBatchND(*, input: _Any, block_shape: _Any, paddings: _Any, name: str | None = None) -> _Any:
     """Pad the axes after the batch with zeros, and make a batch of each place in a block."""
 
 def SpaceToDepth(
-    *, input: Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
-) -> Any:
+    *, input: _Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
+) -> _Any:
     """Make each square block of pixels one pixel, with all of their channels."""
 
-def SparseSoftmaxCrossEntropyWithLogits(*, features: Any, labels: Any, name: str | None = None) -> _CrossEntropy:
+def SparseSoftmaxCrossEntropyWithLogits(*, features: _Any, labels: _Any, name: str | None = None) -> _CrossEntropy:
     """Each row's loss against one class, and the gradient of that loss."""
 
-def Split(*, axis: Any, value: Any, num_split: int, name: str | None = None) -> list[Any]:
+def Split(*, axis: _Any, value: _Any, num_split: int, name: str | None = None) -> list[_Any]:
     """Cut an axis into equal parts."""
 
-def SplitV(*, value: Any, size_splits: Any, axis: Any, num_split: int, name: str | None = None) -> list[Any]:
+def SplitV(*, value: _Any, size_splits: _Any, axis: _Any, num_split: int, name: str | None = None) -> list[_Any]:
     """Cut an axis into parts of the given sizes, one of which may be -1."""
 
-def Sqrt(*, x: Any, name: str | None = None) -> Any:
+def Sqrt(*, x: _Any, name: str | None = None) -> _Any:
     """The square root."""
 
-def SqrtGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def SqrtGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Sqrt."""
 
-def Square(*, x: Any, name: str | None = None) -> Any:
+def Square(*, x: _Any, name: str | None = None) -> _Any:
     """x times x."""
 
-def SquaredDifference(*, x: Any, y: Any, name: str | None = None) -> Any:
+def SquaredDifference(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The square of the distance between x and y."""
 
-def Squeeze(*, input: Any, axis: Sequence[int] = [], name: str | None = None) -> Any:
+def Squeeze(*, input: _Any, axis: Sequence[int] = [], name: str | None = None) -> _Any:
     """Drop the given axes of size 1, or all of them."""
 
-def StopGradient(*, input: Any, name: str | None = None) -> Any:
+def StopGradient(*, input: _Any, name: str | None = None) -> _Any:
     """The input, unchanged."""
 
 def StridedSlice(
     *,
-    input: Any,
-    begin: Any,
-    end: Any,
-    strides: Any,
+    input: _Any,
+    begin: _Any,
+    end: _Any,
+    strides: _Any,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """NumPy's basic indexing. Bit i of a mask speaks of entry i of begin, end and strides."""
 
 def StridedSliceGrad(
     *,
-    shape: Any,
-    begin: Any,
-    end: Any,
-    strides: Any,
-    dy: Any,
+    shape: _Any,
+    begin: _Any,
+    end: _Any,
+    strides: _Any,
+    dy: _Any,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Zeros, with dy where StridedSlice would read."""
 
-def Sub(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Sub(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x - y."""
 
-def Sum(*, input: Any, axis: Any, keep_dims: bool = False, name: str | None = None) -> Any:
+def Sum(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The sum over some axes."""
 
-def Tanh(*, x: Any, name: str | None = None) -> Any:
+def Tan(*, x: _Any, name: str | None = None) -> _Any:
+    """The tangent."""
+
+def Tanh(*, x: _Any, name: str | None = None) -> _Any:
     """The hyperbolic tangent."""
 
-def TanhGrad(*, y: Any, dy: Any, name: str | None = None) -> Any:
+def TanhGrad(*, y: _Any, dy: _Any, name: str | None = None) -> _Any:
     """The gradient of Tanh."""
 
-def Tile(*, input: Any, multiples: Any, name: str | None = None) -> Any:
+def TensorScatterAdd(
+    *,
+    tensor: _Any,
+    indices: _Any,
+    updates: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """A copy, with the updates added at the index vectors."""
+
+def TensorScatterMax(
+    *,
+    tensor: _Any,
+    indices: _Any,
+    updates: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """A copy, raised to the updates at the index vectors."""
+
+def TensorScatterMin(
+    *,
+    tensor: _Any,
+    indices: _Any,
+    updates: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """A copy, lowered to the updates at the index vectors."""
+
+def TensorScatterSub(
+    *,
+    tensor: _Any,
+    indices: _Any,
+    updates: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """A copy, with the updates subtracted at the index vectors."""
+
+def TensorScatterUpdate(
+    *,
+    tensor: _Any,
+    indices: _Any,
+    updates: _Any,
+    bad_indices_policy: Literal["", "DEFAULT", "ERROR", "IGNORE"] = "",
+    name: str | None = None,
+) -> _Any:
+    """A copy, with the slices at the index vectors replaced."""
+
+def Tile(*, input: _Any, multiples: _Any, name: str | None = None) -> _Any:
     """Repeat the whole input along each axis."""
 
-def Transpose(*, x: Any, perm: Any, name: str | None = None) -> Any:
+def TopK(*, input: _Any, k: int, sorted: bool = True, name: str | None = None) -> _Top:
+    """TopKV2, with k as an attribute."""
+
+def TopKV2(*, input: _Any, k: _Any, sorted: bool = True, index_type: _Any = "int32", name: str | None = None) -> _Top:
+    """The k largest values along the last axis, from the largest, and their indices. Ties keep their order."""
+
+def Transpose(*, x: _Any, perm: _Any, name: str | None = None) -> _Any:
     """Axis i of the result is axis perm[i] of x."""
 
-def TruncateDiv(*, x: Any, y: Any, name: str | None = None) -> Any:
+def TruncateDiv(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y, rounded toward zero."""
 
-def TruncateMod(*, x: Any, y: Any, name: str | None = None) -> Any:
+def TruncateMod(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """Mod, under its later name."""
 
 def UniformDequantize(
     *,
-    input: Any,
-    scales: Any,
-    zero_points: Any,
-    Tout: Any,
+    input: _Any,
+    scales: _Any,
+    zero_points: _Any,
+    Tout: _Any,
     quantization_min_val: int,
     quantization_max_val: int,
     quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """(input - zero point) * scale."""
 
 def UniformQuantize(
     *,
-    input: Any,
-    scales: Any,
-    zero_points: Any,
-    Tout: Any,
+    input: _Any,
+    scales: _Any,
+    zero_points: _Any,
+    Tout: _Any,
     quantization_min_val: int,
     quantization_max_val: int,
     quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """input / scale + zero point, with halves rounded up."""
 
 def UniformQuantizedAdd(
     *,
-    lhs: Any,
-    rhs: Any,
-    lhs_scales: Any,
-    lhs_zero_points: Any,
-    rhs_scales: Any,
-    rhs_zero_points: Any,
-    output_scales: Any,
-    output_zero_points: Any,
+    lhs: _Any,
+    rhs: _Any,
+    lhs_scales: _Any,
+    lhs_zero_points: _Any,
+    rhs_scales: _Any,
+    rhs_zero_points: _Any,
+    output_scales: _Any,
+    output_zero_points: _Any,
     lhs_quantization_min_val: int,
     lhs_quantization_max_val: int,
     rhs_quantization_min_val: int,
@@ -1657,34 +2026,34 @@ def UniformQuantizedAdd(
     rhs_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """lhs + rhs, each first brought to the output's scale. They broadcast as in NumPy."""
 
 def UniformQuantizedClipByValue(
     *,
-    operand: Any,
-    min: Any,
-    max: Any,
-    scales: Any,
-    zero_points: Any,
+    operand: _Any,
+    min: _Any,
+    max: _Any,
+    scales: _Any,
+    zero_points: _Any,
     quantization_min_val: int,
     quantization_max_val: int,
     quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Keep codes between `min` and `max`, which have their scales and zero points."""
 
 def UniformQuantizedConvolution(
     *,
-    lhs: Any,
-    rhs: Any,
-    lhs_scales: Any,
-    lhs_zero_points: Any,
-    rhs_scales: Any,
-    rhs_zero_points: Any,
-    output_scales: Any,
-    output_zero_points: Any,
-    Tout: Any,
+    lhs: _Any,
+    rhs: _Any,
+    lhs_scales: _Any,
+    lhs_zero_points: _Any,
+    rhs_scales: _Any,
+    rhs_zero_points: _Any,
+    output_scales: _Any,
+    output_zero_points: _Any,
+    Tout: _Any,
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     lhs_quantization_min_val: int,
     lhs_quantization_max_val: int,
@@ -1698,21 +2067,21 @@ def UniformQuantizedConvolution(
     rhs_dilation: Sequence[int] = [],
     batch_group_count: int = 1,
     feature_group_count: int = 1,
-    dimension_numbers: Any = b"",
+    dimension_numbers: _Any = b"",
     lhs_quantization_axis: int = -1,
     rhs_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A convolution of codes, of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
 
 def UniformQuantizedConvolutionHybrid(
     *,
-    lhs: Any,
-    rhs: Any,
-    rhs_scales: Any,
-    rhs_zero_points: Any,
-    Tout: Any,
+    lhs: _Any,
+    rhs: _Any,
+    rhs_scales: _Any,
+    rhs_zero_points: _Any,
+    Tout: _Any,
     padding: Literal["SAME", "VALID", "EXPLICIT"],
     rhs_quantization_min_val: int,
     rhs_quantization_max_val: int,
@@ -1722,23 +2091,23 @@ def UniformQuantizedConvolutionHybrid(
     rhs_dilation: Sequence[int] = [],
     batch_group_count: int = 1,
     feature_group_count: int = 1,
-    dimension_numbers: Any = b"",
+    dimension_numbers: _Any = b"",
     rhs_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A convolution of floats with codes. Each batch item is first quantized to int8 over its own range."""
 
 def UniformQuantizedDot(
     *,
-    lhs: Any,
-    rhs: Any,
-    lhs_scales: Any,
-    lhs_zero_points: Any,
-    rhs_scales: Any,
-    rhs_zero_points: Any,
-    output_scales: Any,
-    output_zero_points: Any,
-    Tout: Any,
+    lhs: _Any,
+    rhs: _Any,
+    lhs_scales: _Any,
+    lhs_zero_points: _Any,
+    rhs_scales: _Any,
+    rhs_zero_points: _Any,
+    output_scales: _Any,
+    output_zero_points: _Any,
+    Tout: _Any,
     lhs_quantization_min_val: int,
     lhs_quantization_max_val: int,
     rhs_quantization_min_val: int,
@@ -1749,31 +2118,31 @@ def UniformQuantizedDot(
     rhs_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """The product of two matrices of codes, as qint32 in the output's scale."""
 
 def UniformQuantizedDotHybrid(
     *,
-    lhs: Any,
-    rhs: Any,
-    rhs_scales: Any,
-    rhs_zero_points: Any,
-    Tout: Any,
+    lhs: _Any,
+    rhs: _Any,
+    rhs_scales: _Any,
+    rhs_zero_points: _Any,
+    Tout: _Any,
     rhs_quantization_min_val: int,
     rhs_quantization_max_val: int,
     rhs_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Floats times a matrix of codes. Each row of `lhs` is first quantized to int8 over its own range."""
 
 def UniformRequantize(
     *,
-    input: Any,
-    input_scales: Any,
-    input_zero_points: Any,
-    output_scales: Any,
-    output_zero_points: Any,
-    Tout: Any,
+    input: _Any,
+    input_scales: _Any,
+    input_zero_points: _Any,
+    output_scales: _Any,
+    output_zero_points: _Any,
+    Tout: _Any,
     input_quantization_min_val: int,
     input_quantization_max_val: int,
     output_quantization_min_val: int,
@@ -1781,93 +2150,105 @@ def UniformRequantize(
     input_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Codes to qint8 codes with other scales and zero points."""
 
-def Unpack(*, value: Any, num: int, axis: int = 0, name: str | None = None) -> list[Any]:
+def Unpack(*, value: _Any, num: int, axis: int = 0, name: str | None = None) -> list[_Any]:
     """The slices along an axis, without that axis."""
 
-def Xdivy(*, x: Any, y: Any, name: str | None = None) -> Any:
+def UnsortedSegmentMax(*, data: _Any, segment_ids: _Any, num_segments: _Any, name: str | None = None) -> _Any:
+    """The largest of the slices with each id. Negative ids are passed over."""
+
+def UnsortedSegmentMin(*, data: _Any, segment_ids: _Any, num_segments: _Any, name: str | None = None) -> _Any:
+    """The smallest of the slices with each id. Negative ids are passed over."""
+
+def UnsortedSegmentProd(*, data: _Any, segment_ids: _Any, num_segments: _Any, name: str | None = None) -> _Any:
+    """The product of the slices with each id. Negative ids are passed over."""
+
+def UnsortedSegmentSum(*, data: _Any, segment_ids: _Any, num_segments: _Any, name: str | None = None) -> _Any:
+    """The sum of the slices with each id. Negative ids are passed over."""
+
+def Xdivy(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y, or 0 where x is 0."""
 
 def XlaConcatND(
-    *, inputs: Any, num_concats: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
-) -> Any:
+    *, inputs: _Any, num_concats: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
+) -> _Any:
     """Undo XlaSplitND: join blocks in row-major order, and drop `paddings` elements from the end of each axis."""
 
 def XlaConv(
     *,
-    lhs: Any,
-    rhs: Any,
-    window_strides: Any,
-    padding: Any,
-    lhs_dilation: Any,
-    rhs_dilation: Any,
-    feature_group_count: Any,
-    dimension_numbers: Any,
-    precision_config: Any,
+    lhs: _Any,
+    rhs: _Any,
+    window_strides: _Any,
+    padding: _Any,
+    lhs_dilation: _Any,
+    rhs_dilation: _Any,
+    feature_group_count: _Any,
+    dimension_numbers: _Any,
+    precision_config: _Any,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """A convolution of any rank and layout, with both dilations, feature groups and padding that may crop."""
 
 def XlaConvV2(
     *,
-    lhs: Any,
-    rhs: Any,
-    window_strides: Any,
-    padding: Any,
-    lhs_dilation: Any,
-    rhs_dilation: Any,
-    feature_group_count: Any,
-    dimension_numbers: Any,
-    precision_config: Any,
-    preferred_element_type: Any,
+    lhs: _Any,
+    rhs: _Any,
+    window_strides: _Any,
+    padding: _Any,
+    lhs_dilation: _Any,
+    rhs_dilation: _Any,
+    feature_group_count: _Any,
+    dimension_numbers: _Any,
+    precision_config: _Any,
+    preferred_element_type: _Any,
     batch_group_count: int = 1,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """XlaConv with batch groups, and with a dtype for each operand and for the result."""
 
-def XlaDot(*, lhs: Any, rhs: Any, dimension_numbers: Any, precision_config: Any, name: str | None = None) -> Any:
+def XlaDot(*, lhs: _Any, rhs: _Any, dimension_numbers: _Any, precision_config: _Any, name: str | None = None) -> _Any:
     """A product over any axes. The result has the batch axes, then the others of `lhs`, then those of `rhs`."""
 
 def XlaDotV2(
     *,
-    lhs: Any,
-    rhs: Any,
-    dimension_numbers: Any,
-    precision_config: Any,
-    preferred_element_type: Any,
+    lhs: _Any,
+    rhs: _Any,
+    dimension_numbers: _Any,
+    precision_config: _Any,
+    preferred_element_type: _Any,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """XlaDot with a dtype for each operand and for the result."""
 
-def XlaDynamicSlice(*, input: Any, start_indices: Any, size_indices: Any, name: str | None = None) -> Any:
+def XlaDynamicSlice(*, input: _Any, start_indices: _Any, size_indices: _Any, name: str | None = None) -> _Any:
     """A block of a given size. Its start may be found at run time, and is moved until the block fits."""
 
-def XlaDynamicUpdateSlice(*, input: Any, update: Any, indices: Any, name: str | None = None) -> Any:
+def XlaDynamicUpdateSlice(*, input: _Any, update: _Any, indices: _Any, name: str | None = None) -> _Any:
     """A copy with one block replaced. Its start may be found at run time, and is moved until the block fits."""
 
 def XlaPad(
     *,
-    input: Any,
-    padding_value: Any,
-    padding_low: Any,
-    padding_high: Any,
-    padding_interior: Any,
+    input: _Any,
+    padding_value: _Any,
+    padding_low: _Any,
+    padding_high: _Any,
+    padding_interior: _Any,
     name: str | None = None,
-) -> Any:
+) -> _Any:
     """Put `padding_value` between elements, and then before and after them. A negative edge crops."""
 
 def XlaSplitND(
-    *, input: Any, N: int, num_splits: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
-) -> list[Any]:
+    *, input: _Any, N: int, num_splits: Sequence[int], paddings: Sequence[int] = [], name: str | None = None
+) -> list[_Any]:
     """Append `paddings` zeros to each axis, and cut it into `num_splits` equal parts, in row-major order."""
 
-def Xlog1py(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Xlog1py(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x log(1 + y), or 0 where x is 0."""
 
-def Xlogy(*, x: Any, y: Any, name: str | None = None) -> Any:
+def Xlogy(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x log(y), or 0 where x is 0."""
 
-def ZerosLike(*, x: Any, name: str | None = None) -> Any:
+def ZerosLike(*, x: _Any, name: str | None = None) -> _Any:
     """Zeros, in the shape and dtype of x."""

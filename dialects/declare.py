@@ -18,6 +18,7 @@ from opkiln.dialects import hlo, program
 from opkiln.dialects.attributes import Ints, Pairs
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.partial import TIMES_BATCH, UNKNOWN
+from opkiln.dialects.rows import rowwise
 from opkiln.errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require, suggestion
 from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, Shape, as_array, as_dtype, is_typed
 
@@ -121,6 +122,7 @@ _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 Anything = Annotated[Tensor, Operand(DTYPES)]
 Anythings = Annotated[list[Tensor], Operand(DTYPES)]
 Number = Annotated[Tensor, Operand(NUMBERS)]
+Numbers = Annotated[list[Tensor], Operand(NUMBERS)]
 Float = Annotated[Tensor, Operand(FLOATS)]
 Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
 KnownInt = Annotated[int, Known((0,))]
@@ -329,6 +331,7 @@ def alias(name: str, emitter: Callable[..., Any], doc: str) -> None:
 
 
 def table(annotation: Any, rows: Mapping[str, tuple[Callable[..., Tensor], str]]) -> None:
-    """Declare ops whose parameters are all operands of one dtype. A row has the emitter and the docstring."""
+    """Declare elementwise ops whose parameters are all operands of one dtype. Each has an emitter and a docstring."""
     for name, (emitter, doc) in rows.items():
-        Op(name, emitter, [Parameter.of(key, annotation) for key in inspect.signature(emitter).parameters], Tensor, doc)
+        parameters = [Parameter.of(key, annotation) for key in inspect.signature(emitter).parameters]
+        Op(name, rowwise(emitter), parameters, Tensor, doc)

@@ -13,15 +13,16 @@ from typing import Any, NoReturn
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects import attributes, mlir, partial
+from opkiln.dialects import attributes, folding, mlir, partial
 from opkiln.dialects.attributes import Convolution, DotDimensions, Ints, Pairs, Window
+from opkiln.dialects.folding import BINARY as BINARY
+from opkiln.dialects.folding import UNARY as UNARY
+from opkiln.dialects.folding import identity_of as identity_of
 from opkiln.dialects.partial import Partial
 from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from opkiln.signature import BFLOAT16, Array, DType, Shape, as_array, format_shape
 
 MAX_TENSOR_BYTES = 1 << 35
-# Folding may make a constant of this many elements, or one this many times as large as those it is made from.
-_FOLDED_ELEMENTS, _FOLDED_GROWTH = 1 << 20, 16
 _MOVES = ("reshape", "transpose", "reverse", "slice", "concatenate")
 _BOOL, _INT32 = np.dtype(np.bool_), np.dtype(np.int32)
 
@@ -150,7 +151,8 @@ def _known(value: Any) -> Array | None:
     parts = [] if op is None else [part for part in map(_known, op.operands) if part is not None]
     if op is None or len(parts) < len(op.operands):
         return None
-    return np.stack(parts, -1).view(dtype).reshape(value.type.shape)
+    joined = np.stack(np.broadcast_arrays(*map(folding.stored, parts)), -1).view(dtype)[..., 0]
+    return np.broadcast_to(joined, value.type.shape)
 
 
 def constant(value: Any, dtype: DType | None = None) -> Tensor:
@@ -193,19 +195,11 @@ def emit(
     return knowing(result, partial.moved(fold, parts)) if fold and parts else result
 
 
-def _stored(array: Array) -> Array:
-    """The array, with a size of 1 along each axis that only repeats it."""
-    return array[(*(builtins.slice(None if stride else 1) for stride in array.strides), ...)]
-
-
 def _foldable(operands: Sequence[Tensor], shape: Shape) -> list[Array] | None:
     """The operands' arrays, if all are known and a result of that shape is worth storing."""
     arrays = [x.array for x in operands if x.array is not None]
-    if len(arrays) < len(operands):
-        return None
-    size = math.prod(size or 1 for size in shape)
-    is_small = size <= _FOLDED_ELEMENTS or size <= _FOLDED_GROWTH * sum(_stored(array).size for array in arrays)
-    return arrays if is_small else None
+    is_known = len(arrays) == len(operands)
+    return arrays if is_known and folding.is_worthwhile(arrays, math.prod(size or 1 for size in shape)) else None
 
 
 def partials(operands: Sequence[Tensor]) -> list[Partial] | None:
@@ -225,68 +219,6 @@ def knowing(x: Tensor, known: Partial) -> Tensor:
 
 
 # Elementwise ops.
-
-
-def _round_away(x: Array) -> Any:
-    whole = np.trunc(x)
-    return whole + np.trunc(2 * np.where(np.isfinite(x), x - whole, 0))
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
-
-
-def _power(a: Array, b: Array) -> Any:
-    return np.where((b < 0) & (abs(a) != 1), 0, a ** abs(b)) if a.dtype.kind == "i" else a**b
-
-
-UNARY: dict[str, Callable[..., Any]] = {
-    "abs": np.abs,
-    "negate": np.negative,
-    "floor": np.floor,
-    "round_nearest_even": np.rint,
-    "round_nearest_afz": _round_away,
-    "ceil": np.ceil,
-    "exponential": np.exp,
-    "exponential_minus_one": np.expm1,
-    "log": np.log,
-    "log_plus_one": np.log1p,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "tanh": np.tanh,
-    "logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "sine": np.sin,
-    "cosine": np.cos,
-    "sign": np.sign,
-    "not": np.invert,
-    "real": np.real,
-    "imag": np.imag,
-}
-BINARY: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "divide": _divide,
-    "remainder": np.fmod,
-    "atan2": np.arctan2,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "xor": np.bitwise_xor,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "power": _power,
-    "shift_left": np.left_shift,
-    "shift_right_arithmetic": np.right_shift,
-    "shift_right_logical": lambda a, b: (a.view(f"u{a.itemsize}") >> b.view(f"u{a.itemsize}")).view(a.dtype),
-}
-_COMPARISONS = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "GT": np.greater,
-    "GE": np.greater_equal,
-    "LT": np.less,
-    "LE": np.less_equal,
-}
 
 
 def unary(name: str, x: Tensor) -> Tensor:
@@ -314,7 +246,7 @@ def clip(x: Tensor, low: Any, high: Any) -> Tensor:
 
 def compare(a: Any, direction: str, b: Any) -> Tensor:
     attrs = {"comparison_direction": attributes.enum("comparison_direction", direction)}
-    return _elementwise("compare", _alike("compare", a, b), _BOOL, _COMPARISONS[direction], attrs)
+    return _elementwise("compare", _alike("compare", a, b), _BOOL, folding.COMPARISONS[direction], attrs)
 
 
 def select(condition: Tensor, a: Any, b: Any) -> Tensor:
@@ -364,7 +296,8 @@ def _elementwise(
     is_uniform = all(x.array is not None and x.array.size and not any(x.array.strides) for x in xs)
     if arrays := _foldable(xs, () if is_uniform else shape):
         with np.errstate(all="ignore"):
-            return full(shape, fold(*map(_stored, arrays)), dtype) if is_uniform else constant(fold(*arrays), dtype)
+            folded = fold(*(map(folding.stored, arrays) if is_uniform else arrays))
+            return full(shape, folded, dtype) if is_uniform else constant(folded, dtype)
     spread = [broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape)))) for x in xs]
     result, parts = emit(name, spread, shape, dtype, attrs), partials(xs)
     return knowing(result, partial.computed(name, fold, parts, dtype)) if parts else result
@@ -517,12 +450,6 @@ def gather(x: Tensor, axes: Ints, indices: Tensor, at: int = 0) -> Tensor:
 
 
 # Ops that reduce.
-
-
-def identity_of(combiner: str, dtype: DType) -> Any:
-    """The value that `combiner`, an op of `BINARY`, leaves others unchanged by."""
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
-    return {"add": 0, "or": 0, "multiply": 1, "and": 1, "maximum": low, "minimum": high}[combiner]
 
 
 def _reduction(name: str, x: Tensor, combiner: str, shape: Shape, attrs: Mapping[str, Any]) -> Tensor:

@@ -6,20 +6,9 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.signature import Array, DType, Shape, as_dtype
+from opkiln.signature import MLIR_NAMES, Array, DType, Shape
 
-_SPELLINGS = {
-    as_dtype(name): text
-    for name, text in {
-        "bool": "i1",
-        "bfloat16": "bf16",
-        **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-        **{f"complex{2 * bits}": f"complex<f{bits}>" for bits in (32, 64)},
-        **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-        **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
-    }.items()
-}
-_DTYPES = {text: dtype for dtype, text in _SPELLINGS.items()}
+_DTYPES = {text: dtype for dtype, text in MLIR_NAMES.items()}
 
 
 def signed(dtype: DType) -> DType:
@@ -28,7 +17,7 @@ def signed(dtype: DType) -> DType:
 
 
 def element_type(dtype: DType) -> Any:
-    return ir.Type.parse(_SPELLINGS[dtype])
+    return ir.Type.parse(MLIR_NAMES[dtype])
 
 
 def tensor_type(shape: Shape, dtype: DType) -> Any:

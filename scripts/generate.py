@@ -9,7 +9,7 @@ from typing import Any, Literal, get_origin
 from opkiln.dialects.attributes import Ints
 from opkiln.dialects.declare import REQUIRED, Op, Operand, Parameter
 from opkiln.dialects.ops import OPS
-from opkiln.signature import DTYPES, FLOATS, INTEGERS, NUMBERS, DType
+from opkiln.signature import COMPLEXES, DTYPES, FLOATS, INTEGERS, NUMBERS, DType
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -29,22 +29,23 @@ def _default(parameter: Parameter) -> Any:
 
 def _stub_parameter(parameter: Parameter) -> str:
     annotation = parameter.annotation
-    names = {Ints: "Sequence[int]", bool: "bool", int: "int", float: "float"}
+    names = {Ints: "Sequence[int]", bool: "bool", int: "int", float: "float", str: "str"}
     hint = (
-        str(annotation).removeprefix("typing.") if get_origin(annotation) is Literal else names.get(annotation, "Any")
+        str(annotation).removeprefix("typing.") if get_origin(annotation) is Literal else names.get(annotation, "_Any")
     )
     return f"{parameter.name}: {hint}" + ("" if parameter.default is REQUIRED else f" = {_default(parameter)!r}")
 
 
 def stubs() -> bytes:
     lines = ["# Written by scripts/generate.py.", "from collections.abc import Sequence"]
-    lines.append("from typing import Any, Literal, NamedTuple")
+    # `Any` is also the name of an op.
+    lines += ["from typing import Any as _Any", "from typing import Literal, NamedTuple"]
     tuples = {op.returns.__name__: op.returns._fields for op in OPS.values() if hasattr(op.returns, "_fields")}
     for name, fields in sorted(tuples.items()):
-        lines += [f"class _{name}(NamedTuple):", *(f"    {field}: Any" for field in fields)]
+        lines += [f"class _{name}(NamedTuple):", *(f"    {field}: _Any" for field in fields)]
     for name, op in sorted(OPS.items()):
-        returns = f"_{op.returns.__name__}" if op.returns.__name__ in tuples else "Any"
-        returns = "list[Any]" if get_origin(op.returns) is list else returns
+        returns = f"_{op.returns.__name__}" if op.returns.__name__ in tuples else "_Any"
+        returns = "list[_Any]" if get_origin(op.returns) is list else returns
         parameters = ", ".join(map(_stub_parameter, op.parameters.values()))
         lines += [
             f"def {name}(*, {parameters}, name: str | None = None) -> {returns}:",
@@ -61,6 +62,7 @@ def _dtypes(op: Op) -> str:
     role = op.parameters[op.operand_names[0]].role
     assert isinstance(role, Operand)
     names = {DTYPES: "any", NUMBERS: "any but bool", FLOATS + INTEGERS: "floats, integers", FLOATS: "floats"}
+    names |= {INTEGERS: "integers", FLOATS + COMPLEXES: "floats, complex"}
     return names.get(role.dtypes, ", ".join(map(str, role.dtypes)))
 
 

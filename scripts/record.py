@@ -28,6 +28,8 @@ FOLDER = Path(__file__).resolve().parent.parent / "conformance/cases/recorded"
 # An OpDef may allow a dtype or a layout that the CPU has no kernel for.
 NO_KERNEL = (tf.errors.NotFoundError, tf.errors.UnimplementedError)
 REFUSED = (tf.errors.InvalidArgumentError, ValueError, TypeError)
+# How TensorFlow refuses the value of an index, which a compiler does not see.
+BAD_INDEX = ("is not in [", "does not index into", "is out of range [", "is duplicated", "is not between")
 
 
 def inputs_of(op: str, arguments: Arguments) -> dict[str, Any]:
@@ -50,6 +52,7 @@ def run_tensorflow(op: str, arguments: Arguments) -> list[Array]:
 
     def tensor(array: Array, argument: Any) -> Any:
         types = [tf.as_dtype(t) for t in allowed.get(argument.type_attr, [argument.type] * bool(argument.type))]
+        types = types or [tf.quint8, tf.qint32] * op.startswith("Quantized")
         is_quantized = types and array.dtype.kind in "iu" and tf.as_dtype(array.dtype) not in types
         wanted = [t for t in types if is_quantized and t.name == f"q{array.dtype}"]
         return tf.bitcast(array, wanted[0]) if wanted else tf.constant(array)
@@ -57,7 +60,7 @@ def run_tensorflow(op: str, arguments: Arguments) -> list[Array]:
     for (name, value), argument in zip(inputs.items(), definition.input_arg, strict=True):
         inputs[name] = [tensor(x, argument) for x in value] if isinstance(value, list) else tensor(value, argument)
     results = flatten(getattr(tf.raw_ops, op)(**arguments | inputs))
-    return [np.asarray(tf.bitcast(x, x.dtype.name[1:]) if x.dtype.is_quantized else x) for x in results]
+    return [np.asarray((tf.bitcast(x, x.dtype.name[1:]) if x.dtype.is_quantized else x).numpy()) for x in results]
 
 
 def draws(op: str, count: int, large: bool = False) -> Iterator[Arguments]:
@@ -127,8 +130,9 @@ def record(op: str, count: int, refusals: int, most: int) -> None:
         changed, reason = spoiled(op, arguments, rng)
         try:
             run_tensorflow(op, changed)
-        except REFUSED:
-            add(f"error{len(entries) - valid:02}", changed, [], error=reason)
+        except REFUSED as refusal:
+            if not any(words in str(refusal) for words in BAD_INDEX):
+                add(f"error{len(entries) - valid:02}", changed, [], error=reason)
         if len(entries) == valid + refusals:
             break
     if not valid:

@@ -1,7 +1,7 @@
-"""Drawn cases for arithmetic and data movement."""
+"""Shapes and axes for drawn cases, and cases for mirrored padding, matrix products and biases."""
 
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.signature import DTYPES, FLOATS, INTEGERS, NUMBERS
+from opkiln.signature import DTYPES, NUMBERS
 
 
 def shape(draw: Draw, least_rank: int = 0) -> list[int]:
@@ -9,10 +9,12 @@ def shape(draw: Draw, least_rank: int = 0) -> list[int]:
     return [draw.extent(rank) for _ in range(rank)]
 
 
-def _add(draw: Draw) -> Arguments:
-    sizes, dtype = shape(draw), draw.dtype(NUMBERS)
-    shapes = [[draw.mostly(n, 1, 1) for n in sizes[draw.mostly(0, 0, len(sizes)) :]] for _ in "xy"]
-    return {"x": draw.data(shapes[0], dtype), "y": draw.data(shapes[1], dtype)}
+def some_axis(draw: Draw, rank: int) -> int:
+    return draw.between(0, rank - 1) - rank * draw.chance(0.3)
+
+
+def some_axes(draw: Draw, rank: int) -> list[int]:
+    return [axis - rank * draw.chance(0.3) for axis in draw.rng.permutation(rank).tolist() if draw.chance(0.5)]
 
 
 def _bias_add(draw: Draw) -> Arguments:
@@ -21,12 +23,9 @@ def _bias_add(draw: Draw) -> Arguments:
     return {"value": draw.data(sizes, dtype), "bias": bias, "data_format": data_format}
 
 
-def _mean(draw: Draw) -> Arguments:
-    sizes = shape(draw, 1)
-    axes = [axis - len(sizes) * draw.chance(0.3) for axis in range(len(sizes)) if draw.chance(0.5)]
-    # Off centre, so that a lone mean is not all rounding error.
-    x = draw.data(sizes, draw.dtype(FLOATS + INTEGERS))
-    return {"input": x + x.dtype.type(1), "axis": axes, "keep_dims": draw.chance(0.5)}
+def _bias_add_v1(draw: Draw) -> Arguments:
+    sizes, dtype = shape(draw, 2), draw.dtype(NUMBERS)
+    return {"value": draw.data(sizes, dtype), "bias": draw.array(sizes[-1:], dtype)}
 
 
 def matmul_shapes(draw: Draw) -> tuple[list[int], list[int], Arguments]:
@@ -45,11 +44,6 @@ def _matmul(draw: Draw) -> Arguments:
     return {"a": draw.data(a, dtype), "b": draw.array(b, dtype), **flips}
 
 
-def _pad(draw: Draw) -> Arguments:
-    sizes = [draw.batch(), *shape(draw)]
-    return {"input": draw.data(sizes, draw.dtype(DTYPES)), "paddings": [draw.several(2, 0, 2) for _ in sizes]}
-
-
 def mirror(draw: Draw, sizes: list[int]) -> Arguments:
     mode = draw.one_of("REFLECT", "SYMMETRIC")
     return {"mode": mode, "paddings": [draw.several(2, 0, min(4, n - (mode == "REFLECT"))) for n in sizes]}
@@ -61,14 +55,9 @@ def _mirror_pad(draw: Draw) -> Arguments:
 
 
 DRAWERS: dict[str, Drawer] = {
-    "Add": _add,
-    "AddV2": _add,
     "BiasAdd": _bias_add,
-    "Identity": lambda draw: {"input": draw.data(shape(draw), draw.dtype(DTYPES))},
+    "BiasAddV1": _bias_add_v1,
     "MatMul": _matmul,
-    "Mean": _mean,
     "MirrorPad": _mirror_pad,
-    "Pad": _pad,
-    "Relu": lambda draw: {"features": draw.data(shape(draw), draw.dtype(FLOATS + INTEGERS))},
 }
-EXACT = {"Identity", "MirrorPad", "Pad", "Relu"}
+EXACT = {"MirrorPad"}

@@ -35,7 +35,8 @@ class Draw:
         return usual if self.chance(0.6) else self.between(low, high)
 
     def dtype(self, options: Sequence[DType]) -> DType:
-        return as_dtype("float32") if self.chance(0.6 if self.large else 0.3) else self.one_of(*options)
+        usual = as_dtype("float32")
+        return usual if self.chance(0.6 if self.large else 0.3) and usual in options else self.one_of(*options)
 
     def batch(self) -> int:
         return 0 if self.chance(0.03) else self.between(1, 3)
@@ -66,6 +67,9 @@ class Draw:
             values = np.round(values * 16) / 16
         parts = {"c": values[0] + 1j * values[1], "b": values[0] > 0}
         return np.asarray(parts.get(dtype.kind, values[0])).astype(dtype)
+
+    def indices(self, shape: Sequence[int], below: Any) -> Array:
+        return np.asarray(self.rng.integers(0, below, shape), self.one_of("int32", "int64"))
 
     def data(self, shape: Sequence[int], dtype: Any) -> Array:
         """Like `array`, but floats now and then hold a NaN or an infinity, which must reach no other output."""

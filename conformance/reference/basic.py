@@ -1,21 +1,10 @@
-"""Arithmetic and data movement."""
+"""The parts of a layer: mirrored padding, a matrix product and a bias."""
 
 from typing import Any
 
 import numpy as np
 
 from opkiln.conformance.reference.values import Array, raw_op, tensor, tensors, widen
-
-
-@raw_op
-def Identity(input: Any) -> Array:
-    return tensor(input).copy()
-
-
-@raw_op
-def Pad(input: Any, paddings: Any) -> Array:
-    x = tensor(input)
-    return np.pad(x, paddings) if x.ndim else x.copy()
 
 
 @raw_op
@@ -29,14 +18,6 @@ def MirrorPad(input: Any, paddings: Any, mode: str) -> Array:
 
 
 @raw_op
-def AddV2(x: Any, y: Any) -> Array:
-    return np.asarray(np.add(*tensors(x, y)))
-
-
-Add = AddV2
-
-
-@raw_op
 def BiasAdd(value: Any, bias: Any, data_format: str = "NHWC") -> Array:
     x, offsets = tensors(value, bias)
     axis = 1 if data_format == "NCHW" else -1
@@ -44,19 +25,8 @@ def BiasAdd(value: Any, bias: Any, data_format: str = "NHWC") -> Array:
 
 
 @raw_op
-def Relu(features: Any) -> Array:
-    x = tensor(features)
-    return np.where(x < 0, np.zeros_like(x), x)
-
-
-@raw_op
-def Mean(input: Any, axis: Any, keep_dims: bool = False) -> Array:
-    x, axes = tensor(input), tuple(int(i) for i in np.ravel(axis))
-    count = int(np.prod([x.shape[i] for i in axes]))
-    total = (x.astype(np.uint64) if x.dtype.kind == "u" else widen(x)).sum(axes, keepdims=keep_dims)
-    if x.dtype.kind in "iu":
-        return np.asarray(np.sign(total) * (abs(total) // max(count, 1))).astype(x.dtype)
-    return np.asarray(total / count).astype(x.dtype)
+def BiasAddV1(value: Any, bias: Any) -> Array:
+    return BiasAdd(value=value, bias=bias)
 
 
 @raw_op

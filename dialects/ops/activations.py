@@ -8,8 +8,9 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.declare import Float, op, table
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.arithmetic import conjugate
+from opkiln.dialects.ops.arithmetic import conjugate, unless_zero
 from opkiln.dialects.ops.rules import Inexact, Real, require_alike, widened
+from opkiln.dialects.rows import rowwise
 
 _SELU_SCALE, _SELU_FLOOR = 1.0507009873554804934193349852946, 1.7580993408473768599402175208123
 
@@ -63,6 +64,7 @@ def _leak(values: Tensor, features: Tensor, alpha: float) -> Tensor:
 
 
 @op
+@rowwise
 def LeakyRelu(features: Float, alpha: float = 0.2) -> Tensor:
     """features above zero, and alpha times features elsewhere."""
     return _leak(features, features, alpha)
@@ -95,7 +97,7 @@ def _gate(gradients: Tensor, *conditions: Tensor) -> Tensor:
 
 
 def _reciprocal_gradient(y: Tensor, dy: Tensor) -> Tensor:
-    return -dy * conjugate(y * y)
+    return unless_zero(dy, -dy * conjugate(y * y))
 
 
 _gradients(
@@ -111,8 +113,8 @@ _gradients(
     Float,
     {
         "Elu": lambda gradients, outputs: _below_zero(outputs, gradients * (outputs + 1), gradients),
-        "Selu": lambda gradients, outputs: _below_zero(
-            outputs, gradients * (outputs + _SELU_FLOOR), gradients * _SELU_SCALE
+        "Selu": lambda gradients, outputs: (
+            gradients * hlo.select(hlo.compare(outputs, "GE", 0), _SELU_SCALE, outputs + _SELU_FLOOR)
         ),
         "Softplus": lambda gradients, features: gradients / (hlo.unary("exponential", -features) + 1),
         "Softsign": lambda gradients, features: gradients / (_softsign_divisor(features) * _softsign_divisor(features)),
@@ -121,10 +123,10 @@ _gradients(
 _gradients(
     Inexact,
     {
-        "Sigmoid": lambda y, dy: dy * conjugate(y) * conjugate(1 - y),
-        "Tanh": lambda y, dy: dy * conjugate(1 - y * y),
-        "Sqrt": lambda y, dy: dy * 0.5 / conjugate(y),
-        "Rsqrt": lambda y, dy: conjugate(y) * -0.5 * (dy * conjugate(y * y)),
+        "Sigmoid": lambda y, dy: dy * y * (1 - y),
+        "Tanh": lambda y, dy: dy * (1 - y * y),
+        "Sqrt": lambda y, dy: unless_zero(dy, dy * 0.5 / conjugate(y)),
+        "Rsqrt": lambda y, dy: unless_zero(dy, conjugate(y) * -0.5 * (dy * conjugate(y * y))),
         "Reciprocal": _reciprocal_gradient,
         "Inv": _reciprocal_gradient,
     },

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Annotated
 
 from opkiln.dialects import hlo
-from opkiln.dialects.declare import Float, Number, Operand, op, table
+from opkiln.dialects.attributes import DotDimensions
+from opkiln.dialects.declare import Float, Number, Numbers, Operand, op, table
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.rules import SIGNED, Inexact, Real, require_alike, widened
+from opkiln.dialects.ops.rules import SIGNED, Inexact, Real, Wide, require_alike, widened
 from opkiln.dialects.ops.windows import DataFormat, require_rank, sum_dtype
+from opkiln.dialects.rows import Rows, rowwise
 from opkiln.errors import require
-from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, NUMBERS, DType, dtypes
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes
 
 
 def conjugate(x: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ def _squared_difference(x: Tensor, y: Tensor) -> Tensor:
     return difference * conjugate(difference)
 
 
-def _unless_zero(guard: Tensor, result: Tensor) -> Tensor:
+def unless_zero(guard: Tensor, result: Tensor) -> Tensor:
     return hlo.select(hlo.compare(guard, "EQ", 0), 0, result)
 
 
@@ -113,7 +115,7 @@ table(
     },
 )
 table(
-    Annotated[Tensor, Operand(FLOATS + dtypes("int32 int64") + COMPLEXES)],
+    Wide,
     {"SquaredDifference": (_squared_difference, "The square of the distance between x and y.")},
 )
 table(Annotated[Tensor, Operand(FLOATS + SIGNED + COMPLEXES)], {"Neg": (lambda x: -x, "-x.")})
@@ -132,9 +134,9 @@ table(
         "Floor": (_whole("floor"), "x, rounded down."),
         "Ceil": (_whole("ceil"), "x, rounded up."),
         "Rint": (_whole("round_nearest_even"), "Round, for floats."),
-        "Xlogy": (widened(lambda x, y: _unless_zero(x, x * hlo.unary("log", y))), "x log(y), or 0 where x is 0."),
+        "Xlogy": (widened(lambda x, y: unless_zero(x, x * hlo.unary("log", y))), "x log(y), or 0 where x is 0."),
         "Xlog1py": (
-            widened(lambda x, y: _unless_zero(x, x * hlo.unary("log_plus_one", y))),
+            widened(lambda x, y: unless_zero(x, x * hlo.unary("log_plus_one", y))),
             "x log(1 + y), or 0 where x is 0.",
         ),
     },
@@ -144,15 +146,15 @@ table(
     {
         "Reciprocal": (lambda x: 1 / x, "1 / x."),
         "Inv": (lambda x: 1 / x, "Reciprocal, under its earlier name."),
-        "DivNoNan": (lambda x, y: _unless_zero(y, x / y), "x / y, or 0 where y is 0."),
-        "MulNoNan": (lambda x, y: _unless_zero(y, x * y), "x times y, or 0 where y is 0."),
-        "Xdivy": (lambda x, y: _unless_zero(x, x / y), "x / y, or 0 where x is 0."),
+        "DivNoNan": (lambda x, y: unless_zero(y, x / y), "x / y, or 0 where y is 0."),
+        "MulNoNan": (lambda x, y: unless_zero(y, x * y), "x times y, or 0 where y is 0."),
+        "Xdivy": (lambda x, y: unless_zero(x, x / y), "x / y, or 0 where x is 0."),
     },
 )
 
 
 @op
-def AddN(inputs: Annotated[list[Tensor], Operand(NUMBERS)]) -> Tensor:
+def AddN(inputs: Numbers) -> Tensor:
     """The sum of tensors of one shape."""
     for i, x in enumerate(inputs[1:], 1):
         require_alike(**{"inputs[0]": inputs[0], f"inputs[{i}]": x})
@@ -176,7 +178,7 @@ def BiasAdd(value: Number, bias: Number, data_format: DataFormat = "NHWC") -> Te
         bias.shape == (value.size(axis),),
         f"bias must have a value for each of {value.shape[axis]} channels, got {bias}",
     )
-    return value + hlo.along(bias, axis, value.ndim)
+    return rowwise(Tensor.__add__)(value, hlo.along(bias, axis, value.ndim))
 
 
 @op
@@ -195,6 +197,8 @@ def checked_matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool, transp
         f"a {a} and b {b} must agree on the size that is summed over, got {columns} and {rows}",
     )
     b.size(not transpose_b)  # The result has room for only one open size.
+    if isinstance(a, Rows) and not transpose_a:
+        return Rows(hlo.dot(a.grouped, b, DotDimensions((), (), (2,), (int(transpose_b),)), dtype), a.origin)
     return hlo.matmul(a, b, dtype, transpose_a, transpose_b)
 
 
@@ -208,4 +212,4 @@ def MatMul(
     grad_b: bool = False,
 ) -> Tensor:
     """The product of two matrices."""
-    return hlo.convert(checked_matmul(a, b, sum_dtype(a.dtype), transpose_a, transpose_b), a.dtype)
+    return rowwise(hlo.convert)(checked_matmul(a, b, sum_dtype(a.dtype), transpose_a, transpose_b), a.dtype)

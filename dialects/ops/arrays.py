@@ -2,12 +2,23 @@
 
 import itertools
 
+import numpy as np
+
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.attributes import Pairs
-from opkiln.dialects.declare import Anything, Anythings, KnownInt, KnownInts, KnownPairs, KnownShape, alias, op
+from opkiln.dialects.declare import Anything, Anythings, Float, KnownInt, KnownInts, KnownPairs, KnownShape, alias, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.arithmetic import conjugate
-from opkiln.dialects.ops.rules import Axes, axes_of, axis_of, require_alike, require_parts, require_sizes
+from opkiln.dialects.ops.rules import (
+    Axes,
+    axes_of,
+    axis_of,
+    listed,
+    require_alike,
+    require_least_rank,
+    require_parts,
+    require_sizes,
+)
 from opkiln.dialects.ops.windows import require_rank
 from opkiln.errors import UnsupportedError, require
 
@@ -32,6 +43,13 @@ alias("Snapshot", Identity, "The input, unchanged.")
 def PreventGradient(input: Anything, message: str = "") -> Tensor:
     """The input, unchanged."""
     return input
+
+
+@op
+def CheckNumerics(tensor: Float, message: str) -> Tensor:
+    """The input, unchanged. Only one that is known at compile time is checked for NaNs and infinities."""
+    require(tensor.array is None or np.isfinite(tensor.array).all(), f"{message}: the tensor is not finite")
+    return tensor
 
 
 @op
@@ -93,6 +111,7 @@ def Tile(input: Anything, multiples: KnownShape) -> Tensor:
 @op
 def ConcatV2(values: Anythings, axis: Axes) -> Tensor:
     """Join tensors along an axis."""
+    require(len(values) >= 2, f"values must hold at least two tensors, got {len(values)}")
     first = values[0]
     axis = axis_of(first, axis)
     for x in values:
@@ -149,3 +168,16 @@ def SplitV(value: Anything, size_splits: KnownInts, axis: Axes, num_split: int) 
         f"size_splits must add up to the size of axis {axis} of {value}, with at most one -1, got {list(size_splits)}",
     )
     return [hlo.slice(value, {axis: range(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+@op
+def Roll(input: Anything, shift: Axes, axis: Axes) -> Tensor:
+    """Move elements along axes. Those that pass the end come back at the start."""
+    require_least_rank(1, input=input)
+    require(np.shape(shift) == np.shape(axis), f"shift and axis must be equally long, got {shift} and {axis}")
+    for amount, along in zip(listed(shift), listed(axis), strict=True):
+        along = axis_of(input, along)
+        size = input.size(along)
+        cut = -amount % max(size, 1)
+        input = hlo.concatenate([hlo.slice(input, {along: part}) for part in (range(cut, size), range(cut))], along)
+    return input

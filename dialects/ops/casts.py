@@ -1,14 +1,22 @@
 """From one dtype to another."""
 
+from typing import Annotated
+
 import ml_dtypes
 import numpy as np
 
-from opkiln.dialects import hlo
-from opkiln.dialects.declare import Anything, op
+from opkiln.dialects import hlo, indexing
+from opkiln.dialects.declare import Anything, Operand, op
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.rules import BOOL
+from opkiln.dialects.ops.arithmetic import conjugate
+from opkiln.dialects.ops.rules import BOOL, FLOAT32, FLOAT64, require_dtype
 from opkiln.dialects.ops.windows import sum_dtype
-from opkiln.signature import FLOATS, INTEGERS, DType
+from opkiln.dialects.rows import rowwise
+from opkiln.errors import require
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType
+
+ComplexNumber = Annotated[Tensor, Operand(COMPLEXES)]
+Part = Annotated[Tensor, Operand((FLOAT32, FLOAT64))]
 
 
 def _saturated(x: Tensor, dtype: DType) -> Tensor:
@@ -30,6 +38,7 @@ def _truncated(x: Tensor, dtype: DType) -> Tensor:
 
 
 @op
+@rowwise
 def Cast(x: Anything, DstT: DType, Truncate: bool = False) -> Tensor:
     """x as another dtype. A float becomes an integer by rounding toward zero."""
     if x.dtype == DstT:
@@ -47,3 +56,56 @@ def Cast(x: Anything, DstT: DType, Truncate: bool = False) -> Tensor:
     if x.dtype in FLOATS and Truncate:
         x = _truncated(x, DstT)
     return hlo.convert(x, DstT)
+
+
+@op
+def Bitcast(input: Annotated[Tensor, Operand(FLOATS + INTEGERS)], type: DType) -> Tensor:
+    """The same bytes as another dtype. A narrower one adds a last axis, and a wider one takes it away."""
+    require_dtype("type", type, FLOATS + INTEGERS)
+    old, new = input.dtype.itemsize, type.itemsize
+    if old == new:
+        return hlo.bitcast(input, type)
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((old, new)))
+    shifts = hlo.constant(np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize), wide)
+    if old > new:
+        whole = indexing.expand(hlo.bitcast(input, wide), input.ndim)
+        return hlo.bitcast(hlo.convert(hlo.binary("shift_right_logical", whole, shifts), narrow), type)
+    require(input.shape[-1:] == shifts.shape, f"to become {type}, the last size must be {new // old}, got {input}")
+    parts = hlo.binary("shift_left", hlo.convert(hlo.bitcast(input, narrow), wide), shifts)
+    return hlo.bitcast(hlo.reduce(parts, "or", (input.ndim - 1,)), type)
+
+
+def _part(name: str, x: Tensor, dtype: DType) -> Tensor:
+    require_dtype(f"Tout for {x.dtype}", dtype, [np.finfo(x.dtype).dtype])
+    return hlo.unary(name, x)
+
+
+@op
+def Real(input: ComplexNumber, Tout: DType = FLOAT32) -> Tensor:
+    """The real part."""
+    return _part("real", input, Tout)
+
+
+@op
+def Imag(input: ComplexNumber, Tout: DType = FLOAT32) -> Tensor:
+    """The imaginary part."""
+    return _part("imag", input, Tout)
+
+
+@op
+def ComplexAbs(x: ComplexNumber, Tout: DType = FLOAT32) -> Tensor:
+    """The magnitude."""
+    return _part("abs", x, Tout)
+
+
+@op
+def Conj(input: ComplexNumber) -> Tensor:
+    """The complex conjugate."""
+    return conjugate(input)
+
+
+@op
+def Complex(real: Part, imag: Part, Tout: DType = COMPLEXES[0]) -> Tensor:
+    """Complex numbers from their parts."""
+    require_dtype(f"Tout for {real.dtype}", Tout, [np.result_type(real.dtype, np.complex64)])
+    return hlo.make_complex(real, imag)

@@ -1,15 +1,37 @@
 """Ops on scores for classes, which lie along the last axis."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
+
+import numpy as np
 
 from opkiln.dialects import hlo, indexing
-from opkiln.dialects.declare import Float, op
+from opkiln.dialects.declare import Float, Float32, KnownInt, Operand, op
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.reductions import reduce
-from opkiln.dialects.ops.rules import Index, require_least_rank, require_within, widened
+from opkiln.dialects.ops.reductions import first_place, reduce
+from opkiln.dialects.ops.rules import (
+    FLOAT32,
+    INT32,
+    Index,
+    Real,
+    require_dtype,
+    require_least_rank,
+    require_within,
+    widened,
+)
 from opkiln.dialects.ops.windows import require_rank, sum_dtype
+from opkiln.dialects.rows import rowwise
 from opkiln.errors import require
+from opkiln.signature import FLOATS, DType, as_array, dtypes
+
+# Up to this many of the largest values are found one by one, which is faster than sorting.
+_MOST_ROUNDS = 10
+
+
+class Top(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 class CrossEntropy(NamedTuple):
@@ -26,20 +48,21 @@ def _softmax_parts(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return shifted, powers, reduce(powers, "add", last, keep_dims=True)
 
 
+def _along_last(formula: Callable[[Tensor, Tensor, Tensor], Tensor], logits: Tensor) -> Tensor:
+    emit = widened(lambda x: formula(*_softmax_parts(x)))
+    return (rowwise(emit) if logits.ndim > 1 else emit)(logits)
+
+
 @op
-@widened
 def Softmax(logits: Float) -> Tensor:
     """Exponentials that sum to 1 along the last axis."""
-    _, powers, total = _softmax_parts(logits)
-    return powers / total
+    return _along_last(lambda _, powers, total: powers / total, logits)
 
 
 @op
-@widened
 def LogSoftmax(logits: Float) -> Tensor:
     """The logarithm of Softmax."""
-    shifted, _, total = _softmax_parts(logits)
-    return shifted - hlo.unary("log", total)
+    return _along_last(lambda shifted, _, total: shifted - hlo.unary("log", total), logits)
 
 
 @op
@@ -76,3 +99,78 @@ def SparseSoftmaxCrossEntropyWithLogits(features: Float, labels: Index) -> Cross
     exists = indexing.is_within(labels, features.shape[1])
     loss, backprop = hlo.select(exists, loss, math.nan), hlo.select(indexing.expand(exists, 1), backprop, math.nan)
     return CrossEntropy(hlo.convert(loss, features.dtype), hlo.convert(backprop, features.dtype))
+
+
+def _ranking(x: Tensor, k: int) -> Tensor:
+    """The indices of the k largest along the last axis, from the largest. A NaN is larger than any number."""
+    last = x.ndim - 1
+    keys = hlo.convert(x, sum_dtype(x.dtype))
+    if x.dtype in FLOATS:
+        # Integers in the same order. Both zeros become 0.
+        bits = np.dtype(f"i{keys.dtype.itemsize}")
+        magnitude = hlo.bitcast(hlo.unary("abs", keys), bits)
+        keys = hlo.select(hlo.compare(keys, "LT", 0), -magnitude, magnitude)
+    if k > _MOST_ROUNDS or not k or keys.array is not None:
+        return hlo.slice(indexing.descending_order(keys), {last: range(k)})
+    left, places = hlo.constant(True), []
+    for _ in range(k):
+        best = reduce(hlo.select(left, keys, hlo.identity_of("maximum", keys.dtype)), "maximum", (last,), True)
+        found = hlo.binary("and", left, hlo.compare(keys, "EQ", best))
+        places.append(indexing.expand(first_place(found, last), last))
+        left = hlo.binary("and", left, hlo.compare(indexing.count(x.size(last)), "NE", places[-1]))
+    return hlo.concatenate(places, last)
+
+
+@op
+def TopKV2(input: Real, k: KnownInt, sorted: bool = True, index_type: DType = INT32) -> Top:
+    """The k largest values along the last axis, from the largest, and their indices. Ties keep their order."""
+    require_least_rank(1, input=input)
+    require_dtype("index_type", index_type, dtypes("int32 int64 int16"))
+    require(0 <= k <= input.size(-1), f"k must be from 0 to the last size of {input}, got {k}")
+    indices = _ranking(input, k)
+    return Top(indexing.take_along(input, indices, input.ndim - 1, input.ndim - 1), hlo.convert(indices, index_type))
+
+
+@op
+def TopK(input: Real, k: int, sorted: bool = True) -> Top:
+    """TopKV2, with k as an attribute."""
+    return TopKV2(input, k)
+
+
+@op
+def NthElement(input: Real, n: KnownInt, reverse: bool = False) -> Tensor:
+    """The value that sorting the last axis would put at place n."""
+    require_least_rank(1, input=input)
+    require(0 <= n < input.size(-1), f"n must be an index into the last axis of {input}, got {n}")
+    larger = n if reverse else input.size(-1) - 1 - n
+    return indexing.pick(TopKV2(input, larger + 1).values, input.ndim - 1, larger)
+
+
+@op
+def InTopKV2(predictions: Float32, targets: Index, k: Index) -> Tensor:
+    """Whether fewer than k classes score above each row's target. False for a row that is not finite."""
+    require_rank(2, predictions=predictions)
+    require_rank(0, k=k)
+    _require_a_class_for_each_row(predictions, "targets", targets)
+    score = reduce(hlo.select(_is_chosen(predictions, targets), predictions, -math.inf), "maximum", (1,), True)
+    better = hlo.total(hlo.convert(hlo.compare(predictions, "GT", score), k.dtype), (1,))
+    is_finite = hlo.reduce(hlo.compare(hlo.unary("abs", predictions), "LT", math.inf), "and", (1,))
+    counts = hlo.binary("and", is_finite, indexing.is_within(targets, predictions.shape[1]))
+    return hlo.binary("and", counts, hlo.compare(better, "LT", k))
+
+
+@op
+def InTopK(predictions: Float32, targets: Index, k: int) -> Tensor:
+    """InTopKV2, with k as an attribute."""
+    return InTopKV2(predictions, targets, hlo.constant(as_array(k, targets.dtype)))
+
+
+@op
+def Bucketize(
+    input: Annotated[Tensor, Operand(dtypes("float32 float64 int32 int64"))], boundaries: tuple[float, ...]
+) -> Tensor:
+    """How many of the boundaries each value reaches."""
+    require(list(boundaries) == sorted(boundaries), f"boundaries must be in order, got {list(boundaries)}")
+    x = hlo.convert(input, input.dtype if input.dtype in FLOATS else FLOAT32)
+    below = hlo.compare(indexing.expand(x, x.ndim), "LT", hlo.constant(np.float32(boundaries), x.dtype))
+    return len(boundaries) - hlo.total(hlo.convert(below, INT32), (x.ndim,))

@@ -4,15 +4,16 @@ from typing import Annotated
 
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.attributes import DotDimensions
-from opkiln.dialects.declare import Number, Operand, op
+from opkiln.dialects.declare import Number, Numbers, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.arithmetic import conjugate
 from opkiln.dialects.ops.reductions import reduce
-from opkiln.dialects.ops.rules import require_least_rank
+from opkiln.dialects.ops.rules import Wide, require_least_rank
 from opkiln.dialects.ops.windows import sum_dtype
 from opkiln.errors import require
 from opkiln.signature import NUMBERS, DType
 
+Factor = Annotated[Tensor, Operand(tuple(dtype for dtype in NUMBERS if dtype != "int8"))]
 # An axis has a letter, or a negative number if it is one of those that broadcast.
 Labels = list[str | int]
 
@@ -45,7 +46,7 @@ def _batch_matmul(x: Tensor, y: Tensor, adj_x: bool, adj_y: bool, dtype: DType) 
 
 @op
 def BatchMatMul(
-    x: Number, y: Number, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
+    x: Wide, y: Wide, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
 ) -> Tensor:
     """MatMul on the last two axes. The others must be equal."""
     require(x.shape[:-2] == y.shape[:-2], f"x and y must agree on all but their last two axes, got {x} and {y}")
@@ -54,7 +55,7 @@ def BatchMatMul(
 
 @op
 def BatchMatMulV2(
-    x: Number, y: Number, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
+    x: Factor, y: Factor, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
 ) -> Tensor:
     """MatMul on the last two axes. The others broadcast."""
     return _batch_matmul(x, y, adj_x, adj_y, x.dtype)
@@ -98,7 +99,7 @@ def _simplified(x: Tensor, labels: Labels, wanted: Labels) -> tuple[Tensor, Labe
 
 
 @op
-def Einsum(inputs: Annotated[list[Tensor], Operand(NUMBERS)], equation: str) -> Tensor:
+def Einsum(inputs: Numbers, equation: str) -> Tensor:
     """Products, sums and transposes of one or two tensors, as in `bij,bjk->bik`."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     require(arrow and "->" not in right, f"equation must have one '->', got {equation!r}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Ints
-from opkiln.dialects.declare import Known, Operand
+from opkiln.dialects.declare import Known, Operand, Values
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.windows import sum_dtype
 from opkiln.errors import InvalidTypeError, UnsupportedError, require
@@ -20,6 +20,8 @@ INDICES, SIGNED = (INT32, INT64), dtypes("int32 int64 int8 int16")
 
 Real = Annotated[Tensor, Operand(FLOATS + INTEGERS)]
 Inexact = Annotated[Tensor, Operand(FLOATS + COMPLEXES)]
+# The integers that TensorFlow's older ops take.
+Wide = Annotated[Tensor, Operand(FLOATS + INDICES + COMPLEXES)]
 Integer = Annotated[Tensor, Operand(INTEGERS)]
 Bool = Annotated[Tensor, Operand((BOOL,))]
 Index = Annotated[Tensor, Operand(INDICES)]
@@ -29,6 +31,8 @@ Axes = Annotated[Ints | int, Known((1, 0))]
 
 # Scheduling results takes IREE more than linear time: about 15 seconds for this many.
 MAX_PARTS = 1024
+# In a result whose size the largest of some known indices sets. A table of that length is made at compile time.
+MAX_ROWS = 1 << 24
 
 
 def listed(values: Ints | int) -> Ints:
@@ -76,6 +80,20 @@ def require_dtype(name: str, dtype: DType, options: Sequence[DType]) -> None:
 def require_parts(name: str, count: int) -> None:
     if count > MAX_PARTS:
         raise UnsupportedError(f"{name} is {count}; the limit is {MAX_PARTS}")
+
+
+def require_rows(name: str, count: int) -> None:
+    if count > MAX_ROWS:
+        raise UnsupportedError(f"{name} asks for {count} rows; the limit is {MAX_ROWS}")
+
+
+def common_dtype(**operands: Values) -> DType:
+    """That of those which have one. Python numbers alone are float32 or int32."""
+    typed = list(dict.fromkeys(x.dtype for x in operands.values() if x.dtype is not None))
+    if len(typed) > 1:
+        raise InvalidTypeError(f"{' and '.join(operands)} must have one dtype, got {' and '.join(map(str, typed))}")
+    has_floats = any(isinstance(number, float) for x in operands.values() for number in x.flat)
+    return typed[0] if typed else FLOAT32 if has_floats else INT32
 
 
 def require_within(name: str, indices: Tensor, sizes: Sequence[int | None]) -> None:

@@ -1,7 +1,8 @@
 """Ops that read shapes, change them, or make tensors from them."""
 
 import math
-from typing import Annotated
+from collections.abc import Hashable, Iterable
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,16 +12,30 @@ from opkiln.dialects.declare import (
     Anything,
     Anythings,
     Batches,
+    Float,
     GraphName,
     Known,
+    KnownInt,
     KnownShape,
     KnownValues,
+    Numbers,
     Values,
     op,
 )
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.rules import FLOAT32, INDICES, INT32, INT64, Axes, axis_of, require_dtype, require_sizes
-from opkiln.dialects.ops.windows import sum_dtype
+from opkiln.dialects.ops.arithmetic import AddN
+from opkiln.dialects.ops.rules import (
+    INDICES,
+    INT32,
+    INT64,
+    Axes,
+    axis_of,
+    common_dtype,
+    require_dtype,
+    require_sizes,
+)
+from opkiln.dialects.ops.windows import require_rank, sum_dtype
+from opkiln.dialects.rows import Rows, rowwise
 from opkiln.errors import UnsupportedError, require
 from opkiln.signature import FLOATS, INTEGERS, DType, as_array, format_shape
 
@@ -33,7 +48,8 @@ def Shape(input: Anything, out_type: DType = INT32) -> Tensor:
     """The sizes of the axes."""
     require_dtype("out_type", out_type, INDICES)
     if None in input.shape:
-        return hlo.convert(hlo.extents(input.shape), out_type)
+        shape = hlo.convert(hlo.extents(input.shape), out_type)
+        return shape * [input.times, *[1] * (input.ndim - 1)] if isinstance(input, Rows) else shape
     return hlo.constant(as_array(list(input.shape), out_type))
 
 
@@ -65,6 +81,7 @@ def _elements(sizes: Sizes) -> int:
 @op
 def Reshape(tensor: Anything, shape: Annotated[Sizes | int, Known((1, 0), batch=True, multiples=True)]) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
+    tensor = tensor.grouped if isinstance(tensor, Rows) else tensor
     sizes = list(shape) if isinstance(shape, tuple) else [shape]
     wish = f"cannot reshape {tensor} to {format_shape(sizes)}"
     require(sizes.count(-1) <= 1, f"{wish}: only one size may be -1")
@@ -88,11 +105,13 @@ def Reshape(tensor: Anything, shape: Annotated[Sizes | int, Known((1, 0), batch=
 
 
 def _reshape_open(x: Tensor, sizes: Sizes, opens: list[int], wish: str) -> Tensor:
-    plain = tuple(size for size in sizes if not isinstance(size, Batches))
-    if len(opens) != 1 or x.shape.count(None) != 1 or plain != sizes:
+    rest = tuple(size for size in sizes[1:] if not isinstance(size, Batches))
+    if len(opens) != 1 or x.shape.count(None) != 1 or rest != sizes[1:] or (0 in sizes and opens == [0] and sizes[0]):
         raise UnsupportedError(f"{wish} with an open batch; give the batch a size")
     require(_elements(sizes) == _elements(x.shape), f"{wish}: the numbers of elements differ")
-    return hlo.reshape(x, plain)
+    if isinstance(sizes[0], Batches):
+        return Rows(hlo.reshape(x, (None, sizes[0].times, *rest)))
+    return hlo.reshape(x, (sizes[0], *rest))
 
 
 @op
@@ -112,20 +131,23 @@ def ExpandDims(input: Anything, axis: Axes) -> Tensor:
 
 
 @op
-def Fill(dims: KnownShape, value: Anything) -> Tensor:
+def Fill(dims: Annotated[tuple[int | None, ...] | int | None, Known((1, 0), batch=True)], value: Anything) -> Tensor:
     """One value throughout."""
+    dims = dims if isinstance(dims, tuple) else (dims,)
     require_sizes("dims", dims)
     require(value.shape in ((), (1,)), f"value must be a scalar, got {value}")
     return indexing.broadcast_to(hlo.reshape(value, ()), dims)
 
 
 @op
+@rowwise
 def ZerosLike(x: Anything) -> Tensor:
     """Zeros, in the shape and dtype of x."""
     return hlo.full(x.shape, 0, x.dtype)
 
 
 @op
+@rowwise
 def OnesLike(x: Anything) -> Tensor:
     """Ones, in the shape and dtype of x."""
     return hlo.full(x.shape, 1, x.dtype)
@@ -142,11 +164,7 @@ def BroadcastTo(input: Anything, shape: KnownShape) -> Tensor:
 @op
 def Range(start: Bound, limit: Bound, delta: Bound) -> Tensor:
     """From start up to limit, which is left out, in steps of delta."""
-    bounds = (start, limit, delta)
-    typed = list(dict.fromkeys(bound.dtype for bound in bounds if bound.dtype is not None))
-    require(len(typed) <= 1, f"start, limit and delta must have one dtype, got {' and '.join(map(str, typed))}")
-    first, last, step = numbers = [bound.flat[0] for bound in bounds]
-    dtype = typed[0] if typed else FLOAT32 if any(isinstance(n, float) for n in numbers) else INT32
+    numbers, dtype = [*start.flat, *limit.flat, *delta.flat], common_dtype(start=start, limit=limit, delta=delta)
     if None in numbers:
         if numbers != [0, None, 1]:
             raise UnsupportedError("with an open batch, it can only count from 0 to the batch; give the batch a size")
@@ -162,3 +180,40 @@ def Range(start: Bound, limit: Bound, delta: Bound) -> Tensor:
         size = math.ceil(min(float(abs((last - first) / step)), 2.0**62))
     steps = hlo.convert(indexing.count(size, INT64), wide)
     return hlo.convert(steps * step.astype(wide) + first.astype(wide), dtype)
+
+
+@op
+def LinSpace(start: Float, stop: Float, num: KnownInt) -> Tensor:
+    """`num` evenly spaced values, from start to stop."""
+    require_rank(0, start=start, stop=stop)
+    require(num >= 1, f"num must be at least 1, got {num}")
+    places, (first, last) = indexing.count(num), (hlo.convert(x, sum_dtype(x.dtype)) for x in (start, stop))
+    between = first + (last - first) / max(num - 1, 1) * hlo.convert(places, first.dtype)
+    ends = hlo.select(hlo.compare(places, "EQ", num - 1), last, between)
+    return hlo.convert(hlo.select(hlo.compare(places, "EQ", 0), first, ends), start.dtype)
+
+
+def _partial_shape(value: Any) -> Hashable:
+    """Sizes, with None or -1 for any size. None for any rank."""
+    if value is None or getattr(value, "rank", 0) is None:
+        return None
+    sizes = list(value) if isinstance(value, Iterable) else value
+    return Known((1,))([-1 if size is None else size for size in sizes] if isinstance(sizes, list) else sizes)
+
+
+PartialShape = Annotated[Ints | None, _partial_shape]
+
+
+@op
+def EnsureShape(input: Anything, shape: PartialShape) -> Tensor:
+    """The input, which must fit a shape in which None is any size."""
+    if shape is not None:
+        fits = len(shape) == input.ndim and all(size == -1 or size == input.size(i) for i, size in enumerate(shape))
+        require(fits, f"{input} does not have shape {format_shape(None if size == -1 else size for size in shape)}")
+    return input
+
+
+@op
+def AccumulateNV2(inputs: Numbers, shape: PartialShape) -> Tensor:
+    """AddN, for tensors that fit a shape."""
+    return EnsureShape(AddN(inputs), shape)

@@ -8,12 +8,13 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
-from opkiln.dialects import attributes, hlo, mlir
+from opkiln.dialects import attributes, hlo, indexing, mlir
 from opkiln.dialects.attributes import Convolution
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
 
 _LONG = 256
 
@@ -63,14 +64,52 @@ def clamp_gather_indices(op: Any) -> Tensor | None:
         return None
     axes, vector_axis = attributes.gather_indexing(op)
     sizes = list(op.attributes["slice_sizes"])
-    last = np.minimum([x.size(axis) - sizes[axis] for axis in axes], np.iinfo(indices.dtype).max)
-    limit = hlo.constant(last, indices.dtype)
+    lasts = indexing.stack([indexing.extent(x.shape[axis], np.dtype(np.int64)) - sizes[axis] for axis in axes], 0)
+    limit = hlo.convert(hlo.minimum(lasts, min(np.iinfo(indices.dtype).max, 2**62)), indices.dtype)
     limit = hlo.along(limit, vector_axis, indices.ndim) if vector_axis < indices.ndim else hlo.reshape(limit, ())
     clamped = hlo.clip(indices, 0, limit)
-    if indices.array is not None and np.array_equal(np.asarray(clamped.array), indices.array):
+    if indices.array is not None and clamped.array is not None and np.array_equal(clamped.array, indices.array):
         return None
     # The barrier marks the indices as done.
     return with_operands(op, [x, hlo.barrier(clamped)], result(op))
+
+
+@rewrite("dynamic_gather")
+def gather_the_batch_too(op: Any) -> Tensor | None:
+    """A gather of slices with an open size has no lowering. So that axis is indexed too, by counting along it."""
+    (x, indices, _), y = operands(op), result(op)
+    axes, vector_axis = attributes.gather_indexing(op)
+    kept, picks = [axis for axis in range(x.ndim) if axis not in axes], indices.shape[:-1]
+    at = next(
+        (
+            at
+            for at in range(len(kept) + 1)
+            if op.attributes["dimension_numbers"]
+            == attributes.gather_dimensions(axes, [*range(at), *range(at + vector_axis, y.ndim)], len(picks))
+        ),
+        None,
+    )
+    sizes = [x.shape[axis] for axis in kept]
+    if at is None or sizes.count(None) != 1 or y.shape != (*sizes[:at], *picks, *sizes[at:]):
+        return None
+    batch = sizes.index(None)
+    counted = indexing.broadcast_to(
+        hlo.along(indexing.count(None, indices.dtype), 0, indices.ndim + 1), (None, *picks, 1)
+    )
+    vectors = hlo.concatenate([counted, indexing.broadcast_to(indices, (None, *indices.shape))], indices.ndim)
+    place = at - (batch < at)
+    picked = hlo.gather(x, (kept[batch], *axes), vectors, place)
+    return indexing.move_axis(picked, place, batch if batch < at else batch + len(picks))
+
+
+@rewrite("reverse")
+def reverse_without_sign(op: Any) -> Tensor | None:
+    """Reversing an unsigned tensor fails to compile."""
+    (x,) = operands(op)
+    if x.dtype.kind != "u":
+        return None
+    signless = hlo.bitcast(x, mlir.signed(x.dtype))
+    return hlo.bitcast(with_operands(op, [signless], signless), x.dtype)
 
 
 @rewrite("dynamic_update_slice")
@@ -147,5 +186,10 @@ CPU_FAULTS = [
     tighten_padding,
     widen_behind_barrier,
     clamp_gather_indices,
+    gather_the_batch_too,
+    reverse_without_sign,
     update_a_copy,
+    *MATH_FAULTS,
 ]
+# Those that bring float64 into a program without it, which many GPUs lack.
+WIDENING_FAULTS = (long_sums_in_float64, power_in_float64)
