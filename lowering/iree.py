@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from iree.compiler.tools.binaries import find_tool
 
@@ -40,14 +41,21 @@ def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
     # A compiler that is stopped leaves its object files behind, so they go in a folder that is removed here.
     with accessing("the folder for temporary files"):
         scratch = tempfile.TemporaryDirectory(prefix="opkiln-", ignore_cleanup_errors=True)
-    command = [find_tool("iree-compile"), "-", *flags]
+    command = [Path(find_tool("iree-compile")).absolute(), "-", *flags]
+    # IREE hands these two paths to a shell without quoting them.
+    paths = {"TMPDIR": ".", "IREE_LLVM_EMBEDDED_LINKER_PATH": shlex.quote(str(Path(find_tool("iree-lld")).absolute()))}
     with scratch as folder, accessing(command[0]):
-        done = subprocess.run(command, input=source, capture_output=True, env=os.environ | {"TMPDIR": folder})
+        done = subprocess.run(command, input=source, capture_output=True, cwd=folder, env=os.environ | paths)
     if done.returncode == -signal.SIGINT:
         # Ctrl-C reaches the compiler too, and only the main thread hears of it by itself.
         raise KeyboardInterrupt
     if done.returncode:
-        lines = [line[:200] for line in done.stderr.decode(errors="replace").splitlines()[:6]]
+        # What follows this plea is a stack dump, which the reproducer can give again.
+        diagnostics = done.stderr.decode(errors="replace").partition("Please report issues")[0]
+        lines = [line[:200] for line in diagnostics.splitlines()[:6]]
+        if "Linking failed" in diagnostics:
+            # IREE does not notice that it could write only part of an object file.
+            lines.append(f"The likely cause is that {tempfile.gettempdir()} is full; TMPDIR can name another folder.")
         raise BackendError("\n".join([_describe(done.returncode), *lines, _keep_reproducer(source, flags)]))
     return done.stdout
 

@@ -1,11 +1,15 @@
+import json
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import opkiln
 from opkiln.lowering import cache, iree
+from opkiln.tools.cli import main
 
 KEY = cache.key_of([b"key"])
 X = np.float32([1, 2])
@@ -32,17 +36,65 @@ def test_a_damaged_entry_is_a_miss(compiles, damage):
     assert entry.stat().st_mode & 0o077 == 0
 
 
-def test_a_cache_that_cannot_be_written_is_no_error(monkeypatch, tmp_path):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert cache.fetch(KEY, lambda: b"made") == b"made"
-
-
-def test_processes_share_one_compile(compiles):
+def test_processes_share_one_compile_and_leave_no_lock(compiles):
     script = (
-        "import os, time; from opkiln.lowering import cache;"
-        "print(cache.fetch('key', lambda: time.sleep(1) or str(os.getpid()).encode()))"
+        "import os, sys, time; from opkiln.lowering import cache;"
+        "print(cache.fetch(sys.argv[1], lambda: time.sleep(1) or str(os.getpid()).encode()))"
     )
-    workers = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(4)]
+    workers = [subprocess.Popen([sys.executable, "-c", script, KEY], stdout=subprocess.PIPE) for _ in range(4)]
     assert len({worker.communicate()[0] for worker in workers}) == 1
     assert all(worker.returncode == 0 for worker in workers)
+    assert [path.suffix for path in cache.folder().iterdir()] == [".bin"]
+    assert cache.folder().stat().st_mode & 0o077 == 0
+
+
+def test_an_entry_that_another_user_could_have_placed_is_a_miss(compiles, monkeypatch):
+    entry, other = cache.folder() / f"{KEY}.bin", cache.key_of([b"other"])
+    cache.fetch(other, lambda: b"renamed")
+    entry.with_stem(other).rename(entry)
+    assert cache.fetch(KEY, lambda: b"writable") == b"writable"
+    entry.chmod(0o666)
+    assert cache.fetch(KEY, lambda: b"foreign") == b"foreign"
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert cache.fetch(KEY, lambda: b"mine") == b"mine"
+
+
+def test_the_least_recently_used_entries_go_first(compiles, monkeypatch):
+    monkeypatch.setenv("OPKILN_CACHE_MIB", "1")
+    keys = [cache.key_of([bytes([i])]) for i in range(5)]
+    for age, key in enumerate(keys[:3]):
+        cache.fetch(key, lambda: bytes(300_000))
+        os.utime(cache.folder() / f"{key}.bin", (age, age))
+    assert cache.fetch(keys[0], bytes) == bytes(300_000)
+    cache.fetch(keys[3], lambda: bytes(300_000))
+    assert len(cache.fetch(keys[4], lambda: bytes(2 << 20))) == 2 << 20
+    assert {path.stem for path in cache.folder().iterdir()} == {keys[0], keys[2], keys[3]}
+    monkeypatch.setattr(cache, "_MOST_FILES", 3)  # While an entry is made, its lock is one.
+    cache.fetch(KEY, bytes)
+    assert len(cache.sizes()) == 2
+
+
+def test_the_limit_can_turn_the_cache_off(compiles, monkeypatch):
+    monkeypatch.setenv("OPKILN_CACHE_MIB", "0")
+    assert cache.fetch(KEY, lambda: b"made") == b"made" and not cache.folder().exists()
+    monkeypatch.setenv("OPKILN_CACHE_MIB", "2GB")
+    with pytest.raises(opkiln.Error, match="OPKILN_CACHE_MIB must be a whole number"):
+        cache.fetch(KEY, bytes)
+
+
+def test_clearing_spares_other_files(compiles):
+    cache.fetch(KEY, lambda: b"code")
+    (cache.folder() / "weights.bin").touch()
+    shown = [json.loads(CliRunner().invoke(main, ["cache", "--json", *flags]).output) for flags in ([], ["--clear"])]
+    assert [(state["files"], state["bytes"]) for state in shown] == [(1, 36), (0, 0)]
+    assert [path.name for path in cache.folder().iterdir()] == ["weights.bin"]
+
+
+def test_a_home_that_cannot_be_written_is_no_error(monkeypatch, tmp_path):
+    # Permissions do not stop root, but a file in place of a folder does.
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("OPKILN_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert cache.folder().is_relative_to(tmp_path)
+    assert opkiln.compile(lambda x: x + 1, X)(X).tolist() == [2, 3] and not cache.sizes()
