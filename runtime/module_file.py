@@ -95,6 +95,8 @@ def read(path: FilePath) -> tuple[Array, Manifest]:
 
 def looks_like_module(path: FilePath) -> bool:
     """Whether `path` holds a module, even a damaged one, rather than a model."""
+    if Path(path).is_dir():
+        return False
     with accessing(path), Path(path).open("rb") as stream:
         head = stream.read(12)
         stream.seek(max(0, stream.seek(0, 2) - len(_MAGIC)))

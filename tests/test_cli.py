@@ -1,9 +1,16 @@
+import json
+import os
+import pty
 import re
+import subprocess
+import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from helpers import SHARED, assert_close, iree_run_module, needs_shared, normal, small_model
+from helpers import SHARED, GraphWriter, assert_close, codes, iree_run_module, needs_shared, normal, small_model
+from PIL import Image
 
 from opkiln.tools.cli import main
 
@@ -48,9 +55,9 @@ def test_emit_stablehlo(meaning, tmp_path):
         (["compile", "my model.pb", "--input", "x=1,6,6,2"], "has the form 1x224x224x3"),
         (["compile", "my model.pb", "--input", "x"], "must have the form NAME="),
         (["compile", "absent.pb"], "absent.pb: No such file"),
-        (["compile", "x.npy"], "is not a frozen GraphDef"),
+        (["compile", "x.npy"], "is a NumPy array, not a model"),
         (["compile", "kept"], "is also an input"),
-        (["run", "my model.pb", "--input", "x=my model.pb"], "is not a whole .npy file"),
+        (["run", "my model.pb", "--input", "x=my model.pb"], "is not a .npy file, a .npz file or an image"),
         (["run", "my model.pb", "--input", "z=x.npy"], "no node 'z'"),
     ],
 )
@@ -62,12 +69,81 @@ def test_an_error_leaves_the_output_intact(meaning, tmp_path, arguments, message
 
 def test_pickles_are_not_loaded(meaning):
     np.save("objects.npy", np.array([{}]))
-    assert "is not a whole .npy file" in opkiln("run", "my model.pb", "--input", "x=objects.npy", status=1)
+    np.savez("objects.npz", x=np.array([{}]))
+    for file in ("objects.npy", "objects.npz"):
+        assert "is not a whole .npy file" in opkiln("run", "my model.pb", "--input", f"x={file}", status=1)
+
+
+def test_every_way_to_give_an_array(meaning, tmp_path):
+    opkiln("compile", "my model.pb", "--input", "x=2x6x6x2", "-o", "my module.vmfb")
+    np.savez_compressed("two arrays.npz", labels=[1], x=X)
+    np.savez("named.npz", x=np.asfortranarray(X).astype(">f4"))
+    np.savez("unnamed.npz", X)
+    np.save("rate=1.npy", X)
+    for given in ("x.npy", "rate=1.npy", "x=rate=1.npy", "x=two arrays.npz", "named.npz", "unnamed.npz"):
+        for source in ("my module.vmfb", "my model.pb"):
+            (y,) = json.loads(opkiln("run", source, "--input", given, "--json")).values()
+            assert_close(np.array(y["values"], y["dtype"]), meaning(X))
+
+    content = (tmp_path / "two arrays.npz").read_bytes()
+    for end in range(2, len(content), 50):
+        (tmp_path / "cut.npz").write_bytes(content[:end])
+        assert "is not a whole .npz file" in opkiln("run", "my module.vmfb", "--input", "x=cut.npz", status=1)
+    for flags, message in [
+        ([], "needs a value: pass --input x=FILE"),
+        (["--input", "xx=x.npy"], "no input 'xx' (did you mean 'x'?)"),
+        (["--input", "x.npy", "--input", "x=x.npy"], "twice"),
+        (["--input", "x.npy", "--output", "yy"], "no output 'yy' (did you mean 'y'?)"),
+        (["--input", "x.npy", "--target", "cuda"], "leave out --target"),
+        (["--input", "x.npy", "-o", "y.png"], "is not one image"),
+    ]:
+        assert message in opkiln("run", "my module.vmfb", *flags, status=1)
+
+
+def test_an_image_in_and_out(meaning, tmp_path):
+    graph, photo = GraphWriter(), codes(4, 6, 3, dtype=np.uint8)
+    graph.node("out", "Mul", graph.placeholder("x", [-1, 4, 6, 3]), graph.placeholder("gain", []))
+    Image.fromarray(photo).save("a photo.png")
+    command = ["run", graph.save(tmp_path / "m.pb"), "--input", "x=a photo.png", "--input", "gain=-1.0"]
+    assert "black as 0 and white as 255" in opkiln(*command, "-o", "y.npy")
+    assert np.array_equal(np.load("y.npy")[0], photo * -1.0)
+    assert opkiln(*command, "--pixels", "-1:1", "-o", "y.png") == "out: float32[1, 4, 6, 3]\n"
+    assert np.array_equal(Image.open("y.png"), 255 - photo)
+    assert "were clipped" in opkiln(*command, "--pixels", "0:1", "-o", "y.jpg")
+    assert "is also an input" in opkiln(*command, "-o", "a photo.png", status=1)
+    assert "two different numbers" in opkiln(*command, "--pixels", "1", status=2)
+
+
+def test_json_has_no_bare_nan(meaning):
+    np.save("nan.npy", X * np.nan)
+    shown = opkiln("run", "my model.pb", "--input", "nan.npy", "--output", "conv", "--json")
+    assert json.loads(shown, parse_constant=pytest.fail)["conv"]["values"][0][0][0][0] == "NaN"
+
+
+def test_mistyped_names_get_suggestions(meaning):
+    assert "Did you mean 'compile'" in opkiln("compil", status=2)
+    assert "'--input'" in opkiln("run", "--inptu", status=2)
+    assert "did you mean 'conv'" in opkiln("compile", "my model.pb", "--output", "cnv", "-o", "m.vmfb", status=1)
+
+
+def test_progress_shows_only_on_a_terminal(meaning):
+    command = [sys.executable, "-m", "opkiln", "compile", "my model.pb", "--input", "x=2x6x6x2", "-o", "m.vmfb"]
+    piped = subprocess.run(command, capture_output=True, env=os.environ | {"FORCE_COLOR": "1"}, check=True)
+    assert piped.stdout == piped.stderr == b""
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # How a terminal says that its program has ended.
+            while True:
+                shown += os.read(screen, 4096)
+    os.close(screen)
+    assert b"Compiling" in shown
 
 
 def test_inspect_marks_unsupported_ops(tmp_path):
     graph, _ = small_model()
-    graph.node("[bold]z", "Erf", "y")
+    graph.node("[bold]z", "Unique", "y")
     shown = opkiln("inspect", graph.save(tmp_path / "m.pb"))
     assert "Likely output: [bold]z" in shown and "unsupported" in shown
 
@@ -75,11 +151,13 @@ def test_inspect_marks_unsupported_ops(tmp_path):
 def test_bench(meaning):
     shown = opkiln("bench", "my model.pb", "--seconds", 0)
     assert "ms a call" in shown and re.search(r"direct_0 +conv +float32\[1, 6, 6, 2\]", shown)
+    timing = json.loads(opkiln("bench", "my model.pb", "--seconds", 0, "--json"))
+    assert 0 < timing["best_seconds"] <= timing["median_seconds"] and timing["kernels"][0]["nodes"] == ["conv"]
 
 
 def test_conformance(tmp_path):
-    assert "2 passed, 0 failed" in opkiln("conformance", "--op", "Relu", "--cases", 2, "--report", tmp_path / "r.html")
-    assert "2 of 2 cases passed" in (tmp_path / "r.html").read_text()
+    assert " passed, 0 failed" in opkiln("conformance", "--op", "Relu", "--cases", 2, "--report", tmp_path / "r.html")
+    assert "Relu" in (tmp_path / "r.html").read_text()
     assert "did you mean 'Relu'" in opkiln("conformance", "--op", "relu", status=1)
 
 

@@ -1,0 +1,111 @@
+"""From the --input options of a command that runs something, to arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import opkiln
+from opkiln.errors import InvalidValueError, blame, require, suggestion
+from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape
+from opkiln.tools import array_files, options
+
+# What a model says of each input's shape and dtype.
+Declared = Mapping[str, tuple[Shape | None, DType | None]]
+# Stands for the name of a model's only input.
+_UNNAMED = ""
+
+
+def resolve(role: str, name: str, names: Iterable[str]) -> str:
+    """Which of `names` is meant, with or without `:0`."""
+    known = list(names)
+    if (found := name if name in known else name.removesuffix(":0")) not in known:
+        listed = ", ".join(known) or "none"
+        raise InvalidValueError(f"there is no {role} {name!r}{suggestion(name, known)}; the {role}s are {listed}")
+    return found
+
+
+class Feeds:
+    """Each input that was given: an array, a shape, a fixed value, or the path of an image."""
+
+    def __init__(self, texts: Sequence[str], pixels: tuple[float, float] | None = None, resize: str | None = None):
+        self.files: list[Path] = []
+        self._given: dict[str, Any] = {}
+        self._pixels, self._resize = pixels, resize
+        for text in texts:
+            name, _, value = (_UNNAMED, "", text) if "=" not in text or Path(text).is_file() else text.partition("=")
+            for key, entry in self._parse(name, value).items():
+                require(key not in self._given, f"--input gives {key or 'the unnamed input'} twice")
+                self._given[key] = entry
+
+    def _parse(self, name: str, text: str) -> Mapping[str, Any]:
+        # A shell leaves the tilde in `--input=x=~/a.npy`.
+        path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+        if name and not path.is_file():
+            for value in (options.shape_of(text), options.literal_of(text)):
+                if value is not None:
+                    return {name: value}
+        self.files.append(path)
+        content = array_files.read(path)
+        if not isinstance(content, dict):
+            return {name: path if content is None else content}
+        if len(content) == 1 and (name or "arr_0" in content):
+            return {name: content.popitem()[1]}
+        with blame(str(path)):
+            return {name: content[resolve("array", name, content)]} if name else content
+
+    def open_graph(self, path: Path, outputs: Sequence[str], signature: str | None) -> "opkiln.Graph":
+        """The graph that is fed at these inputs, with the fixed values built in."""
+        fixed = {name: value for name, value in self._given.items() if isinstance(value, bool | float)}
+        wishes = {name: fixed.get(name) for name in self._given if name != _UNNAMED}
+        self._given = {name: value for name, value in self._given.items() if name not in fixed}
+        with options.working("Reading"):
+            return opkiln.import_graph(path, wishes, outputs, signature=signature)
+
+    def arrays(self, declared: Declared, *, invent: bool = False, batch: int = 1, seed: int = 0) -> list[Array]:
+        """One for each declared input, in order. With `invent`, those that have no file are random."""
+        if _UNNAMED in self._given:
+            require(len(declared) == 1, f"say which input the file is for, as in --input NAME=FILE: {list(declared)}")
+        given = {resolve("input", name or next(iter(declared)), declared): x for name, x in self._given.items()}
+        require(len(given) == len(self._given), "--input names a tensor twice")
+        rng, arrays = np.random.default_rng(seed), []
+        for name, (shape, dtype) in declared.items():
+            value, dtype = given.get(name, shape), dtype or np.dtype(np.float32)
+            with blame(f"input {name!r}"):
+                if isinstance(value, Path):
+                    arrays.append(self._image(name, value, shape, dtype))
+                elif value is None or isinstance(value, tuple):
+                    require(invent, f"needs a value: pass --input {name}=FILE")
+                    arrays.append(_random(rng, name, value, dtype, batch))
+                else:
+                    arrays.append(as_array(value, dtype))
+        return arrays
+
+    def _image(self, name: str, path: Path, shape: Shape | None, dtype: DType) -> Array:
+        from opkiln.tools import image_files
+
+        levels = self._pixels or image_files.usual_levels(dtype)
+        array = image_files.read(path, shape, dtype, levels, self._resize)
+        if not self._pixels:
+            # No file says which scale a model was trained on.
+            scale = f"black as {levels[0]} and white as {levels[1]}"
+            click.echo(f"{name}: read {path} as {TensorSpec.of(array)}, {scale}; --pixels sets those", err=True)
+        return array
+
+
+def declared_by(module: "opkiln.Module") -> Declared:
+    return {str(spec.name): (spec.shape, spec.dtype) for spec in module.inputs}
+
+
+def _random(rng: np.random.Generator, name: str, shape: Shape | None, dtype: DType, batch: int) -> Array:
+    if shape is None or None in shape[1:]:
+        example = "x".join(str(size or (224 if axis else 1)) for axis, size in enumerate(shape or (1, 224, 224, 3)))
+        known = "unknown" if shape is None else format_shape(shape)
+        raise InvalidValueError(f"the model leaves its shape {known}; give one, as in --input {name}={example}")
+    sizes = [batch if size is None else size for size in shape]
+    if dtype.kind in "iub":
+        # Bytes are pixels or codes. Wider integers are often indices, of which only the first are sure to be valid.
+        return np.asarray(rng.integers(0, 256 if dtype.kind != "b" and dtype.itemsize == 1 else 2, sizes)).astype(dtype)
+    return np.asarray(rng.standard_normal(sizes, np.float32)).astype(dtype)
