@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects import program
+from opkiln.dialects import quantized_types as typed_tracing
 from opkiln.dialects.graph import Graph, Inputs
 from opkiln.dialects.models import reading
 from opkiln.errors import InvalidTypeError
@@ -25,10 +26,12 @@ class Lowered:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     bytecode: bytes = field(repr=False)
+    # The same program with StableHLO's quantized types, if asked for. That is for other consumers: ours is faster.
+    quantized_bytecode: bytes | None = field(default=None, repr=False)
 
     @property
     def stablehlo(self) -> str:
-        return program.text(self.bytecode)
+        return program.text(self.quantized_bytecode or self.bytecode)
 
     def plan(self, *, target: str = "cpu", arch: str | None = None) -> Manifest:
         """What the compiled module would say about itself, such as each layer's kernel, without compiling."""
@@ -85,14 +88,18 @@ def require_function(function: object) -> None:
         raise InvalidTypeError(f"expected a function, or a graph from import_graph, got {function!r}")
 
 
-def lower(function: Callable[..., Any], *specs: Any) -> Lowered:
-    """Trace a function on `TensorSpec`s or example arrays. A graph from `import_graph` needs none."""
+def lower(function: Callable[..., Any], *specs: Any, quantized_types: bool = False) -> Lowered:
+    """Trace a function on `TensorSpec`s or example arrays. A graph from `import_graph` needs none.
+
+    `quantized_types` writes quantized ops with StableHLO's own quantized types, wherever their ranges are known.
+    """
     require_function(function)
     inputs, names = [TensorSpec.of(spec) for spec in specs], tuple[str, ...]()
     if isinstance(function, Graph):
         inputs, names = function.specialised(inputs), function.output_names
     traced = program.trace(function, inputs, names)
-    return Lowered(traced.inputs, traced.outputs, traced.bytecode)
+    typed = typed_tracing.trace(function, inputs) if quantized_types else None
+    return Lowered(traced.inputs, traced.outputs, traced.bytecode, typed)
 
 
 def compile(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
+from iree.compiler.dialects import quant
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
 from opkiln.dialects.attributes import Convolution, DotDimensions, Window
@@ -20,6 +21,7 @@ from opkiln.dialects.models.nodes import MAX_NESTING, MAX_NODES
 from opkiln.errors import UnsupportedError, blame, require
 from opkiln.signature import BFLOAT16
 
+RESOURCES = "the module has dense_resource constants, which cannot be read; export it with dense<...> constants"
 _SHAPE = Known((1,), batch=True)
 # Custom calls that only annotate their operand.
 _ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement")
@@ -53,7 +55,10 @@ def typed(value: Any) -> Tensor:
     try:
         return Tensor(mlir.shape_of(value.type), mlir.dtype_of(value.type), value)
     except (AttributeError, KeyError, ValueError):
-        raise UnsupportedError(f"a value of type {value.type} is not supported") from None
+        advice = "; lower it without quantized types" * isinstance(
+            getattr(value.type, "element_type", None), quant.QuantizedType
+        )
+        raise UnsupportedError(f"a value of type {value.type} is not supported{advice}") from None
 
 
 def splice(module: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -109,8 +114,12 @@ class _Splicer:
         likes = [typed(value) for value in op.results]
         if kind == "custom_call":
             return _custom_call(op, xs)
-        if kind == "constant" and likes[0].dtype != BFLOAT16 and likes[0].dtype.kind != "c":
-            return [hlo.constant(np.asarray(memoryview(op.attributes["value"])).reshape(likes[0].sizes))]
+        # The bindings cannot read complex or bfloat16 values, so those constants are copied unseen.
+        if kind == "constant" and likes[0].dtype.kind != "c":
+            if not isinstance(op.attributes["value"], ir.DenseElementsAttr):
+                raise UnsupportedError(RESOURCES)
+            if likes[0].dtype != BFLOAT16:
+                return [hlo.constant(np.asarray(memoryview(op.attributes["value"])))]
         if not nested and len(likes) == 1 and (result := self._rebuilt(op, kind, xs, likes[0])) is not None:
             if result.shape != likes[0].shape:
                 raise UnsupportedError(f"gives {result}, where its type says {likes[0]}")
@@ -148,7 +157,8 @@ class _Splicer:
             return indexing.broadcast_to(indexing.places(like.shape, axis, like.dtype), like.shape)
         if build := _elementwise(op, kind, like):
             return self._repeated(build(*(self._repeats.get(x, x) for x in xs)), like)
-        return _moved(op, kind, xs, like) or _reduced(op, kind, xs, like)
+        moved = _moved(op, kind, xs, like)
+        return _reduced(op, kind, xs, like) if moved is None else moved
 
     def _repeated(self, small: Tensor, like: Tensor) -> Tensor:
         result = indexing.broadcast_to(small, like.shape)

@@ -20,13 +20,13 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.models import splicing
 from opkiln.dialects.models.model import DEFAULT_SIGNATURE, Model, Signature
 from opkiln.dialects.models.nodes import Node, Port
-from opkiln.errors import FileError, InvalidTypeError, UnavailableError, require
+from opkiln.errors import FileError, InvalidTypeError, UnavailableError, UnsupportedError, require
 from opkiln.signature import as_dtype
 
 CALL = "XlaCallModule"
 _BYTECODE, _PORTABLE = b"ML\xefR", b"StableHLO_v"
 _TEXT = re.compile(rb'(\xef\xbb\xbf)?(\s|//[^\n]*+)*+(module\b|func\.func\b|"builtin\.module"|#\w+ = \w+[(<])')
-_PASSES = "builtin.module(iree-util-import-resources,func.func(chlo-legalize-to-stablehlo))"
+_PASSES = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
 
 
 def is_module(content: bytes) -> bool:
@@ -39,7 +39,7 @@ class StableHloModel(Model):
     def __init__(self, content: bytes) -> None:
         bytecode, graph = _readable(content), protos.GraphDef(versions={"producer": 1000})
         with program.new_context():
-            module = ir.Module.parse(bytecode)
+            module = _parse(bytecode)
             main = splicing.entry(module)
             self._counts = Counter(op.name for op in splicing.operations(module.operation) if len(op.results))
             arguments = list(main.regions[0].blocks[0].arguments)
@@ -68,7 +68,7 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
         index = platforms.index(b"CPU") if b"CPU" in platforms else 0
         operands = [hlo.constant(index, as_dtype("int32")), *operands]
     bytecode = _readable(node.attrs["module"].s)
-    module = ir.Module.parse(bytecode)
+    module = _parse(bytecode)
     parameters = [splicing.typed(value) for value in splicing.entry(module).regions[0].blocks[0].arguments]
     require(len(parameters) == len(operands), f"the module takes {len(parameters)} inputs, got {len(operands)}")
     for want, x in zip(parameters, operands, strict=True):
@@ -79,8 +79,16 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
         require(all(None not in x.shape for x in operands), "the module has other open sizes; give the batch a size")
         types = [str(mlir.tensor_type(x.shape, x.dtype)) for x in operands]
         text = _jaxlib(program.text(bytecode).encode(), "giving its open sizes their values", *types)
-        module = ir.Module.parse(_readable(text))
+        module = _parse(_readable(text))
     return splicing.splice(module, operands)
+
+
+def _parse(bytecode: bytes) -> Any:
+    try:
+        return ir.Module.parse(bytecode)
+    except ir.MLIRError:
+        # All else that iree-opt writes can be parsed from memory.
+        raise UnsupportedError(splicing.RESOURCES) from None
 
 
 def _readable(content: bytes) -> bytes:
