@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import quant
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
 from opkiln.dialects.attributes import Convolution, DotDimensions, Window
@@ -55,9 +54,7 @@ def typed(value: Any) -> Tensor:
     try:
         return Tensor(mlir.shape_of(value.type), mlir.dtype_of(value.type), value)
     except (AttributeError, KeyError, ValueError):
-        advice = "; lower it without quantized types" * isinstance(
-            getattr(value.type, "element_type", None), quant.QuantizedType
-        )
+        advice = "; lower it without quantized types" * ("!quant." in str(value.type))
         raise UnsupportedError(f"a value of type {value.type} is not supported{advice}") from None
 
 
