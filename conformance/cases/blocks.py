@@ -8,7 +8,7 @@ from opkiln.signature import DTYPES
 
 
 def _batches(draw: Draw, to_batch: bool, is_square: bool) -> Arguments:
-    rank = 2 if is_square else draw.mostly(2, 0, 3)
+    rank = 2 if is_square else draw.mostly(2, 1, 3)
     block = [draw.between(2, 3)] * 2 if is_square else draw.several(rank, 1, 3)
     counts, rest = [draw.extent(3) for _ in block], [draw.channels(), 2][: 1 if is_square else draw.mostly(1, 0, 2)]
     whole = [count * size for count, size in zip(counts, block, strict=True)]

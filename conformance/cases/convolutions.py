@@ -47,7 +47,7 @@ def _any_rank(draw: Draw) -> Arguments:
         "input": x.reshape(batch + x.shape[1:]),
         "data_format": "CHANNELS_LAST" if order.endswith("C") else "CHANNELS_FIRST",
         "batch_dims": len(batch),
-        "groups": draw.one_of(1, x.shape[order.index("C")] // arguments["filter"].shape[-2]),
+        "groups": x.shape[order.index("C")] // arguments["filter"].shape[-2],
     }
 
 

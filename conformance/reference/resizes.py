@@ -112,9 +112,7 @@ def ResizeBilinearGrad(
     grads: Any, original_image: Any, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
     dy, x = widen(tensor(grads)), tensor(original_image)
-    if dy.shape != x.shape:
-        dy = _gradient(dy, x.shape[1:3], _linear, align_corners, half_pixel_centers)
-    return dy.astype(x.dtype)
+    return _gradient(dy, x.shape[1:3], _linear, align_corners, half_pixel_centers).astype(x.dtype)
 
 
 @raw_op

@@ -121,7 +121,7 @@ def Conv(
     x = hlo.reshape(input, (count, *input.shape[batch_dims:]))
     channels, depth = x.size(order.index("C")), filter.size(-2)
     require(
-        groups == 1 or groups * depth == channels,
+        groups * depth == channels,
         f"the input has {channels} channels, but the filter takes {depth} in each of {groups} groups",
     )
     y = _convolve(x, filter, order, strides, padding, dilations or (1,) * x.ndim, explicit_paddings)

@@ -147,10 +147,10 @@ def ResizeBilinearGrad(
 
     def terms(new: int, old: int) -> Terms:
         low, high, share = bilinear_samples(old, new, align_corners, half_pixel_centers)
-        return _transposed((np.stack([low, high], 1), np.stack([1 - share, share], 1)), old)
+        return _transposed((np.stack([low, high], 1), np.stack([1 - share.astype(np.float64), share], 1)), old)
 
     dy = hlo.convert(grads, windows.sum_dtype(original_image.dtype))
-    return hlo.convert(dy if dy.shape[1:3] == size else _weighted_sums(dy, size, terms), original_image.dtype)
+    return hlo.convert(_weighted_sums(dy, size, terms), original_image.dtype)
 
 
 @op
