@@ -60,8 +60,7 @@ def resize_bilinear(images: Tensor, size: Ints, align_corners: bool, half_pixel_
 
     settings = {"size": size, "align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
     wide = hlo.convert(images, windows.sum_dtype(images.dtype))
-    resized = meaning(wide) if half_pixel_centers else hlo.composite(RESIZE, wide, settings, meaning)
-    return hlo.convert(resized, images.dtype)
+    return hlo.convert(hlo.composite(RESIZE, wide, settings, meaning), images.dtype)
 
 
 def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
