@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opkiln.conformance.reference.images import MaxPool
+from opkiln.conformance.reference.pools import MaxPool
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op
 
 

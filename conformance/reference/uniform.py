@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.conformance.reference.quantize import away, floats
 from opkiln.conformance.reference.sliding import correlate, frame
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op
-from opkiln.conformance.reference.xla import _Lists
+from opkiln.conformance.reference.xla import _lists, _spread
 
 Given = dict[str, Any]
 
@@ -99,8 +99,7 @@ def UniformQuantizedDotHybrid(lhs: Any, **given: Any) -> Array:
 
 def _orders(given: Given) -> list[list[int]]:
     """The transposes that make lhs and the result [batch, spatial..., feature], and rhs [spatial..., in, out]."""
-    numbers, rank = given.get("dimension_numbers") or b"", np.ndim(given["rhs"])
-    message = _Lists.FromString(numbers if isinstance(numbers, bytes) else numbers.SerializeToString())
+    message, rank = _lists(given.get("dimension_numbers") or b""), np.ndim(given["rhs"])
     if not message.ByteSize():
         return [[0, *range(2, rank), 1], [*range(2, rank), 1, 0], [0, *range(2, rank), 1]]
     # Only XLA's message has a field 11.
@@ -115,9 +114,8 @@ def _convolve(x: Array, given: Given) -> Array:
     strides, gaps, dilations = (
         list(given.get(name, ())) or [1] * (x.ndim - 2) for name in ("window_strides", "lhs_dilation", "rhs_dilation")
     )
-    sizes = [max((n - 1) * gap + 1, 0) for n, gap in zip(x.shape[1:-1], gaps, strict=True)]
-    spread = np.zeros((len(x), *sizes, x.shape[-1]))
-    spread[(slice(None), *(slice(None, None, gap) for gap in gaps))] = x
+    spread = _spread(x, [1, *gaps, 1])
+    sizes = spread.shape[1:-1]
     edges = np.reshape(list(given.get("explicit_padding", ())) or [0, 0] * len(sizes), (-1, 2)).tolist()
     if given["padding"] == "SAME":
         for i, size in enumerate(sizes):

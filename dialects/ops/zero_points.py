@@ -38,14 +38,15 @@ def matmul(a: Tensor, b: Tensor, lhs: Scheme, rhs: Scheme, flip_a: bool = False,
     """`a` may have a zero point for each row of the result, and `b` one for each column."""
     signed, b_zero = _signed(b, rhs.zero)
     sums = checked_matmul(a, signed, INT32, flip_a, flip_b)
-    # StableHLO's quantized dot has no zero point on the right.
-    if quantized_types.wanted(lhs, rhs) and _is_zero(b_zero):
-        return quantized_types.product(sums, 1, (a, lhs), (b, replace(rhs, axis=int(not flip_b))))
-    if not _is_zero(lhs.zero):
-        columns = hlo.total(hlo.convert(signed, INT32), (int(flip_b),)) - b_zero * b.size(flip_b)
-        sums = sums - hlo.along(lhs.zero, 0, 2) * columns
+    a_zero = hlo.along(lhs.zero, 0, 2)
+    if quantized_types.wanted(lhs, rhs):
+        # StableHLO's quantized dot takes no zero point on the right.
+        sums = quantized_types.product(sums, 1, (a, lhs), (signed, Scheme(INT8, rhs.scale, axis=int(not flip_b))))
+    elif not _is_zero(a_zero):
+        sums = sums - a_zero * hlo.total(hlo.convert(signed, INT32), (int(flip_b),))
     if not _is_zero(b_zero):
-        sums = sums - hlo.along(hlo.total(hlo.convert(a, INT32), (int(not flip_a),)), 0, 2) * b_zero
+        rows = hlo.along(hlo.total(hlo.convert(a, INT32), (int(not flip_a),)), 0, 2)
+        sums = sums - (rows - a_zero * b.size(flip_b)) * b_zero
     return sums
 
 
