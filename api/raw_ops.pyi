@@ -1159,7 +1159,7 @@ def QuantizedBiasAdd(
 def QuantizedConcat(
     *, concat_dim: _Any, values: _Any, input_mins: _Any, input_maxes: _Any, name: str | None = None
 ) -> _Requantized:
-    """Join codes along an axis, in a range that holds 0 and all of theirs."""
+    """Join codes along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
 
 def QuantizedConv2D(
     *,

@@ -53,8 +53,8 @@ def trace(function: Callable[..., Any], specs: Sequence[TensorSpec]) -> bytes:
         _origins.reset(token)
     with program.new_context():
         module = ir.Module.parse(bytecode)
-        # This also drops the casts that nothing reads.
-        PassManager.parse("builtin.module(cse)").run(module.operation)
+        # Drops the casts and the plain products that nothing reads.
+        PassManager.parse("builtin.module(canonicalize)").run(module.operation)
         return program.bytecode(module)
 
 

@@ -73,9 +73,9 @@ def _add(draw: Draw) -> Arguments:
 
 def _clip(draw: Draw) -> Arguments:
     sizes, axis = _sizes(draw)
-    low, high = np.sort(_codes(draw, [2, *draw.one_of([], sizes)], "qint32"), 0)
-    bounds = {"min": np.asarray(low), "max": np.asarray(high)}
-    return _either(draw, "", "qint32", 0.1, sizes, axis) | bounds | {"operand": _codes(draw, sizes, "qint32")}
+    scheme = _either(draw, "", "qint32", 0.1, sizes, axis)
+    low, high = np.sort(_codes(draw, [2, *scheme["scales"].shape], "qint32"), 0)
+    return scheme | {"min": np.asarray(low), "max": np.asarray(high), "operand": _codes(draw, sizes, "qint32")}
 
 
 def _product(draw: Draw, hybrid: bool, lhs: list[int], rhs: list[int], rhs_axis: int, out_axis: int) -> Arguments:

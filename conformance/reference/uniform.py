@@ -68,8 +68,9 @@ def UniformQuantizedAdd(**given: Any) -> Array:
 
 
 @raw_op
-def UniformQuantizedClipByValue(operand: Any, min: Any, max: Any, **unused: Any) -> Array:
-    return np.asarray(np.maximum(np.minimum(operand, max), min), np.int32)
+def UniformQuantizedClipByValue(operand: Any, min: Any, max: Any, **given: Any) -> Array:
+    shape = _numbers(given, "", np.ndim(operand))[0].shape
+    return np.asarray(np.clip(operand, np.reshape(min, shape), np.reshape(max, shape)), np.int32)
 
 
 def _quantized_items(x: Array) -> tuple[Array, Array]:

@@ -140,7 +140,7 @@ def QuantizedConcat(
     input_mins: Bounds,
     input_maxes: Bounds,
 ) -> Requantized:
-    """Join codes along an axis, in a range that holds 0 and all of theirs."""
+    """Join codes along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
     counts = [len(values), len(input_mins), len(input_maxes)]
     require(len(set(counts)) == 1, f"values, input_mins and input_maxes must be equally long, got {counts}")
     require(0 <= concat_dim < values[0].ndim, f"concat_dim must be an axis of {values[0]}, got {concat_dim}")
@@ -148,6 +148,9 @@ def QuantizedConcat(
         require(set(bound.shape) <= {1}, f"each of input_mins and input_maxes must be one number, got {bound}")
     lows, highs = ([hlo.reshape(bound, ()) for bound in bounds] for bounds in (input_mins, input_maxes))
     low, high = hlo.minimum(reduce(hlo.minimum, lows), 0), reduce(hlo.maximum, highs)
+    if values[0].dtype == INT32:
+        high = codes.magnitude(low, high)
+        low = -high
 
     def moved(x: Tensor, own_low: Tensor, own_high: Tensor) -> Tensor:
         stays = hlo.binary("and", hlo.compare(own_low, "EQ", low), hlo.compare(own_high, "EQ", high))

@@ -187,7 +187,8 @@ def UniformQuantizedClipByValue(
     """Keep codes between `min` and `max`, which have their scales and zero points."""
     scheme_of("", operand.shape, INT32, scales, zero_points, quantization_axis)
     require(
-        min.shape == max.shape and min.shape in ((), operand.shape),
-        f"min and max must both be scalars or both have the shape of {operand}, got {min} and {max}",
+        min.shape == max.shape == scales.shape,
+        f"min and max must have the shape of scales, {format_shape(scales.shape)}, got {min} and {max}",
     )
-    return hlo.maximum(hlo.minimum(operand, max), min)
+    least, most = (hlo.along(bound, quantization_axis, operand.ndim) for bound in (min, max))
+    return hlo.minimum(hlo.maximum(operand, least), most)
