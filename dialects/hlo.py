@@ -414,9 +414,14 @@ def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
         "edge_padding_high": mlir.integers(after for _, after in edges),
         "interior_padding": mlir.integers(interior),
     }
-    plain = not any(interior) and min(map(min, edges)) >= 0
-    fold = (lambda a, v: np.pad(a, edges, constant_values=v)) if plain else None
-    return emit("pad", [x, filler], shape, x.dtype, attrs, fold)
+
+    def fold(array: Array, value: Array) -> Array:
+        places = zip(edges, array.shape, interior, strict=True)
+        result = np.full([size or 0 for size in shape], value)
+        result[tuple(builtins.slice(edge[0], edge[0] + n * (gap + 1), gap + 1) for edge, n, gap in places)] = array
+        return result
+
+    return emit("pad", [x, filler], shape, x.dtype, attrs, fold if min(map(min, edges)) >= 0 else None)
 
 
 def take(x: Tensor, indices: Array, axis: int) -> Tensor:

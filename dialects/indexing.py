@@ -1,7 +1,7 @@
 """Builders that count, repeat, pick and order elements. Like those of `hlo`, they fold and trust their callers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from opkiln.signature import Array, DType, Shape
 INT32 = np.dtype(np.int32)
 # A repetition with more elements is left to run time, where it costs no memory.
 _SMALL = 4096
+_GROUP = 32
 
 
 def is_small(shape: Shape) -> bool:
@@ -72,22 +73,6 @@ def extent(size: int | None, dtype: DType = INT32) -> Tensor:
     return hlo.convert(hlo.batch_size(), dtype) if size is None else hlo.constant(size, dtype)
 
 
-def _with_body(
-    name: str,
-    operands: Sequence[Tensor],
-    like: Sequence[Tensor],
-    attrs: dict[str, Any],
-    body: Callable[..., Tensor],
-) -> list[Tensor]:
-    """An op with results like `like`, and a body that takes two scalars for each of them."""
-    types = [mlir.tensor_type(x.shape, x.dtype) for x in like]
-    op = ir.Operation.create(f"stablehlo.{name}", types, [x.value for x in operands], attrs, regions=1)
-    block = op.regions[0].blocks.append(*[mlir.tensor_type((), x.dtype) for x in like for _ in range(2)])
-    with ir.InsertionPoint(block):
-        ir.Operation.create("stablehlo.return", [], [body(*map(Tensor.of, block.arguments)).value])
-    return [Tensor.of(value) for value in op.results]
-
-
 def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: str | None) -> Tensor:
     """Combine each row of `updates` with the matrix's row of that number, which must exist. None replaces it."""
     if 0 in matrix.shape or 0 in updates.shape:
@@ -102,22 +87,13 @@ def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: str | 
                 ufunc.at(result, rows.array, updates.array)
         return hlo.constant(result)
     attrs = {"scatter_dimension_numbers": attributes.row_scatter_dimensions()}
-    operands = [matrix, expand(rows, 1), updates]
-    return _with_body(
-        "scatter", operands, [matrix], attrs, lambda old, new: hlo.binary(combiner, old, new) if combiner else new
-    )[0]
-
-
-def descending_order(keys: Tensor) -> Tensor:
-    """The indices that sort integers along the last axis, from the largest. Ties keep their order."""
-    if keys.array is not None:
-        return hlo.constant(np.argsort(~keys.array, kind="stable"), INT32)
-
-    def comes_first(a: Tensor, b: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        return hlo.select(hlo.compare(a, "EQ", b), hlo.compare(i, "LT", j), hlo.compare(a, "GT", b))
-
-    operands = [keys, broadcast_to(count(keys.shape[-1]), keys.shape)]
-    return _with_body("sort", operands, operands, {"dimension": mlir.integer(keys.ndim - 1)}, comes_first)[1]
+    operands = [x.value for x in (matrix, expand(rows, 1), updates)]
+    op = ir.Operation.create("stablehlo.scatter", [operands[0].type], operands, attrs, regions=1)
+    body = op.regions[0].blocks.append(*[mlir.tensor_type((), matrix.dtype)] * 2)
+    with ir.InsertionPoint(body):
+        old, new = map(Tensor.of, body.arguments)
+        ir.Operation.create("stablehlo.return", [], [(hlo.binary(combiner, old, new) if combiner else new).value])
+    return Tensor.of(op.result)
 
 
 def take_along(x: Tensor, indices: Tensor, axis: int, shared: int) -> Tensor:
@@ -138,3 +114,30 @@ def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
     if condition.array is not None and condition.array.all():
         return x
     return hlo.select(condition, x, hlo.constant(0, x.dtype))
+
+
+def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
+    """An element's place in the order is the number of those that come before it."""
+    last, index = keys.ndim - 1, count(keys.size(-1))
+    own, others = expand(keys, last + 1), expand(keys, last)
+    is_earlier = hlo.compare(index, "LT", expand(index, 1))
+    is_before = hlo.select(is_earlier, hlo.compare(others, "GE", own), hlo.compare(others, "GT", own))
+    place = hlo.total(hlo.convert(is_before, INT32), (last + 1,))
+    return hlo.total(hlo.select(hlo.compare(expand(place, last), "EQ", expand(count(k), 1)), index, 0), (last + 1,))
+
+
+def largest(keys: Tensor, k: int) -> Tensor:
+    """The indices of the k largest integers along the last axis, from the largest. Ties keep their order.
+
+    Counting takes quadratic time, so long rows go in groups, whose winners meet again.
+    """
+    outer, last, width = keys.shape[:-1], keys.ndim - 1, max(4 * k, _GROUP)
+    if keys.array is not None:
+        return hlo.constant(np.argsort(~keys.array, kind="stable")[..., :k], INT32)
+    if keys.size(-1) <= 2 * width:
+        return _largest_by_counting(keys, k)
+    groups, spare = -(-keys.size(-1) // width), -keys.size(-1) % width
+    keys = hlo.pad(keys, ((0, 0),) * last + ((0, spare),), hlo.identity_of("maximum", keys.dtype))
+    winners = _largest_by_counting(hlo.reshape(keys, (*outer, groups, width)), k) + expand(count(groups) * width, 1)
+    winners = hlo.reshape(winners, (*outer, groups * k))
+    return take_along(winners, largest(take_along(keys, winners, last, last), k), last, last)

@@ -12,12 +12,21 @@ from iree.compiler import ir
 import opkiln
 from opkiln import compiler
 from opkiln.dialects import mlir, program
-from opkiln.lowering.rewrites import driver, iree_faults
+from opkiln.lowering.rewrites import driver, iree_faults, iree_math
 from opkiln.runtime.memory import aligned_empty
 
 GROUPS = "{batch_group_count = 1 : i64, feature_group_count = %d : i64}"
 CONV_1D = "stablehlo.convolution(%a, %b) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {}"
 CONV_2D = "stablehlo.convolution(%a, %b) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
+
+
+def elementwise(rewrite, name, element, values, expected):
+    tensor, names = f"tensor<3x{element}>", ["%a", "%b"][: len(values)]
+    text = f"""func.func @main({", ".join(f"{x}: {tensor}" for x in names)}) -> {tensor} {{
+      %y = stablehlo.{name} {", ".join(names)} : {tensor}
+      return %y : {tensor} }}"""
+    return rewrite, text, values, expected
+
 
 # The rewrite, the program, its inputs, and its right result.
 FAULTS = {
@@ -114,6 +123,64 @@ FAULTS = {
         [1j],
         [0, 1j, 1j],
     ),
+    "reverse of unsigned": (
+        iree_faults.reverse_without_sign,
+        """func.func @main(%x: tensor<3x4xui8>) -> tensor<3x4xui8> {
+          %y = stablehlo.reverse %x, dims = [0] : tensor<3x4xui8>
+          return %y : tensor<3x4xui8> }""",
+        [[[1], [2], [200]]],
+        [[200], [2], [1]],
+    ),
+    "gather of open slices": (
+        iree_faults.gather_the_batch_too,
+        """func.func @main(%x: tensor<?x2xf32>, %i: tensor<4x1xi32>, %s: tensor<2xi32>) -> tensor<?x4xf32> {
+          %y = "stablehlo.dynamic_gather"(%x, %i, %s) {dimension_numbers = #stablehlo.gather<
+            offset_dims = [0], collapsed_slice_dims = [1], start_index_map = [1], index_vector_dim = 1>}
+            : (tensor<?x2xf32>, tensor<4x1xi32>, tensor<2xi32>) -> tensor<?x4xf32>
+          return %y : tensor<?x4xf32> }""",
+        [[5, 7], 1, [3, 1]],
+        7,
+    ),
+    "gather of an open number of rows": (
+        iree_faults.gather_by_pairs,
+        """func.func @main(%x: tensor<2x2xf32>, %i: tensor<?x1xi32>) -> tensor<?x2xf32> {
+          %y = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 2>, dimension_numbers = #stablehlo.gather<
+            offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}
+            : (tensor<2x2xf32>, tensor<?x1xi32>) -> tensor<?x2xf32>
+          return %y : tensor<?x2xf32> }""",
+        [[[5], [7]], 1],
+        7,
+    ),
+    "open size after a barrier": (
+        iree_faults.size_after_barrier,
+        """func.func @main(%x: tensor<?x2xui8>) -> tensor<?x3xui8> {
+          %z = stablehlo.constant dense<9> : tensor<ui8>
+          %b = stablehlo.optimization_barrier %x : tensor<?x2xui8>
+          %y = stablehlo.pad %b, %z, low = [0, 1], high = [0, 0], interior = [0, 0]
+            : (tensor<?x2xui8>, tensor<ui8>) -> tensor<?x3xui8>
+          return %y : tensor<?x3xui8> }""",
+        [200],
+        [9, 200, 200],
+    ),
+    "product with an open size": (
+        iree_faults.open_axis_as_batching,
+        """func.func @main(%a: tensor<?x2x4xf32>, %b: tensor<4x5xf32>) -> tensor<?x2x5xf32> {
+          %y = stablehlo.dot_general %a, %b, contracting_dims = [2] x [0]
+            : (tensor<?x2x4xf32>, tensor<4x5xf32>) -> tensor<?x2x5xf32>
+          return %y : tensor<?x2x5xf32> }""",
+        [2, 3],
+        24,
+    ),
+    # An angle that lies within 2e-9 of an odd multiple of pi / 2.
+    "sine of a large angle": elementwise(iree_math.sine_by_half_turns, "sine", "f32", [16367173 * 2.0**72], 1),
+    "zero to the power of zero": elementwise(iree_math.power_by_logarithm, "power", "f64", [0, 0], 1),
+    "large power": elementwise(iree_math.power_in_float64, "power", "f32", [1.5, 200], np.float32(1.5**200)),
+    "large exponent": elementwise(iree_math.power_by_squaring, "power", "i32", [3, 64], 3**64 % 2**32),
+    "angle of the origin": elementwise(iree_math.atan2_by_octants, "atan2", "f32", [0, 0], 0),
+    "small expm1": elementwise(iree_math.expm1_by_series, "exponential_minus_one", "f64", [1e-30], 1e-30),
+    "small log1p": elementwise(iree_math.log1p_corrected, "log_plus_one", "f64", [1e-30], 1e-30),
+    "float64 tanh": elementwise(iree_math.tanh_by_expm1, "tanh", "f64", [30], 1),
+    "float64 remainder": elementwise(iree_math.remainder_by_long_division, "remainder", "f64", [1e20, 7], 2),
     "pad of a spreading pad": (
         iree_faults.pad_behind_barrier,
         """func.func @main(%x: tensor<2x2xf32>) -> tensor<3x4xf32> {

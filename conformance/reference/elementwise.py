@@ -48,7 +48,11 @@ def _digamma(x: float) -> float:
     if x == 0:
         return -math.inf
     if x < 0:
-        return math.nan if math.isinf(x) or x == int(x) else _digamma(1 - x) - math.pi / math.tan(math.pi * (x % 1))
+        return (
+            math.nan
+            if math.isinf(x) or x == int(x)
+            else _digamma(1 - x) - math.pi / math.tan(math.pi * math.remainder(x, 1))
+        )
     far = x + 200
     return math.fsum([math.log(far), -0.5 / far, -(far**-2) / 12, far**-4 / 120, *(-1 / (x + i) for i in range(200))])
 

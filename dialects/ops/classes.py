@@ -9,7 +9,7 @@ import numpy as np
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.declare import Float, Float32, KnownInt, Operand, op
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.reductions import first_place, reduce
+from opkiln.dialects.ops.reductions import reduce
 from opkiln.dialects.ops.rules import (
     FLOAT32,
     INT32,
@@ -24,9 +24,6 @@ from opkiln.dialects.ops.windows import require_rank, sum_dtype
 from opkiln.dialects.rows import rowwise
 from opkiln.errors import require
 from opkiln.signature import FLOATS, DType, as_array, dtypes
-
-# Up to this many of the largest values are found one by one, which is faster than sorting.
-_MOST_ROUNDS = 10
 
 
 class Top(NamedTuple):
@@ -101,24 +98,13 @@ def SparseSoftmaxCrossEntropyWithLogits(features: Float, labels: Index) -> Cross
     return CrossEntropy(hlo.convert(loss, features.dtype), hlo.convert(backprop, features.dtype))
 
 
-def _ranking(x: Tensor, k: int) -> Tensor:
-    """The indices of the k largest along the last axis, from the largest. A NaN is larger than any number."""
-    last = x.ndim - 1
-    keys = hlo.convert(x, sum_dtype(x.dtype))
-    if x.dtype in FLOATS:
-        # Integers in the same order. Both zeros become 0.
-        bits = np.dtype(f"i{keys.dtype.itemsize}")
-        magnitude = hlo.bitcast(hlo.unary("abs", keys), bits)
-        keys = hlo.select(hlo.compare(keys, "LT", 0), -magnitude, magnitude)
-    if k > _MOST_ROUNDS or not k or keys.array is not None:
-        return hlo.slice(indexing.descending_order(keys), {last: range(k)})
-    left, places = hlo.constant(True), []
-    for _ in range(k):
-        best = reduce(hlo.select(left, keys, hlo.identity_of("maximum", keys.dtype)), "maximum", (last,), True)
-        found = hlo.binary("and", left, hlo.compare(keys, "EQ", best))
-        places.append(indexing.expand(first_place(found, last), last))
-        left = hlo.binary("and", left, hlo.compare(indexing.count(x.size(last)), "NE", places[-1]))
-    return hlo.concatenate(places, last)
+def _keys(x: Tensor) -> Tensor:
+    """Integers in the same order. Both zeros are equal, and a NaN is larger than any number."""
+    if x.dtype not in FLOATS:
+        return x
+    x = hlo.convert(x, sum_dtype(x.dtype))
+    magnitude = hlo.bitcast(hlo.unary("abs", x), np.dtype(f"i{x.dtype.itemsize}"))
+    return hlo.select(hlo.compare(x, "LT", 0), -magnitude, magnitude)
 
 
 @op
@@ -127,7 +113,7 @@ def TopKV2(input: Real, k: KnownInt, sorted: bool = True, index_type: DType = IN
     require_least_rank(1, input=input)
     require_dtype("index_type", index_type, dtypes("int32 int64 int16"))
     require(0 <= k <= input.size(-1), f"k must be from 0 to the last size of {input}, got {k}")
-    indices = _ranking(input, k)
+    indices = indexing.largest(_keys(input), k)
     return Top(indexing.take_along(input, indices, input.ndim - 1, input.ndim - 1), hlo.convert(indices, index_type))
 
 

@@ -82,12 +82,6 @@ def BiasAddGrad(out_backprop: Number, data_format: DataFormat = "NHWC") -> Tenso
     return reduce(out_backprop, "add", tuple(axis for axis in range(out_backprop.ndim) if axis != channels))
 
 
-def first_place(found: Tensor, axis: int) -> Tensor:
-    """The first index along an axis at which `found` is true."""
-    candidates = hlo.select(found, indexing.places(found.shape, axis), np.iinfo(INT32).max)
-    return hlo.reduce(candidates, "minimum", (axis,))
-
-
 def _place_of(combiner: str, x: Tensor, dimension: int, output_type: DType) -> Tensor:
     axis = axis_of(x, dimension, "dimension")
     require(x.shape[axis] != 0, f"axis {axis} of {x} is empty")
@@ -95,7 +89,9 @@ def _place_of(combiner: str, x: Tensor, dimension: int, output_type: DType) -> T
     if x.dtype in FLOATS:
         # A NaN never wins.
         x = hlo.select(hlo.compare(x, "EQ", x), x, hlo.identity_of(combiner, x.dtype))
-    return hlo.convert(first_place(hlo.compare(x, "EQ", reduce(x, combiner, (axis,), True)), axis), output_type)
+    found = hlo.compare(x, "EQ", reduce(x, combiner, (axis,), keep_dims=True))
+    candidates = hlo.select(found, indexing.places(x.shape, axis), np.iinfo(INT32).max)
+    return hlo.convert(hlo.reduce(candidates, "minimum", (axis,)), output_type)
 
 
 @op

@@ -37,7 +37,7 @@ from opkiln.dialects.ops.rules import (
 from opkiln.dialects.ops.windows import require_rank, sum_dtype
 from opkiln.dialects.rows import Rows, rowwise
 from opkiln.errors import UnsupportedError, require
-from opkiln.signature import FLOATS, INTEGERS, DType, as_array, format_shape
+from opkiln.signature import FLOATS, INTEGERS, DType, as_array, format_shape, is_typed
 
 Sizes = tuple[int | Batches | None, ...]
 Bound = Annotated[Values, KnownValues((0,), batch=True, dtypes=INTEGERS + FLOATS)]
@@ -197,7 +197,7 @@ def _partial_shape(value: Any) -> Hashable:
     """Sizes, with None or -1 for any size. None for any rank."""
     if value is None or getattr(value, "rank", 0) is None:
         return None
-    sizes = list(value) if isinstance(value, Iterable) else value
+    sizes = list(value) if isinstance(value, Iterable) and not is_typed(value) else value
     return Known((1,))([-1 if size is None else size for size in sizes] if isinstance(sizes, list) else sizes)
 
 

@@ -9,7 +9,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
-from opkiln.dialects.attributes import Convolution
+from opkiln.dialects.attributes import Convolution, DotDimensions, Ints
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
@@ -17,6 +17,8 @@ from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
 
 _LONG = 256
+# Marks an op that its rewrite has dealt with.
+_DONE = "opkiln.done"
 
 
 @rewrite("convolution")
@@ -60,7 +62,7 @@ def widen_behind_barrier(op: Any) -> Tensor | None:
 def clamp_gather_indices(op: Any) -> Tensor | None:
     """An index out of range is not clamped, and reads other memory."""
     x, indices = operands(op)
-    if hlo.producer(indices.value, "optimization_barrier"):
+    if _DONE in op.attributes:
         return None
     axes, vector_axis = attributes.gather_indexing(op)
     sizes = list(op.attributes["slice_sizes"])
@@ -70,36 +72,64 @@ def clamp_gather_indices(op: Any) -> Tensor | None:
     clamped = hlo.clip(indices, 0, limit)
     if indices.array is not None and clamped.array is not None and np.array_equal(clamped.array, indices.array):
         return None
-    # The barrier marks the indices as done.
-    return with_operands(op, [x, hlo.barrier(clamped)], result(op))
+    op.attributes[_DONE] = ir.UnitAttr.get()
+    return with_operands(op, [x, clamped], result(op))
+
+
+def _as_built(op: Any) -> tuple[Ints, int] | None:
+    """The `axes` and `at` from which `hlo.gather` would make this gather, if it would."""
+    (x, indices, *_), y = operands(op), result(op)
+    axes, picks = attributes.gather_indexing(op)[0], indices.shape[:-1]
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    for at in range(len(kept) + 1):
+        numbers = attributes.gather_dimensions(axes, [*range(at), *range(at + len(picks), y.ndim)], len(picks))
+        if op.attributes["dimension_numbers"] == numbers and y.shape == (*kept[:at], *picks, *kept[at:]):
+            return axes, at
+    return None
 
 
 @rewrite("dynamic_gather")
 def gather_the_batch_too(op: Any) -> Tensor | None:
     """A gather of slices with an open size has no lowering. So that axis is indexed too, by counting along it."""
-    (x, indices, _), y = operands(op), result(op)
-    axes, vector_axis = attributes.gather_indexing(op)
-    kept, picks = [axis for axis in range(x.ndim) if axis not in axes], indices.shape[:-1]
-    at = next(
-        (
-            at
-            for at in range(len(kept) + 1)
-            if op.attributes["dimension_numbers"]
-            == attributes.gather_dimensions(axes, [*range(at), *range(at + vector_axis, y.ndim)], len(picks))
-        ),
-        None,
-    )
-    sizes = [x.shape[axis] for axis in kept]
-    if at is None or sizes.count(None) != 1 or y.shape != (*sizes[:at], *picks, *sizes[at:]):
+    (x, indices, _), form = operands(op), _as_built(op)
+    if form is None or x.shape.count(None) != 1:
         return None
-    batch = sizes.index(None)
-    counted = indexing.broadcast_to(
-        hlo.along(indexing.count(None, indices.dtype), 0, indices.ndim + 1), (None, *picks, 1)
-    )
-    vectors = hlo.concatenate([counted, indexing.broadcast_to(indices, (None, *indices.shape))], indices.ndim)
-    place = at - (batch < at)
-    picked = hlo.gather(x, (kept[batch], *axes), vectors, place)
-    return indexing.move_axis(picked, place, batch if batch < at else batch + len(picks))
+    (axes, at), batch, picks = form, x.shape.index(None), indices.shape[:-1]
+    counted = hlo.along(indexing.count(None, indices.dtype), 0, indices.ndim + 1)
+    parts = [indexing.broadcast_to(part, (None, *picks, part.size(-1))) for part in (counted, indices)]
+    among_kept = batch - sum(axis < batch for axis in axes)
+    place = at - (among_kept < at)
+    picked = hlo.gather(x, (batch, *axes), hlo.concatenate(parts, indices.ndim), place)
+    return indexing.move_axis(picked, place, among_kept if among_kept < at else among_kept + len(picks))
+
+
+@rewrite("gather")
+def gather_by_pairs(op: Any) -> Tensor | None:
+    """Picking an open number of rows fails to compile. With a second index, into a new axis, it does not."""
+    (x, indices), form = operands(op), _as_built(op)
+    if form is None or form[0] != (0,) or None not in indices.shape:
+        return None
+    pairs = hlo.concatenate([indices, hlo.full(indices.shape, 0, indices.dtype)], indices.ndim - 1)
+    return hlo.gather(indexing.expand(x, 1), (0, 1), pairs, form[1])
+
+
+@rewrite("dot_general")
+def open_axis_as_batching(op: Any) -> Tensor | None:
+    """Without a batching axis, operands are flattened to matrices, which fails to compile if a size is open."""
+    (a, b), numbers = operands(op), DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+    if numbers.lhs_batching_dimensions or not any(None in x.shape and x.ndim > 2 for x in (a, b)):
+        return None
+    dtype, summed = result(op).dtype, (numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions)
+    if pairs := [(i, j) for i, j in zip(*summed, strict=True) if a.shape[i] is None]:
+        rest = [tuple(axis for axis in axes if axis != pair) for axes, pair in zip(summed, pairs[0], strict=True)]
+        return hlo.total(hlo.dot(a, b, DotDimensions(pairs[0][:1], pairs[0][1:], *rest), dtype), (0,))
+    if None in a.shape:
+        b, batching = indexing.broadcast_to(b, (None, *b.shape)), ((a.shape.index(None),), (0,))
+        summed = (summed[0], tuple(axis + 1 for axis in summed[1]))
+    else:
+        a, batching = indexing.broadcast_to(a, (None, *a.shape)), ((0,), (b.shape.index(None),))
+        summed = (tuple(axis + 1 for axis in summed[0]), summed[1])
+    return indexing.move_axis(hlo.dot(a, b, DotDimensions(*batching, *summed), dtype), 0, result(op).shape.index(None))
 
 
 @rewrite("reverse")
@@ -141,6 +171,10 @@ def pad_behind_barrier(op: Any) -> Tensor | None:
     """A pad is fused wrongly with a pad before it that spreads, and may fail to compile with any other op."""
     x = Tensor.of(op.operands[0])
     source = x.value.owner
+    if hlo.producer(x.value, "bitcast_convert") and x.dtype.kind == "u":
+        # IREE's integers have no sign, so this computes nothing.
+        before = Tensor.of(source.operands[0])
+        source = before.value.owner if before.dtype == mlir.signed(x.dtype) else source
     is_computed = not isinstance(source, ir.Block) and source.name.startswith("stablehlo.")
     if is_computed and x.array is None and not hlo.producer(x.value, "optimization_barrier"):
         held, copy = hlo.barrier(x), op.clone()
@@ -176,7 +210,21 @@ def reshape_in_flow(op: Any) -> Tensor:
     return hlo.bitcast(Tensor.of(reshaped), y.dtype)
 
 
+@rewrite("optimization_barrier")
+def size_after_barrier(op: Any) -> Tensor | None:
+    """An open size is lost at a barrier, and what then needs it fails to compile."""
+    (x,) = operands(op)
+    if None not in x.shape or _DONE in op.attributes:
+        return None
+    held = hlo.barrier(hlo.bitcast(x, mlir.signed(x.dtype)))
+    held.value.owner.attributes[_DONE] = ir.UnitAttr.get()
+    sizes = [driver.batch_index()] * x.shape.count(None)
+    tied = ir.Operation.create("flow.tensor.tie_shape", [held.value.type], [held.value, *sizes])
+    return hlo.bitcast(Tensor.of(tied.result), x.dtype)
+
+
 CPU_FAULTS = [
+    size_after_barrier,
     reshape_in_flow,
     size_without_sign,
     pad_behind_barrier,
@@ -187,6 +235,8 @@ CPU_FAULTS = [
     widen_behind_barrier,
     clamp_gather_indices,
     gather_the_batch_too,
+    gather_by_pairs,
+    open_axis_as_batching,
     reverse_without_sign,
     update_a_copy,
     *MATH_FAULTS,
