@@ -12,7 +12,7 @@ from opkiln.signature import DTYPES, NUMBERS, Array, DType, dtypes
 _MIXED = [
     *("int8 int8 int32", "uint8 int8 int32", "uint8 uint8 uint32", "int16 int8 int64", "int8 int8 float32"),
     *("float16 float16 float32", "bfloat16 bfloat16 float32", "float32 float32 bfloat16", "float32 float32 float64"),
-    *("float32 float16 float32", "float32 int8 float32", "complex64 float32 complex64"),
+    *("float32 float16 float32", "float32 int8 float32", "complex64 float32 complex64", "int32 int32 int8"),
 ]
 
 

@@ -43,8 +43,14 @@ def _spread(x: Array, steps: Any, filler: Any = 0) -> Array:
 
 
 def _operands(lhs: Any, rhs: Any, result: Any) -> list[Array]:
-    wide = widen(np.zeros(0, dtype_named(result))).dtype
-    return [tensor(x).astype(wide) for x in (lhs, rhs)]
+    """In the widest dtype of their own kinds and the result's."""
+    *operands, like = map(widen, (tensor(lhs), tensor(rhs), np.zeros(0, dtype_named(result))))
+    return [x.astype(np.result_type(*operands, like)) for x in operands]
+
+
+def _narrowed(y: Array, result: Any) -> Array:
+    dtype = dtype_named(result)
+    return np.asarray(y if dtype.kind == "c" else y.real).astype(dtype)
 
 
 @raw_op
@@ -66,7 +72,7 @@ def XlaConvV2(
     x = frame(_spread(lhs.transpose(lhs_order), [1, *lhs_dilation, 1]), padding)
     groups = zip(np.split(x, batch_group_count), np.split(rhs.transpose(rhs_order), batch_group_count, -1), strict=True)
     y = np.concatenate([correlate(a, b, window_strides, rhs_dilation, int(feature_group_count)) for a, b in groups], -1)
-    return y.transpose(np.argsort(out_order)).astype(dtype_named(preferred_element_type))
+    return _narrowed(y.transpose(np.argsort(out_order)), preferred_element_type)
 
 
 @raw_op
@@ -103,7 +109,7 @@ def XlaDotV2(lhs: Any, rhs: Any, dimension_numbers: Any, precision_config: Any, 
     for i, j in zip([*numbers.f1, *numbers.f3], [*numbers.f2, *numbers.f4], strict=True):
         right[j] = i
     kept = [*numbers.f3, *sorted(set(left) ^ set(right))]
-    return np.asarray(np.einsum(a, left, b, right, kept)).astype(dtype_named(preferred_element_type))
+    return _narrowed(np.einsum(a, left, b, right, kept), preferred_element_type)
 
 
 @raw_op

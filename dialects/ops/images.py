@@ -12,10 +12,12 @@ from opkiln.dialects.ops import windows
 from opkiln.dialects.ops.arrays import require_paddings
 from opkiln.dialects.ops.convolutions import Conv2D
 from opkiln.dialects.ops.windows import Padding
-from opkiln.errors import require
+from opkiln.errors import UnsupportedError, require
 from opkiln.signature import Array, dtypes
 
 RESIZE, MIRROR_PAD = "opkiln.resize_bilinear", "opkiln.mirror_pad"
+# Beyond this, float32 cannot tell neighbouring pixels apart.
+_MOST_PIXELS = 2**24
 MirrorMode = Literal["REFLECT", "SYMMETRIC"]
 Resizable = Annotated[Tensor, Operand(dtypes("float32 float64 float16"))]
 
@@ -47,6 +49,8 @@ def mirrored_indices(size: int, edge: tuple[int, int], symmetric: bool) -> Array
 def require_resizable(images: Tensor, size: Ints) -> None:
     require(len(size) == 2 and min(size) >= 1, f"size must be a height and a width of at least 1, got {list(size)}")
     require(images.size(1) and images.size(2), f"cannot resize an image without pixels, got {images}")
+    if max(*size, images.size(1), images.size(2)) > _MOST_PIXELS:
+        raise UnsupportedError(f"cannot resize {images} to {list(size)}: the limit for a side is {_MOST_PIXELS}")
     hlo.check_size((images.shape[0], *size, images.shape[3]), images.dtype)
 
 

@@ -186,14 +186,14 @@ def FusedBatchNormGradV3(
         x, data_format, scale=scale, reserve_space_1=reserve_space_1, reserve_space_2=reserve_space_2
     )
     windows.require_shape("y_backprop", y_backprop, "the shape of x", x.shape)
-    dy, centred = hlo.convert(y_backprop, _FLOAT32), hlo.convert(x, _FLOAT32) - channels.spread(reserve_space_1)
-    variance = reserve_space_2 + epsilon
-    inverse, total, moment = hlo.unary("rsqrt", variance), channels.total(dy), channels.total(dy * centred)
+    dy, inverse = hlo.convert(y_backprop, _FLOAT32), hlo.unary("rsqrt", reserve_space_2 + epsilon)
+    normalized = (hlo.convert(x, _FLOAT32) - channels.spread(reserve_space_1)) * channels.spread(inverse)
+    d_scale, d_offset = channels.total(dy * normalized), channels.total(dy)
     if is_training:
         count = channels.count
-        dy = dy - channels.spread(total / count) - centred * channels.spread(moment / count / variance)
+        dy = dy - channels.spread(d_offset / count) - normalized * channels.spread(d_scale / count)
     dx, unused = hlo.convert(dy * channels.spread(scale * inverse), x.dtype), hlo.full((0,), 0, _FLOAT32)
-    return BatchNormGradientsV3(dx, moment * inverse, total, unused, unused)
+    return BatchNormGradientsV3(dx, d_scale, d_offset, unused, unused)
 
 
 @op

@@ -10,7 +10,7 @@ from opkiln.dialects.attributes import ConvDimensions, Ints, Window
 from opkiln.dialects.declare import Anything, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
-from opkiln.dialects.ops.rules import Real
+from opkiln.dialects.ops.rules import Real, require_parts
 from opkiln.dialects.ops.windows import Padding
 from opkiln.errors import require
 
@@ -26,6 +26,7 @@ def _unfolded(x: Tensor, window: Window, i: int, taps: int, count: int) -> Tenso
     head, tail = x.shape[: 1 + i], x.shape[2 + i :]
     if window.rhs_dilation[i] == 1 and (count == 1 or window.strides[i] == taps):
         return hlo.reshape(hlo.slice(x, {1 + i: range(count * taps)}), (*head, count, taps, *tail))
+    require_parts("the window's size along one axis", taps)
     seen = [hlo.reshape(_under_tap(x, window, i, tap, count), (*head, count, 1, *tail)) for tap in range(taps)]
     return hlo.concatenate(seen, 2 + i)
 

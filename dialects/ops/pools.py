@@ -1,7 +1,7 @@
 """Pooling."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -42,8 +42,17 @@ class Pool:
             all(max(edge) < count for edge, count in zip(window.padding, taps, strict=True)),
             f"explicit_paddings {list(explicit)} must be smaller than the window, {list(taps)}",
         )
-        output = windows.arranged(image, x.shape[0], windows.extents(x, taps, image, window), x.shape[image.feature])
-        return cls(image, tuple(map(x.size, image.spatial)), taps, window, output)
+        sizes, places = tuple(map(x.size, image.spatial)), windows.extents(x, taps, image, window)
+        output = windows.arranged(image, x.shape[0], places, x.shape[image.feature])
+        if 0 in places or 0 in sizes:
+            return cls(image, sizes, taps, window, output)
+        # Taps that only ever see padding are dropped, so a window costs no more than the image allows.
+        kept, edges = [], []
+        for i, (before, after) in enumerate(window.padding):
+            head, tail = max(0, before - (places[i] - 1) * window.strides[i]), max(0, taps[i] - before - sizes[i])
+            kept.append(taps[i] - head - tail)
+            edges.append((before - head, after - tail))
+        return cls(image, sizes, tuple(kept), replace(window, padding=tuple(edges)), output)
 
     @property
     def places(self) -> Ints:
@@ -65,6 +74,8 @@ class Pool:
         return hlo.constant(shares.reshape(windows.arranged(self.image, 1, shares.shape, 1)), dtype)
 
     def average(self, x: Tensor) -> Tensor:
+        if 0 in self.output:
+            return hlo.full(self.output, 0, x.dtype)
         wide = windows.sum_dtype(x.dtype)
         return hlo.convert(self.reduce(hlo.convert(x, wide), "add") * self.shares(wide), x.dtype)
 

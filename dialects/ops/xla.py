@@ -1,5 +1,6 @@
 """XLA's convolution and product."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +12,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.rules import require_dtype
 from opkiln.dialects.ops.windows import sum_dtype
 from opkiln.dialects.xla_protos import read_conv_dimensions, read_dot_dimensions, read_precision
-from opkiln.errors import InvalidTypeError, UnsupportedError, require
+from opkiln.errors import UnsupportedError, require
 from opkiln.signature import INTEGERS, NUMBERS, DType
 
 OtherNumber = Annotated[Tensor, Operand(NUMBERS)]
@@ -69,18 +70,19 @@ def checked_convolution(
     return Convolution(dimension_numbers, window, groups, batch_groups, precision)
 
 
-def _widened(lhs: Tensor, rhs: Tensor, result: DType) -> tuple[Tensor, Tensor, DType]:
-    """The operands, and the dtype to sum in so that only the result is rounded."""
+def _summed(product: Callable[[Tensor, Tensor, DType], Tensor], lhs: Tensor, rhs: Tensor, result: DType) -> Tensor:
+    """`product`, summed in a dtype that leaves only the result to be rounded."""
     require_dtype("preferred_element_type", result, NUMBERS)
-    for x in (lhs, rhs):
-        is_lossy = result in INTEGERS and (x.dtype not in INTEGERS or x.dtype.itemsize > result.itemsize)
-        if is_lossy or (x.dtype.kind == "c" and result.kind != "c"):
-            raise InvalidTypeError(f"preferred_element_type {result} cannot hold operands of dtype {x.dtype}")
-    if result in INTEGERS:
-        return lhs, rhs, result
-    wide = np.result_type(*(sum_dtype(dtype) for dtype in (lhs.dtype, rhs.dtype, result) if dtype not in INTEGERS))
-    lhs, rhs = (x if sum_dtype(x.dtype) == wide else hlo.convert(x, wide) for x in (lhs, rhs))
-    return lhs, rhs, wide
+    inexact = [sum_dtype(dtype) for dtype in (lhs.dtype, rhs.dtype, result) if dtype not in INTEGERS]
+    wide = np.result_type(*inexact) if inexact else result
+
+    def operand(x: Tensor) -> Tensor:
+        """Narrow operands stay narrow, where hardware widens them as it multiplies."""
+        widens = sum_dtype(x.dtype) == wide if inexact else x.dtype.itemsize < wide.itemsize
+        return x if widens else hlo.convert(x, wide)
+
+    y = product(operand(lhs), operand(rhs), wide)
+    return hlo.convert(hlo.unary("real", y) if wide.kind == "c" != result.kind else y, result)
 
 
 @op
@@ -102,8 +104,7 @@ def XlaConvV2(
     conv = checked_convolution(
         lhs, rhs, dimension_numbers, window, feature_group_count, batch_group_count, precision_config
     )
-    lhs, rhs, wide = _widened(lhs, rhs, preferred_element_type)
-    return hlo.convert(hlo.convolution(lhs, rhs, conv, wide), preferred_element_type)
+    return _summed(lambda a, b, dtype: hlo.convolution(a, b, conv, dtype), lhs, rhs, preferred_element_type)
 
 
 @op
@@ -145,11 +146,10 @@ def XlaDotV2(
             [lhs.shape[axis] for axis in left] == [rhs.shape[axis] for axis in right],
             f"{role} axes {list(left)} of lhs, {lhs}, and {list(right)} of rhs, {rhs}, must have the same sizes",
         )
-    lhs, rhs, wide = _widened(lhs, rhs, preferred_element_type)
-    result = hlo.dot(lhs, rhs, numbers, wide)
+    result = _summed(lambda a, b, dtype: hlo.dot(a, b, numbers, dtype), lhs, rhs, preferred_element_type)
     if None in result.shape[1:]:
         raise UnsupportedError(f"only the leading size may be open, but the result is {result}; give the batch a size")
-    return hlo.convert(result, preferred_element_type)
+    return result
 
 
 @op
