@@ -29,7 +29,8 @@ RUNNER = """
         if language == "python":
             exec(compile(text, place, "exec"), names)
         else:
-            subprocess.run(["sh", "-exc", text], check=True)
+            # Unlike Python's time limit, this one ends the shell's children too.
+            subprocess.run(["timeout", "120", "sh", "-exc", text], check=True)
 """
 
 
@@ -68,6 +69,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     write_sample_files(tmp_path)
     chosen, absent = [], set()
     for language, words, place, text in runnable(page):
+        assert "pip install" not in text, f"{place} would change the environment: mark it untested"
         needs = [word.removeprefix("needs=") for word in words if word.startswith("needs=")]
         missing = {name for name in needs if not importlib.util.find_spec(name)}
         absent |= missing
@@ -79,7 +81,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 def parse_commands(text):
     """Check each `opkiln` command's options without running it, and give their number."""
-    lines = re.findall(r"^\s*opkiln ([a-z][^|>\n]*)", text.replace("\\\n", " "), re.MULTILINE)
+    lines = re.findall(r"^\s*(?:Example: )?opkiln ([a-z][^|>\n]*)", text.replace("\\\n", " "), re.MULTILINE)
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):
         if "--help" not in arguments:
             main.commands[name].make_context(name, arguments)
