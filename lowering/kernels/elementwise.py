@@ -15,6 +15,8 @@ def convert(x: Vec, dtype: DType) -> Vec:
     old, grows = x.dtype, dtype.itemsize > x.dtype.itemsize
     if old == dtype:
         return x
+    if old == BOOL:
+        return x.select(*(Vec.full(number, dtype, x.lanes) for number in (1, 0)))
     if old == BFLOAT16:
         return convert((convert(x.bitcast(_UINT16), _UINT32) * 0x10000).bitcast(_FLOAT32), dtype)
     if dtype == BFLOAT16:
@@ -62,8 +64,13 @@ ANY_DTYPE: dict[str, Callable[..., Vec]] = {
     "maximum": Vec.maximum,
     "minimum": Vec.minimum,
     "select": Vec.select,
-    "xor": _op("arith.xori"),
-    "and": _op("arith.andi"),
+}
+_LOGIC: dict[str, Callable[..., Vec]] = {"xor": _op("arith.xori"), "and": _op("arith.andi"), "or": _op("arith.ori")}
+_SHIFTS: dict[str, Callable[..., Vec]] = {
+    # StableHLO shifts by any amount, but LLVM only by less than the width.
+    "shift_right_arithmetic": lambda x, by: x.apply(
+        "arith.shrsi", by.apply("arith.minui", by.like(8 * x.dtype.itemsize - 1))
+    ),
 }
 _FLOATS_ONLY: dict[str, Callable[..., Vec]] = {
     "divide": operator.truediv,
@@ -85,7 +92,7 @@ _FLOAT32_ONLY: dict[str, Callable[..., Vec]] = {
 }
 _COMPARISONS = {direction: _comparison(direction) for direction in ("EQ", "NE", "GT", "GE", "LT", "LE")}
 CASTS: dict[str, Callable[[Vec, DType], Vec]] = {"convert": convert, "bitcast_convert": Vec.bitcast}
-FUNCTIONS = ANY_DTYPE | _FLOATS_ONLY | _FLOAT32_ONLY | _COMPARISONS
+FUNCTIONS = ANY_DTYPE | _LOGIC | _SHIFTS | _FLOATS_ONLY | _FLOAT32_ONLY | _COMPARISONS
 NAMES = {*FUNCTIONS, *CASTS, "compare"}
 
 
@@ -97,6 +104,8 @@ def is_stored(dtype: DType) -> bool:
 def supports(name: str, operand: DType, result: DType) -> bool:
     if name == "convert" and any({operand, result} == {half, _FLOAT32} for half in HALVES):
         return True
-    known = name in ANY_DTYPE or name in CASTS or (name in _FLOATS_ONLY and result.kind == "f")
-    known = known or (name in _FLOAT32_ONLY and result == _FLOAT32)
-    return operand in DTYPES and ((known and result in DTYPES) or (name == "compare" and result == BOOL))
+    if operand == BOOL:
+        return name in _LOGIC or (name == "convert" and result in DTYPES)
+    if operand not in DTYPES or (result not in DTYPES and name != "compare"):
+        return False
+    return result == _FLOAT32 if name in _FLOAT32_ONLY else result.kind == "f" or name not in _FLOATS_ONLY

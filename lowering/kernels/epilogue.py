@@ -17,17 +17,20 @@ class Step:
 
     Those that are read are a `number` (a dispatch constant, so that layers which differ only in their scales
     share code), or a tensor with one value for `each` element, or with rows. A row has one value for `all` channels
-    or one for each `channel`. It serves `period` pixels on end, and after `count` rows they start again.
+    or one for each `channel`. `runs` says which row a pixel takes.
     """
 
     kind: Literal["kernel", "number", "all", "channel", "each"] | str
     dtype: DType
     operands: tuple[int, ...] = ()
-    period: int = 1
-    count: int | None = 1
+    # For each run of axes that rows differ along: the pixels in one step along it, and its length unless it is first.
+    runs: tuple[tuple[int, int | None], ...] = ()
 
     def row(self, pixel: Index) -> Index:
-        return pixel // self.period if self.count is None else pixel // self.period % self.count
+        row: Index = 0
+        for period, count in self.runs:
+            row = pixel // period if count is None else row * count + pixel // period % count
+        return row
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Output:
     @property
     def is_flat(self) -> bool:
         """Whether all channels and pixels are treated alike, so that a vector may run on into the next pixels."""
-        return all(step.kind != "channel" and step.count == 1 for step in self._epilogue.steps)
+        return all(step.kind != "channel" and not step.runs for step in self._epilogue.steps)
 
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         # Streaming branches, which a long vector survives only with a power of two lanes.

@@ -1,5 +1,6 @@
 """Finding the elementwise ops that a kernel can do on its way out: bias, sum, activation, requantisation."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -44,12 +45,12 @@ class Fusion:
         self.ops: list[Any] = []
         # Values from before the kernel that the epilogue works out again, the latest first.
         self.absorbed: list[Any] = []
-        waiting = list(users)
+        waiting = driver.in_order(users)
         # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
-        while waiting and len(self.ops) < most and self._has_room() and self._can_fuse(op := _first(waiting)):
+        while waiting and len(self.ops) < most and self._has_room() and self._can_fuse(op := waiting[0]):
             self._add(op)
             self.ops.append(op)
-            waiting = [user for user in waiting if user != op] + driver.users(op.result)
+            waiting = driver.in_order([user for user in waiting if user != op] + driver.users(op.result))
         self.outputs = [op.result for op in self.ops if any(user not in self.ops for user in driver.users(op.result))]
 
     def _has_room(self) -> bool:
@@ -61,7 +62,6 @@ class Fusion:
     def _can_read(self, x: Tensor) -> bool:
         if x.dtype == BOOL:
             return (op := _elementwise_producer(x)) is not None and self._can_fuse(op)
-        # Any other broadcast would have to be written out in full, which IREE's own fusion avoids.
         return elementwise.is_stored(x.dtype) and reading(x) is not None
 
     def _add(self, op: Any, depth: int = 0) -> int:
@@ -96,7 +96,7 @@ class Fusion:
 
 
 def reading(x: Tensor) -> Step | None:
-    """How an epilogue reads `x`, unless it is a broadcast that varies along axes which are not neighbours."""
+    """How an epilogue reads `x`, unless it is a broadcast that also transposes."""
     number = driver.uniform_value(x)
     if number is not None and not np.isnan(number):
         return Step("number", x.dtype)
@@ -104,14 +104,14 @@ def reading(x: Tensor) -> Step | None:
     if source is x:
         return Step("each", x.dtype)
     varying = [axis for axis, size in zip(axes, source.shape, strict=True) if size != 1]
-    kind = "channel" if x.ndim - 1 in varying else "all"
-    if not (outer := [axis for axis in varying if axis < x.ndim - 1]):
-        return Step(kind, x.dtype)
-    between = [axis for axis in range(outer[0], outer[-1] + 1) if x.shape[axis] != 1]
-    if outer != between or varying != sorted(varying) or None in x.shape[1:]:
+    if varying != sorted(varying) or None in x.shape[1:]:
         return None
-    count = math.prod(map(x.size, outer)) if outer[0] else None
-    return Step(kind, x.dtype, period=math.prod(map(x.size, range(outer[-1] + 1, x.ndim - 1))), count=count)
+    runs = []
+    for varies, group in itertools.groupby(range(x.ndim - 1), lambda axis: axis in varying):
+        if varies and (run := list(group)):
+            period = math.prod(map(x.size, range(run[-1] + 1, x.ndim - 1)))
+            runs.append((period, math.prod(map(x.size, run)) if run[0] else None))
+    return Step("channel" if x.ndim - 1 in varying else "all", x.dtype, runs=tuple(runs))
 
 
 def is_elementwise(op: Any) -> bool:
@@ -141,10 +141,3 @@ def _is_widened(x: Tensor, depth: int = _DEEPEST) -> bool:
     if first != "each" or source.dtype == BOOL or {"each", None} & set(rest):
         return False
     return source.dtype.itemsize < x.dtype.itemsize or _is_widened(source, depth - 1)
-
-
-def _first(ops: Sequence[Any]) -> Any:
-    first = ops[0]
-    for op in ops[1:]:
-        first = op if op.is_before_in_block(first) else first
-    return first

@@ -94,7 +94,7 @@ class Launcher:
         x = next((x for x in whole if x.dtype.kind != "b" and is_worth_a_kernel(x)), None)
         if x is None:
             return []
-        later = [user for user in driver.users(x.value) if user.block == op.block and not user.is_before_in_block(op)]
+        later = [user for user in driver.in_order(driver.users(x.value)) if not user.is_before_in_block(op)]
         fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], gathers=True)
         if not fusion.outputs:
             return []

@@ -11,7 +11,7 @@ from opkiln.lowering.kernels.copy import MOVES, Copy, View
 from opkiln.lowering.kernels.join import Join
 from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
 from opkiln.lowering.kernels.planner import Planner
-from opkiln.lowering.kernels.select import resampling
+from opkiln.lowering.kernels.select import narrowest, resampling
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite
 
@@ -87,6 +87,7 @@ class Passes:
         length, inner = (math.prod(map(x.size, part)) for part in (range(first, end), range(end, x.ndim)))
         kernel = reduction.Reduction(self.planner.unit, combiner, *outer_sizes(x, first), length, inner, x.dtype)
         parts = (kernel.parts,) if kernel.parts > 1 else ()
-        y = self.planner.launcher.call(kernel, [x], (*x.shape[:first], *parts, inner), x.dtype)
+        source = narrowest(x, x.dtype)
+        y = self.planner.launcher.call(kernel, [source], (*x.shape[:first], *parts, inner), x.dtype)
         left = tuple(axis for axis in axes if axis < first) + (first,) * len(parts)
         return hlo.reshape(hlo.reduce(y, combiner, left), driver.result(op).shape)

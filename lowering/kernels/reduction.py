@@ -72,6 +72,9 @@ class Reduction(Kernel):
                 result = self._combine_lanes(result, source + rows * pitch, part)
             output.write(result, outer * self.parts + part, channel)
 
+    def _load(self, source: Pointer, width: int) -> Vec:
+        return elementwise.convert(source.load(width), self.dtype)
+
     def _combine(self, a: Vec, b: Vec) -> Vec:
         return elementwise.ANY_DTYPE[self.combiner](a, b)
 
@@ -80,7 +83,7 @@ class Reduction(Kernel):
 
         def step(index: Index, strands: list[Vec]) -> list[Vec]:
             first = source + index * (len(strands) * pitch)
-            return [self._combine(x, (first + i * pitch).load(width)) for i, x in enumerate(strands)]
+            return [self._combine(x, self._load(first + i * pitch, width)) for i, x in enumerate(strands)]
 
         nothing = Vec.full(hlo.identity_of(self.combiner, self.dtype), self.dtype, width)
         strands = code.fold(0, count // _STRANDS, [nothing] * _STRANDS, step)
@@ -89,7 +92,11 @@ class Reduction(Kernel):
     def _combine_lanes(self, x: Vec, tail: Pointer, part: Index) -> Vec:
         if rest := self.length % x.lanes:
             nothing = x.like(hlo.identity_of(self.combiner, self.dtype))
-            filled = tail.load(rest).widened(x.lanes).pick([i + x.lanes * (i >= rest) for i in range(x.lanes)], nothing)
+            filled = (
+                self._load(tail, rest)
+                .widened(x.lanes)
+                .pick([i + x.lanes * (i >= rest) for i in range(x.lanes)], nothing)
+            )
             (x,) = code.update_if(code.less(part, 1), [x], lambda: [self._combine(x, filled)])
         while x.lanes > 1:
             x = self._combine(x.pick(range(x.lanes // 2)), x.pick(range(x.lanes // 2, x.lanes)))

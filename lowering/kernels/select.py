@@ -17,7 +17,7 @@ from opkiln.lowering.kernels.planner import Lowered, Planner, spatial
 from opkiln.lowering.kernels.resample import Samples
 from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import HALVES
+from opkiln.signature import HALVES, DType
 
 
 class Declined(Exception):
@@ -101,13 +101,19 @@ class Selector:
         if len(still) < 2 or still[0] != 0 or set(window.lhs_dilation) - {1}:
             raise Declined("the window must leave a batch axis and a channel axis alone")
         sliding = [i for i in range(1, x.ndim) if i != still[-1]]
-        x = hlo.transpose(x, order := (0, *sliding, still[-1]))
+        x = hlo.transpose(narrowest(x, dtype), order := (0, *sliding, still[-1]))
         geometry = Geometry.of(spatial(x), x.size(-1), [taps[i] for i in sliding], window.along(sliding))
         kernel = Channelwise(
             self.planner.unit, "add" if combiner == "add" else "maximum", geometry, x.shape[0], x.size(-1), dtype
         )
         y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), dtype)
-        return hlo.transpose(hlo.convert(y, x.dtype), np.argsort(order).tolist()), kernel
+        return hlo.transpose(hlo.convert(y, start.dtype), np.argsort(order).tolist()), kernel
+
+
+def narrowest(x: Tensor, dtype: DType) -> Tensor:
+    """What `x` was widened from, if a kernel that computes in `dtype` can widen that as it reads."""
+    narrow = driver.before_widening(x)
+    return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
 
 
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:

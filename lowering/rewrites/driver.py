@@ -1,5 +1,6 @@
 """Applying rewrites to a module's `main`, and what rewrites need to look at it."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -99,6 +100,16 @@ def result(op: Any) -> Tensor:
 
 def users(value: Any) -> list[Any]:
     return [use.owner.operation for use in value.uses]
+
+
+def in_order(ops: Sequence[Any]) -> list[Any]:
+    """The ops of `main` that are or hold these, in the order in which they stand there."""
+    outermost = []
+    for op in ops:
+        while op.parent.name != "func.func":
+            op = op.parent
+        outermost.append(op)
+    return sorted(outermost, key=functools.cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
 
 
 def kind(op: Any) -> str:

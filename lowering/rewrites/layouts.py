@@ -57,16 +57,19 @@ def transpose_last(op: Any) -> Tensor | None:
 
 @rewrite(*_ELEMENTWISE)
 def reshape_last(op: Any) -> Tensor | None:
-    """Only a reshape of what a kernel or another such op has made, and only if it keeps the channels."""
-    y, sources = result(op), (_before_reshape(x) for x in operands(op))
-    shape = next((x.shape for x in sources if x is not None and _is_fusing(x) and x.shape[-1:] == y.shape[-1:]), None)
-    if shape is None or None in (*shape[1:], *y.shape[1:]) or _count(shape) != _count(y.shape):
+    """The op takes the shape of the operand that a kernel makes last, if that has the same channels."""
+    y, made = result(op), [x for x in map(_before_reshape, operands(op)) if _is_fusing(x)]
+    if not made:
+        return None
+    shape = Tensor.of(driver.in_order([x.value.owner.operation for x in made])[-1].result).shape
+    if shape == y.shape or shape[-1:] != y.shape[-1:] or None in (*shape[1:], *y.shape[1:]):
+        return None
+    if _count(shape) != _count(y.shape):
         return None
 
     def undo(x: Tensor) -> Tensor | None:
         if (varying := _varying(x)) is None:
-            source = _before_reshape(x)
-            return hlo.reshape(x if source is None else source, shape) if x.shape == y.shape else None
+            return hlo.reshape(_before_reshape(x), shape) if x.shape == y.shape else None
         source, axes = varying
         return hlo.broadcast(source, shape, (len(shape) - 1,) * len(axes)) if axes in ([], [y.ndim - 1]) else None
 
@@ -78,13 +81,14 @@ def _count(shape: Shape) -> int:
     return math.prod(size or 1 for size in shape)
 
 
-def _before_reshape(x: Tensor) -> Tensor | None:
+def _before_reshape(x: Tensor) -> Tensor:
     op = next(filter(None, (hlo.producer(x.value, name) for name in driver.RESHAPES)), None)
-    return None if op is None else Tensor.of(op.operands[0])
+    return x if op is None else Tensor.of(op.operands[0])
 
 
 def _is_fusing(x: Tensor) -> bool:
-    return any(hlo.producer(x.value, name) for name in ("custom_call", *_ELEMENTWISE))
+    owner = getattr(x.value.owner, "operation", None)
+    return owner is not None and len(owner.results) == 1 and driver.kind(owner) in ("custom_call", *_ELEMENTWISE)
 
 
 @rewrite("transpose")
@@ -97,8 +101,8 @@ def merge_transposes(op: Any) -> Tensor | None:
 
 @rewrite(*driver.RESHAPES)
 def merge_reshapes(op: Any) -> Tensor | None:
-    source = _before_reshape(Tensor.of(op.operands[0]))
-    return None if source is None else hlo.reshape(source, result(op).shape)
+    source = _before_reshape(x := Tensor.of(op.operands[0]))
+    return None if source is x else hlo.reshape(source, result(op).shape)
 
 
 @rewrite("concatenate")
