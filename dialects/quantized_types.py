@@ -84,14 +84,20 @@ def dequantize(codes: Tensor, scheme: Scheme) -> Tensor:
     return Tensor.of(_create("uniform_dequantize", [_typed(codes, scheme)], mlir.tensor_type(codes.shape, _FLOAT32)))
 
 
-def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme]) -> Tensor:
-    """The convolution or dot that made `sums`, done on quantized operands. Its channels lie along `axis`."""
+def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme], in_floats: bool = False) -> Tensor:
+    """The convolution or dot that made `sums`, done on quantized operands. Its channels lie along `axis`.
+
+    `in_floats` spells out what that means: dequantize, multiply, quantize. IREE needs it for a depthwise
+    convolution, where it misreads the filter.
+    """
     if sums.array is not None or any(0 in x.shape for x, _ in operands):
         return sums
     op, ((_, first), (_, second)) = sums.value.owner, operands
-    result = _type(sums.shape, Scheme(_INT32, first.scale * second.scale, axis=axis))
-    attrs = {name: op.attributes[name] for name in op.attributes}
-    return _plain(ir.Operation.create(op.name, [result], [_typed(*pair) for pair in operands], attrs).result, _INT32)
+    scheme = Scheme(_INT32, first.scale * second.scale, axis=axis)
+    name, attrs = op.name.removeprefix("stablehlo."), {key: op.attributes[key] for key in op.attributes}
+    if in_floats:
+        return quantize(hlo.emit(name, [dequantize(*pair) for pair in operands], sums.shape, _FLOAT32, attrs), scheme)
+    return _plain(_create(name, [_typed(*pair) for pair in operands], _type(sums.shape, scheme), **attrs), _INT32)
 
 
 def _offset(dtype: DType) -> int:

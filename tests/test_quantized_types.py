@@ -59,6 +59,7 @@ def is_within_iree(case):
 def test_stock_iree_gives_tensorflows_values(tmp_path):
     counts = {"QuantizeV2": 10, "Dequantize": 6, "Requantize": 4, SIGNED_SUM: 3, "UniformQuantize": 3}
     ops = ["QuantizedConv2DWithBiasAndRelu", "QuantizedMatMul", "QuantizedMatMulWithBiasAndRequantize"]
+    ops += ["QuantizedDepthwiseConv2DWithBias", "QuantizedConv2D"]
     ops += ["RequantizePerChannel", "UniformDequantize", "UniformRequantize", "UniformQuantizedDot"]
     ops += ["FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "QuantizeAndDequantizeV3"]
     suite = []
@@ -69,6 +70,18 @@ def test_stock_iree_gives_tensorflows_values(tmp_path):
     results = iter(on_stock_iree(*lower(suite), tmp_path))
     for case in suite:
         assert_close([next(results) for _ in case.expected], case.expected, case.op)
+
+
+def test_long_sums_with_both_zero_points_stay_exact(tmp_path):
+    def layer(ops, x):
+        ranges = {"min_input": -0.1, "max_input": 3, "min_filter": -0.01, "max_filter": 0.5}
+        weights = codes(3, 3, 256, 4, dtype=np.uint8)
+        return ops.QuantizedConv2D(input=x, filter=weights, strides=ONES, padding="SAME", **ranges).output
+
+    x = codes(1, 4, 4, 256, dtype=np.uint8)
+    lowered, expected = opkiln.lower(lambda x: layer(raw_ops, x), x, quantized_types=True), layer(opkiln.reference, x)
+    assert "!quant.uniform" in lowered.stablehlo and expected.max() > 2**24
+    np.testing.assert_array_equal(on_stock_iree(lowered, [x], tmp_path)[0], expected)
 
 
 def network(ops, x):

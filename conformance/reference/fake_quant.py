@@ -33,9 +33,8 @@ def FakeQuantWithMinMaxVars(inputs: Any, min: Any, max: Any, num_bits: int = 8, 
 FakeQuantWithMinMaxVarsPerChannel = FakeQuantWithMinMaxArgs
 
 
-def _round_slice(x: Array, low: Any, high: Any, first: Any, last: Any, is_given: bool, round_mode: str) -> Array:
-    if not is_given:
-        low, high = x.min(initial=np.inf), x.max(initial=-np.inf)
+def _round_slice(x: Array, bounds: tuple[Any, Any] | None, ends: Array, round_mode: str) -> Array:
+    (low, high), (first, last) = bounds or (x.min(initial=np.inf), x.max(initial=-np.inf)), ends
     unlimited = np.finfo(x.dtype).max
     from_low = first / low if first * low > 0 else unlimited
     from_high = last / high if last * high > 0 else unlimited
@@ -45,7 +44,7 @@ def _round_slice(x: Array, low: Any, high: Any, first: Any, last: Any, is_given:
     else:
         per_unit, step = from_high, high / last
         low = first * step
-    steps = (np.maximum(np.minimum(x, high), low) if is_given else x) * per_unit
+    steps = (np.maximum(np.minimum(x, high), low) if bounds else x) * per_unit
     return np.asarray((np.rint(steps) if round_mode == "HALF_TO_EVEN" else np.floor(steps + 0.5)) * step)
 
 
@@ -65,11 +64,11 @@ def QuantizeAndDequantizeV2(
     count = 2 ** int(num_bits)
     ends = np.array((narrow_range - count // 2, count // 2 - 1) if signed_input else (0, count - 1), x.dtype)
     if axis < 0:
-        return _round_slice(x, low, high, ends[0], ends[1], range_given, round_mode)
+        return _round_slice(x, (low, high) if range_given else None, ends, round_mode)
     y = np.empty_like(x)
     for i, part in enumerate(np.moveaxis(x, axis, 0)):
-        bounds = (low[i], high[i]) if range_given else (None, None)
-        np.moveaxis(y, axis, 0)[i] = _round_slice(np.asarray(part), *bounds, ends[0], ends[1], range_given, round_mode)
+        bounds = (low[i], high[i]) if range_given else None
+        np.moveaxis(y, axis, 0)[i] = _round_slice(np.asarray(part), bounds, ends, round_mode)
     return y
 
 

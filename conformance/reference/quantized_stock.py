@@ -199,7 +199,7 @@ def QuantizedReshape(tensor: Any, shape: Any, input_min: Any, input_max: Any) ->
 def QuantizedConcat(concat_dim: Any, values: Any, input_mins: Any, input_maxes: Any) -> Requantized:
     dtype = _codes(values[0]).dtype
     rulers = [_Ruler(dtype, low, high) for low, high in zip(input_mins, input_maxes, strict=True)]
-    low, high = min(0, *(old.low for old in rulers)), max(old.high for old in rulers)
+    low, high = min(0, *(float(old.low) for old in rulers)), max(float(old.high) for old in rulers)
     new = _Ruler(dtype, low, high) if dtype == np.uint8 else _Ruler(dtype, -max(-low, high), max(-low, high))
     parts = [
         _codes(part) if (old.low, old.high) == (new.low, new.high) else new.all_codes(old.all_reals(part))

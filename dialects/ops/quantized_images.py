@@ -1,7 +1,7 @@
 """The stock quantized ops on images, and those that move codes about."""
 
 from functools import reduce
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,12 @@ def QuantizedConv2D(
     ranges = {"min_input": min_input, "max_input": max_input, "min_filter": min_filter, "max_filter": max_filter}
     scalars(**ranges)
     if filter.dtype == INT8:
-        settings = {"strides": strides, "padding": padding, "out_type": out_type, "dilations": dilations}
+        settings: dict[str, Any] = {
+            "strides": strides,
+            "padding": padding,
+            "out_type": out_type,
+            "dilations": dilations,
+        }
         return onednn.convolution("QuantizedConv2D", (INT32,), input=input, filter=filter, **settings | ranges)
     codes.require_dtype("out_type", out_type, (INT32,))
     windows.require_rank(4, input=input, filter=filter)

@@ -3,8 +3,11 @@
 The operands stay bytes, which multiply fastest. The zero points come in afterwards:
 
     sum((x - a) * (w - b)) = sum(x * w) - b * sum(x) - a * sum(w - b)
+
+Quantized types carry `a`, but never `b`: StableHLO's dot forbids it, and its convolution is then done in floats.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +43,6 @@ def matmul(a: Tensor, b: Tensor, lhs: Scheme, rhs: Scheme, flip_a: bool = False,
     sums = checked_matmul(a, signed, INT32, flip_a, flip_b)
     a_zero = hlo.along(lhs.zero, 0, 2)
     if quantized_types.wanted(lhs, rhs):
-        # StableHLO's quantized dot takes no zero point on the right.
         sums = quantized_types.product(sums, 1, (a, lhs), (signed, Scheme(INT8, rhs.scale, axis=int(not flip_b))))
     elif not _is_zero(a_zero):
         sums = sums - a_zero * hlo.total(hlo.convert(signed, INT32), (int(flip_b),))
@@ -54,17 +56,22 @@ def convolution(x: Tensor, w: Tensor, conv: Convolution, lhs: Scheme, rhs: Schem
     """`x` may have a zero point for each batch item, and `w` one for each output channel. Padding adds nothing."""
     _, kernel, out = conv.dimensions
     signed, w_zero = _signed(w, rhs.zero)
-    if quantized_types.wanted(lhs, rhs):
-        sums = hlo.convolution(x, signed, conv, INT32)
-        return quantized_types.product(sums, out.feature, (x, lhs), (w, replace(rhs, axis=kernel.batch)))
-    x, conv = _padded_with_zero_point(x, conv, lhs.zero)
-    sums = hlo.convolution(x, signed, conv, INT32)
+    padded, plain = _padded_with_zero_point(x, conv, lhs.zero)
+    is_typed = quantized_types.wanted(lhs, rhs)
+    sums = hlo.convolution(x, signed, conv, INT32) if is_typed else hlo.convolution(padded, signed, plain, INT32)
     if sums.array is not None or 0 in sums.shape:
         return sums
-    if not _is_zero(lhs.zero):
-        sums = sums - per_item(lhs.zero, conv, sums) * _weight_sums(x, signed, w_zero, conv)
+    if is_typed:
+        is_depthwise = conv.feature_groups > 1 and w.size(kernel.feature) == 1
+        operands = (x, lhs), (signed, Scheme(INT8, rhs.scale, axis=kernel.batch))
+        sums = quantized_types.product(sums, out.feature, *operands, in_floats=is_depthwise)
     if not _is_zero(w_zero):
-        sums = sums - hlo.along(w_zero, out.feature, x.ndim) * _window_sums(x, signed, conv)
+        windows = _window_sums(padded, signed, plain)
+        if is_typed:
+            windows = windows - lhs.zero * (math.prod(w.sizes) // w.size(kernel.batch))
+        sums = sums - hlo.along(w_zero, out.feature, x.ndim) * windows
+    if not is_typed and not _is_zero(lhs.zero):
+        sums = sums - per_item(lhs.zero, conv, sums) * _weight_sums(padded, signed, w_zero, plain)
     return sums
 
 
