@@ -15,7 +15,7 @@ import numpy as np
 
 import opkiln
 from opkiln.conformance import reference, tolerances
-from opkiln.conformance.cases import EXACT
+from opkiln.conformance.judging import Tolerance
 from opkiln.conformance.reference.onednn import ONEDNN_FORMS
 from opkiln.dialects.declare import Op
 from opkiln.dialects.hlo import Tensor
@@ -170,16 +170,16 @@ class _Checker:
                 results = self._reference(step, values)
             except (ArithmeticError, LookupError, ValueError):
                 continue
-            for number, y in zip(step.results, results, strict=True):
+            for number, y, tolerance in zip(step.results, results, tolerances.of(step.op, results), strict=True):
                 if number not in self._trace.known:
-                    values[number] = y if step.op in EXACT else _with_error(rng, y, "quantiz" in step.op.lower())
+                    values[number] = _with_error(rng, y, tolerance)
         return values
 
 
-def _with_error(rng: np.random.Generator, y: Array, is_quantized: bool) -> Array:
-    if y.dtype.name in tolerances.RELATIVE:
-        return np.asarray(y * (1 + tolerances.RELATIVE[y.dtype.name] * rng.uniform(-1, 1, y.shape))).astype(y.dtype)
-    if is_quantized and y.dtype.kind in "iu":
+def _with_error(rng: np.random.Generator, y: Array, tolerance: Tolerance) -> Array:
+    if tolerance.relative:
+        return np.asarray(y * (1 + tolerance.relative * rng.uniform(-1, 1, y.shape))).astype(y.dtype)
+    if tolerance.rounded:
         limits, slips = np.iinfo(y.dtype), rng.choice([-1, 0, 1], y.shape, p=[0.005, 0.99, 0.005])
         return np.asarray(np.clip(y + slips, limits.min, limits.max)).astype(y.dtype)
     return y
