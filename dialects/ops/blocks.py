@@ -50,6 +50,9 @@ class Batched(Tensor):
     def value(self) -> Any:
         return self._emitted.value
 
+    def __str__(self) -> str:
+        return f"{math.prod(self.block)} batches of {self.one_part}"
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -88,10 +88,7 @@ def MirrorPad(input: Anything, paddings: KnownPairs, mode: MirrorMode) -> Tensor
 
     def meaning(x: Tensor) -> Tensor:
         for axis in axes:
-            (before, after), first, end = paddings[axis], 1 - symmetric, x.size(axis) - 1 + symmetric
-            edges = (range(first, first + before), range(end - after, end))
-            head, tail = (hlo.reverse(hlo.slice(x, {axis: edge}), (axis,)) for edge in edges)
-            x = hlo.concatenate([part for part in (head, x, tail) if part.size(axis)], axis)
+            x = hlo.take(x, mirrored_indices(x.size(axis), paddings[axis], symmetric), axis)
         return x
 
     return hlo.composite(MIRROR_PAD, input, {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
