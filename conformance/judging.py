@@ -81,7 +81,7 @@ def _judge(got: Array, want: Array, tolerance: Tolerance) -> Verdict:
         # One miss in a small output says nothing about the share: `outcomes.pooled` judges that over all of an op.
         most = max(1, (want.size - 1) // CODES_PER_MISS)
         error, allowed = count / most if error <= 1 else math.inf, f"{most} may be off by 1"
-    detail = f"{count} of {want.size} differ; at {list(worst)} got {got[worst]}, expected {want[worst]}; {allowed}"
+    detail = f"{count} of {want.size} differ; at {list(worst)} got {got[worst]!s}, expected {want[worst]!s}; {allowed}"
     views: tuple[View, ...] = ()
     if error > 1:
         is_far = differs & ((distances > limit) | (not limit))

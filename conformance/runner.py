@@ -33,7 +33,7 @@ def compile_cases(cases: Sequence[Case], backend: Backend) -> opkiln.Module:
         target=backend.target,
         arch=backend.arch,
         kernels=backend.kernels,
-        **({"device": backend.device} if backend.device else {}),
+        device=backend.device,
     )
 
 

@@ -19,13 +19,16 @@ RELATIVE = {
 RANGES = 1e-6
 # The quantized ops whose codes come from integer arithmetic alone, though their ranges do not.
 _INTEGER_ARITHMETIC = {
+    "QuantizedAdd",
     "QuantizedAvgPool",
     "QuantizedConv2D",
+    "QuantizedConv2DAndRelu",
+    "QuantizedConv2DPerChannel",
+    "QuantizedDepthwiseConv2D",
     "QuantizedMatMul",
     "QuantizedMul",
     "QuantizedRelu",
     "QuantizedRelu6",
-    "QuantizedReluX",
     "UniformQuantizedAdd",
     "UniformQuantizedClipByValue",
     "UniformQuantizedConvolution",

@@ -81,6 +81,11 @@ def _has_wide_window(case: Case) -> bool:
     return "padding" in OPS[case.op].parameters and all(x.size for x in case.arrays)
 
 
+def _has_no_room(case: Case) -> bool:
+    is_windowed = "padding" in OPS[case.op].parameters and not _is_empty(case)
+    return is_windowed and (case.expected is None or case.expected[0].size == 0)
+
+
 def _has_extremes(case: Case) -> bool:
     integers = [x for x in case.operands.values() if x.dtype.kind in "iu"]
     return any({np.iinfo(x.dtype).min, np.iinfo(x.dtype).max} <= set(x.ravel().tolist()) for x in integers)
@@ -95,6 +100,7 @@ _EDGES: dict[str, tuple[type[Draw], Callable[[Case], bool]]] = {
     "empty-batch": (_NoBatch, _is_empty),
     "empty-axis": (_EmptyAxis, _is_empty),
     "wide-window": (_NoRoom, _has_wide_window),
+    "empty-output": (_NoRoom, _has_no_room),
     "ones": (_Ones, lambda case: True),
     "extreme-codes": (_Extremes, _has_extremes),
     "not-finite": (_NotFinite, _is_not_finite),
@@ -105,8 +111,8 @@ def edges(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
     """One case for each edge that the op has."""
     for name, (bent, is_at_edge) in _EDGES.items():
         for index in range(_TRIES):
-            case = _valid_case(op, f"edge-{name}", drawer, bent(generator(seed, f"{op} {name}", index), large=False))
-            if case and is_at_edge(case) and not is_rejected(op, case.arguments):
+            draw = bent(generator(seed, f"{op} {name}", index), large=False)
+            if case := _case(op, f"edge-{name}", drawer, draw, is_at_edge):
                 yield case
                 break
     if op == "Conv2D":
@@ -115,11 +121,16 @@ def edges(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
             yield _once_wrong(f"padded-{layout}", shape, (16, 16), strides=[1] * 4, padding="SAME", data_format=layout)
 
 
-def _valid_case(op: str, name: str, drawer: Drawer, draw: Draw) -> Case | None:
+def _case(op: str, name: str, drawer: Drawer, draw: Draw, is_at_edge: Callable[[Case], bool]) -> Case | None:
+    """A bent draw can be invalid, so it counts only if the op takes it."""
     try:
-        return Case.from_reference(op, name, drawer(draw), weights(op, draw))
+        arguments = drawer(draw)
     except (ValueError, IndexError, ArithmeticError):  # Such as picking an index along an empty axis.
         return None
+    if not is_at_edge(Case(op, name, arguments, None)) or is_rejected(op, arguments):
+        return None
+    case = Case.from_reference(op, name, arguments, weights(op, draw))
+    return case if is_at_edge(case) else None
 
 
 def _once_wrong(name: str, image: Sequence[int], channels: Sequence[int], **attributes: Any) -> Case:

@@ -72,6 +72,6 @@ def _has_no_meaning(op: str, arguments: Arguments) -> bool:
     """Whether NumPy cannot even carry the reference out, which is a verdict that owes nothing to the op's checks."""
     try:
         Case.from_reference(op, "", arguments)
-    except (ValueError, IndexError, ArithmeticError):
+    except Exception:
         return True
     return False
