@@ -16,6 +16,8 @@ from opkiln.tools import options
 if TYPE_CHECKING:
     from opkiln.conformance.outcomes import Backend, Outcome
 
+_NOT_FOR_REPLAY = ("archs", "count", "seed", "patterns", "no_kernels", "compile_only", "export", "failures")
+
 
 @click.command("conformance")
 @click.option("--target", "targets", multiple=True, help="A kind of device: cpu, vulkan or cuda.  [default: cpu]")
@@ -41,19 +43,33 @@ if TYPE_CHECKING:
 @click.option("--report", "page", type=options.PATH, metavar="OUT.html", help="Write the results as a page.")
 @click.option("--junit", type=options.PATH, metavar="OUT.xml", help="Write the results as JUnit XML.")
 @options.as_json
+@click.option("--export", type=options.PATH, metavar="DIR", help="Write a bundle for another machine, and run nothing.")
+@click.option("--export-size", type=click.IntRange(1), default=25, show_default=True, metavar="MB", help="Its size.")
+@click.option("--replay", "bundle", type=options.PATH, metavar="DIR", help="Run and time a bundle.")
 @click.pass_context
 def conformance_command(
-    context: click.Context, page: Path | None, junit: Path | None, as_json: bool, **given: Any
+    context: click.Context, bundle: Path | None, page: Path | None, junit: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Compare compiled ops with TensorFlow's recorded results and with NumPy references.
 
     Exits with status 1 if a case fails, or else with 3 if a device is unavailable.
+
+    \b
+    opkiln conformance --target cpu --target vulkan --report report.html
+    opkiln conformance --target cuda --arch sm_90 --export bundle
     """
-    from opkiln.conformance import report
+    from opkiln.conformance import replay, report
 
     options.check_destination(page)
     options.check_destination(junit)
-    outcomes = _check(**given)
+    if bundle:
+        for option in context.command.params:
+            is_default = context.get_parameter_source(option.name or "") is click.core.ParameterSource.DEFAULT
+            require(is_default or option.name not in _NOT_FOR_REPLAY, f"{option.opts[0]} means nothing with --replay")
+        with _bar("Replaying") as advance:
+            outcomes = replay.replay(bundle, given["ops"], given["targets"], given["device"], given["timeout"], advance)
+    else:
+        outcomes = _check(**given)
     click.echo(report.as_json(outcomes) if as_json else report.text(outcomes))
     if junit:
         report.write(junit, report.junit(outcomes))
@@ -71,21 +87,27 @@ def _check(
     timeout: float,
     failures: Path | None,
     no_shrink: bool,
+    export: Path | None,
+    export_size: int,
     **hardware: Any,
 ) -> list["Outcome"]:
     require_compiler()
-    from opkiln.conformance import cases, matrix, workers
+    from opkiln.conformance import cases, exporting, matrix, workers
     from opkiln.runtime import processor
 
     for op in ops:
         require(op in cases.DRAWERS, f"there is no op {op!r}{suggestion(op, cases.DRAWERS)}")
     require(not (failures and failures.is_file()), f"{failures}: is a file; --failures takes a folder")
+    require(not (export and hardware["device"]), "a bundle is for any device: give --device when you replay it")
     ops, suite = sorted(set(ops or cases.DRAWERS)), matrix.Selection(count, seed, patterns)
     wanted = _backends(**hardware)
     with workers.Pool(jobs or processor.usable_cores(), timeout) as pool, _bar("Checking") as advance:
         backends = list(dict.fromkeys(matrix.settled(backend, pool) for backend in wanted))
-        failures = failures or Path(tempfile.gettempdir(), f"opkiln-failures-{uuid.uuid4().hex[:8]}")
-        outcomes = matrix.run(ops, backends, suite, pool, failures, not no_shrink, advance)
+        if export:
+            outcomes = exporting.export(export, ops, backends, suite, pool, export_size, advance)
+        else:
+            failures = failures or Path(tempfile.gettempdir(), f"opkiln-failures-{uuid.uuid4().hex[:8]}")
+            outcomes = matrix.run(ops, backends, suite, pool, failures, not no_shrink, advance)
     require(outcomes, f"no case to check has a name like {' or '.join(patterns)}")
     return outcomes
 
