@@ -55,6 +55,21 @@ class _Difference(NamedTuple):
     out: _Any
     idx: _Any
 
+class _GRUStep(NamedTuple):
+    r: _Any
+    u: _Any
+    c: _Any
+    h: _Any
+
+class _LSTMSteps(NamedTuple):
+    i: _Any
+    cs: _Any
+    f: _Any
+    o: _Any
+    ci: _Any
+    co: _Any
+    h: _Any
+
 class _Maxima(NamedTuple):
     output: _Any
     argmax: _Any
@@ -264,6 +279,41 @@ def BitwiseOr(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def BitwiseXor(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """The bits that differ."""
+
+def BlockLSTM(
+    *,
+    seq_len_max: _Any,
+    x: _Any,
+    cs_prev: _Any,
+    h_prev: _Any,
+    w: _Any,
+    wci: _Any,
+    wcf: _Any,
+    wco: _Any,
+    b: _Any,
+    forget_bias: float = 1,
+    cell_clip: float = 3,
+    use_peephole: bool = False,
+    name: str | None = None,
+) -> _LSTMSteps:
+    """An LSTM over a sequence whose time comes first."""
+
+def BlockLSTMV2(
+    *,
+    seq_len_max: _Any,
+    x: _Any,
+    cs_prev: _Any,
+    h_prev: _Any,
+    w: _Any,
+    wci: _Any,
+    wcf: _Any,
+    wco: _Any,
+    b: _Any,
+    cell_clip: float = 0,
+    use_peephole: bool = False,
+    name: str | None = None,
+) -> _LSTMSteps:
+    """BlockLSTM, with the gates in Keras's order."""
 
 def BroadcastArgs(*, s0: _Any, s1: _Any, name: str | None = None) -> _Any:
     """The shape that two shapes broadcast to."""
@@ -711,6 +761,11 @@ def FusedResizeAndPadConv2D(
 ) -> _Any:
     """A bilinear resize to `size`, MirrorPad, then Conv2D on NHWC images."""
 
+def GRUBlockCell(
+    *, x: _Any, h_prev: _Any, w_ru: _Any, w_c: _Any, b_ru: _Any, b_c: _Any, name: str | None = None
+) -> _GRUStep:
+    """One step of a gated recurrent unit."""
+
 def Gather(*, params: _Any, indices: _Any, validate_indices: bool = True, name: str | None = None) -> _Any:
     """GatherV2 along the first axis."""
 
@@ -791,6 +846,23 @@ def LRNGrad(
     name: str | None = None,
 ) -> _Any:
     """The gradient of LRN."""
+
+def LSTMBlockCell(
+    *,
+    x: _Any,
+    cs_prev: _Any,
+    h_prev: _Any,
+    w: _Any,
+    wci: _Any,
+    wcf: _Any,
+    wco: _Any,
+    b: _Any,
+    forget_bias: float = 1,
+    cell_clip: float = 3,
+    use_peephole: bool = False,
+    name: str | None = None,
+) -> _LSTMSteps:
+    """One step of BlockLSTM."""
 
 def LeakyRelu(*, features: _Any, alpha: float = 0.2, name: str | None = None) -> _Any:
     """features above zero, and alpha times features elsewhere."""
@@ -2167,6 +2239,9 @@ def UnsortedSegmentProd(*, data: _Any, segment_ids: _Any, num_segments: _Any, na
 
 def UnsortedSegmentSum(*, data: _Any, segment_ids: _Any, num_segments: _Any, name: str | None = None) -> _Any:
     """The sum of the slices with each id. Negative ids are passed over."""
+
+def Where(*, condition: _Any, name: str | None = None) -> _Any:
+    """The index of each element that is not zero. How many there are fixes shapes, so the condition must be known."""
 
 def Xdivy(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x / y, or 0 where x is 0."""

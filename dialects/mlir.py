@@ -1,6 +1,8 @@
 """NumPy's dtypes and arrays as MLIR's types and attributes, and back."""
 
+import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ from iree.compiler import ir
 
 from opkiln.signature import MLIR_NAMES, Array, DType, Shape
 
+# The bindings have no classes for StableHLO's ops, and would search the import path for them at every op.
+sys.modules.setdefault("iree.compiler.dialects.stablehlo", ModuleType("stablehlo"))
 _DTYPES = {text: dtype for dtype, text in MLIR_NAMES.items()}
 
 

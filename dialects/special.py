@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -25,7 +26,7 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 
 @functools.cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    def sampled(points: np.ndarray) -> list[float]:
+    def sampled(points: Any) -> Any:
         return [function(low + (high - low) * (point + 1) / 2) for point in points]
 
     return [float(c) for c in Chebyshev.interpolate(sampled, degree).convert(kind=Polynomial).coef]

@@ -224,5 +224,6 @@ DRAWERS: dict[str, Drawer] = {
     "StridedSliceGrad": _strided_slice_gradient,
     "Tile": _tile,
     "Unpack": _unpack,
+    "Where": lambda draw: {"condition": draw.array(shape(draw, 1), draw.one_of("bool", "float32", "int8"))},
 }
 EXACT = DRAWERS.keys() - {"LinSpace", "Range"}

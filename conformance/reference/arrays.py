@@ -150,11 +150,16 @@ def ListDiff(x: Any, y: Any, out_idx: Any = "int32") -> Difference:
 
 
 @raw_op
+def Where(condition: Any) -> Array:
+    return np.argwhere(condition)
+
+
+@raw_op
 def PadV2(input: Any, paddings: Any, constant_values: Any) -> Array:
     x, filler = tensors(input, constant_values)
     edges = np.array(paddings, int).reshape(-1, 2)
     result = np.full(x.shape + edges.sum(1), filler)
-    result[(*(slice(before, before + size) for (before, _), size in zip(edges, x.shape, strict=True)), ...)] = x
+    result[tuple(slice(before, before + size) for (before, _), size in zip(edges, x.shape, strict=True))] = x
     return result
 
 
@@ -191,7 +196,7 @@ def Tile(input: Any, multiples: Any) -> Array:
 
 @raw_op
 def ConcatV2(values: Any, axis: Any) -> Array:
-    return np.concatenate(tensors(*values), *_ints(axis))
+    return np.concatenate(tensors(*values), _ints(axis)[0])
 
 
 @raw_op

@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from opkiln.conformance.reference.values import Array, dtype_named, raw_op, tensor, tensors
+from opkiln.conformance.reference.values import Array, dtype_named, limits, raw_op, tensor, tensors
 
 _ALPHA, _LAMBDA = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
 
@@ -185,7 +184,7 @@ def SelectV2(condition: Any, t: Any, e: Any) -> Array:
 @raw_op
 def Select(condition: Any, x: Any, y: Any) -> Array:
     x, y = tensors(x, y)
-    return np.where(np.transpose(condition), x.T, y.T).T
+    return np.transpose(np.where(np.transpose(condition), x.T, y.T))
 
 
 @raw_op
@@ -194,17 +193,14 @@ def Cast(x: Any, DstT: Any, Truncate: bool = False) -> Array:
     if x.dtype.kind == "c" and dtype.kind != "c":
         x = x.real
     if x.dtype.kind in "fV" and dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        wholes = [
-            int(min(max(value, limits.min), limits.max)) if value == value else 0
-            for value in _precise(x).ravel().tolist()
-        ]
+        low, high = limits(dtype).min, limits(dtype).max
+        wholes = [int(min(max(value, low), high)) if value == value else 0 for value in _precise(x).ravel().tolist()]
         return np.array(wholes, dtype).reshape(x.shape)
     if Truncate and x.dtype.kind in "fV" and dtype.kind in "fV" and dtype.itemsize < x.itemsize:
         mantissa, exponent = np.frexp(_precise(x))
-        digits = ml_dtypes.finfo(dtype).nmant + 1
+        digits = limits(dtype).nmant + 1
         x = np.asarray(np.ldexp(np.trunc(np.ldexp(mantissa, digits)), exponent - digits))
-    return x.astype(dtype)
+    return np.asarray(x).astype(dtype)
 
 
 @raw_op

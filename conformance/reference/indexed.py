@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from opkiln.conformance.reference.values import Array, raw_op, tensor, tensors, widen
+from opkiln.conformance.reference.values import Array, limits, raw_op, tensor, tensors, widen
 
 
 @raw_op
@@ -106,14 +105,10 @@ def _unsorted(combine: Callable[..., Any], start: Callable[[Any], Any]) -> Calla
     return call
 
 
-def _limits(dtype: Any) -> Any:
-    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
-
-
 UnsortedSegmentSum = _unsorted(np.add, lambda dtype: 0)
 UnsortedSegmentProd = _unsorted(np.multiply, lambda dtype: 1)
-UnsortedSegmentMax = _unsorted(np.maximum, lambda dtype: _limits(dtype).min)
-UnsortedSegmentMin = _unsorted(np.minimum, lambda dtype: _limits(dtype).max)
+UnsortedSegmentMax = _unsorted(np.maximum, lambda dtype: limits(dtype).min)
+UnsortedSegmentMin = _unsorted(np.minimum, lambda dtype: limits(dtype).max)
 
 
 def _sorted(combine: Callable[..., Any], empty: int = 0) -> Callable[..., Array]:

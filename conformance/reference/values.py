@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -43,6 +43,12 @@ def tensor(value: Any) -> Array:
 def dtype_named(dtype: Any) -> np.dtype[Any]:
     name = getattr(dtype, "name", dtype)
     return np.dtype({"float": "float32"}.get(name, name.removeprefix("q")) if isinstance(name, str) else dtype)
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """NumPy's `iinfo` or `finfo`, for bfloat16 too."""
+    info: Callable[..., Any] = np.iinfo if dtype.kind in "iu" else ml_dtypes.finfo
+    return info(dtype)
 
 
 def widen(x: Array) -> Array:

@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-import ml_dtypes
 import numpy as np
 
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.declare import Anything, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.arithmetic import conjugate
-from opkiln.dialects.ops.rules import BOOL, FLOAT32, FLOAT64, require_dtype
+from opkiln.dialects.ops.rules import BOOL, FLOAT32, FLOAT64, float_limits, require_dtype
 from opkiln.dialects.ops.windows import sum_dtype
 from opkiln.dialects.rows import rowwise
 from opkiln.errors import require
@@ -30,7 +29,7 @@ def _saturated(x: Tensor, dtype: DType) -> Tensor:
 
 def _truncated(x: Tensor, dtype: DType) -> Tensor:
     """Without the bits of the mantissa that `dtype` lacks, so that converting rounds toward zero."""
-    lost = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant
+    lost = float_limits(x.dtype).nmant - float_limits(dtype).nmant
     if lost <= 0 or x.dtype.itemsize <= dtype.itemsize:
         return x
     bits = hlo.binary("and", hlo.bitcast(x, np.dtype(f"i{x.dtype.itemsize}")), -1 << lost)
@@ -44,7 +43,7 @@ def Cast(x: Anything, DstT: DType, Truncate: bool = False) -> Tensor:
     if x.dtype == DstT:
         return x
     if DstT.kind == "c":
-        part = ml_dtypes.finfo(DstT).dtype
+        part = float_limits(DstT).dtype
         parts = [hlo.unary(name, x) for name in ("real", "imag")] if x.dtype.kind == "c" else [x, hlo.constant(0, part)]
         return hlo.make_complex(*(Cast(y, part, Truncate) for y in parts))
     if x.dtype.kind == "c":

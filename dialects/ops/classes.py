@@ -158,5 +158,5 @@ def Bucketize(
     """How many of the boundaries each value reaches."""
     require(list(boundaries) == sorted(boundaries), f"boundaries must be in order, got {list(boundaries)}")
     x = hlo.convert(input, input.dtype if input.dtype in FLOATS else FLOAT32)
-    below = hlo.compare(indexing.expand(x, x.ndim), "LT", hlo.constant(np.float32(boundaries), x.dtype))
+    below = hlo.compare(indexing.expand(x, x.ndim), "LT", hlo.constant(np.array(boundaries, FLOAT32), x.dtype))
     return len(boundaries) - hlo.total(hlo.convert(below, INT32), (x.ndim,))

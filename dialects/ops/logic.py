@@ -67,12 +67,11 @@ table(
 
 
 def _equality(name: str, direction: str, doc: str) -> None:
-    @rowwise
     def emit(x: Anything, y: Anything, incompatible_shape_error: bool = True) -> Tensor:
         clash = any(len({a, b} - {1, None}) > 1 for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
         if clash and not incompatible_shape_error:
             return hlo.constant(direction == "NE")
-        return hlo.compare(x, direction, y)
+        return rowwise(hlo.compare)(x, direction, y)
 
     alias(name, emit, doc)
 

@@ -117,5 +117,5 @@ def Einsum(inputs: Numbers, equation: str) -> Tensor:
     if len(inputs) == 1:
         x, kept = _simplified(inputs[0], labels[0], out)
         return hlo.transpose(x, [kept.index(label) for label in out])
-    x, y = _simplified(inputs[0], labels[0], out + labels[1]), _simplified(inputs[1], labels[1], out + labels[0])
-    return _contract(*x, *y, out, inputs[0].dtype)
+    first, second = (_simplified(inputs[i], labels[i], out + labels[1 - i]) for i in range(2))
+    return _contract(*first, *second, out, inputs[0].dtype)

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
+import ml_dtypes
 import numpy as np
 
 from opkiln.dialects import hlo
@@ -104,6 +105,12 @@ def require_within(name: str, indices: Tensor, sizes: Sequence[int | None]) -> N
         if outside.any():
             first = np.broadcast_to(indices.array, outside.shape)[outside][0]
             require(False, f"{name} holds {first}, which is out of range for sizes {format_shape(sizes)}")
+
+
+def float_limits(dtype: DType) -> Any:
+    """NumPy's `finfo`, which bfloat16 has too."""
+    finfo: Callable[[DType], Any] = ml_dtypes.finfo
+    return finfo(dtype)
 
 
 def widened(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

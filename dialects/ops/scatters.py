@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opkiln.dialects import hlo, indexing
@@ -15,6 +14,7 @@ from opkiln.dialects.ops.rules import (
     INT64,
     AnyIndex,
     Real,
+    float_limits,
     require_least_rank,
     require_rows,
     require_sizes,
@@ -84,7 +84,7 @@ def _segment_ops(name: str, combiner: str, operand: Any, what: str) -> None:
             require_within("segment_ids", hlo.constant(segment_ids.array[segment_ids.array >= 0]), [num_segments])
         start = hlo.identity_of(combiner, data.dtype)
         if math.isinf(start):
-            start = math.copysign(ml_dtypes.finfo(data.dtype).max, start)
+            start = math.copysign(float_limits(data.dtype).max, start)
         return _segments(data, segment_ids, num_segments, combiner, start)
 
     def in_order(data: operand, segment_ids: KnownInts) -> Tensor:

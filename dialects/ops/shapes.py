@@ -82,7 +82,7 @@ def _elements(sizes: Sizes) -> int:
 def Reshape(tensor: Anything, shape: Annotated[Sizes | int, Known((1, 0), batch=True, multiples=True)]) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
     tensor = tensor.grouped if isinstance(tensor, Rows) else tensor
-    sizes = list(shape) if isinstance(shape, tuple) else [shape]
+    sizes: list[Any] = list(shape) if isinstance(shape, tuple) else [shape]
     wish = f"cannot reshape {tensor} to {format_shape(sizes)}"
     require(sizes.count(-1) <= 1, f"{wish}: only one size may be -1")
     require(all(size >= -1 for size in sizes if isinstance(size, int)), f"{wish}: sizes must not be negative")

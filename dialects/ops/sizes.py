@@ -1,13 +1,15 @@
-"""Arithmetic on shapes and axes, as gradients do it."""
+"""Arithmetic on shapes, axes and masks that are known at compile time, as gradients do it."""
 
 from typing import Annotated, NamedTuple
+
+import numpy as np
 
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.declare import KnownInt, KnownValues, Values, op
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops.rules import INDICES, INT32, common_dtype, require_dtype
+from opkiln.dialects.ops.rules import INDICES, INT32, INT64, common_dtype, require_dtype
 from opkiln.errors import require
-from opkiln.signature import INTEGERS, DType, format_shape
+from opkiln.signature import DTYPES, INTEGERS, DType, format_shape
 
 _SHAPE = KnownValues((1,), batch=True, dtypes=INDICES)
 ShapeValues = Annotated[Values, _SHAPE]
@@ -64,3 +66,10 @@ def ListDiff(x: Integers, y: Integers, out_idx: DType = INT32) -> Difference:
     taken = set(y.flat)
     places = [i for i, number in enumerate(x.flat) if number not in taken]
     return Difference(hlo.constant([x.flat[i] for i in places], common_dtype(x=x, y=y)), hlo.constant(places, out_idx))
+
+
+@op
+def Where(condition: Annotated[Values, KnownValues((), dtypes=DTYPES)]) -> Tensor:
+    """The index of each element that is not zero. How many there are fixes shapes, so the condition must be known."""
+    places = [place for place, value in zip(np.ndindex(condition.shape), condition.flat, strict=True) if value]
+    return hlo.constant(np.reshape(places, (len(places), len(condition.shape))), INT64)
