@@ -160,3 +160,22 @@ def test_refusals(op, changes, message):
     arguments = next(cases.drawn(op, 1)).arguments | changes
     with pytest.raises(opkiln.Error, match=f"{op}.*{message}"):
         opkiln.lower(lambda: getattr(raw_ops, op)(**arguments))
+
+
+def test_an_open_batch_through_pools_ranges_and_hybrids():
+    weights = {
+        "rhs_scales": 0.1,
+        "rhs_zero_points": 3,
+        "rhs_quantization_min_val": -128,
+        "rhs_quantization_max_val": 127,
+    }
+
+    def layers(ops, q, x):
+        window = {"ksize": [1, 3, 3, 1], "strides": ONES, "padding": "SAME"}
+        sums, low, high = stock_layer(ops, ops.QuantizedAvgPool(input=q, min_input=-1, max_input=3, **window).output)
+        shrunk = ops.QuantizeDownAndShrinkRange(input=sums, input_min=low, input_max=high, out_type="quint8")
+        hybrid = {"lhs": x, "rhs": codes(3, 2, 2, 2), "Tout": "float32", "padding": "SAME"}
+        return shrunk.output, ops.UniformQuantizedConvolutionHybrid(**hybrid, **weights)
+
+    specs = [TensorSpec((None, 9, 9, 16), "quint8"), TensorSpec((None, 2, 5, 5))]
+    check(layers, IMAGE, normal(2, 2, 5, 5), op="Requantize", specs=specs)

@@ -61,7 +61,7 @@ def QuantizeAndDequantizeV2(
     axis: int = -1,
 ) -> Array:
     x, low, high = tensors(input, input_min, input_max)
-    count = 2 ** int(num_bits)
+    count = 2 ** np.asarray(num_bits).item()
     ends = np.array((narrow_range - count // 2, count // 2 - 1) if signed_input else (0, count - 1), x.dtype)
     if axis < 0:
         return _round_slice(x, (low, high) if range_given else None, ends, round_mode)
