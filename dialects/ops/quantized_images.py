@@ -53,7 +53,7 @@ def QuantizedConv2D(
             "out_type": out_type,
             "dilations": dilations,
         }
-        return onednn.convolution("QuantizedConv2D", (INT32,), input=input, filter=filter, **settings | ranges)
+        return onednn.convolution("QuantizedConv2D", (INT32,), input=input, filter=filter, **settings, **ranges)
     codes.require_dtype("out_type", out_type, (INT32,))
     windows.require_rank(4, input=input, filter=filter)
     conv = windows.convolution(input, filter.sizes, "NHWC", strides, padding, dilations, ())
