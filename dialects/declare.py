@@ -75,7 +75,8 @@ class Known:
         array = as_array(value, _INT64)
         if array.size and array.dtype.kind not in "iu":
             raise InvalidTypeError(f"must hold integers, got {array.dtype}")
-        if array.ndim not in self.ranks and array.shape != (0,):
+        is_no_pairs = array.shape == (0,) and 2 in self.ranks
+        if array.ndim not in self.ranks and not is_no_pairs:
             raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
         if array.ndim == 2 and array.shape[1] != 2:
             raise InvalidValueError(f"must hold (before, after) pairs, got shape {list(array.shape)}")

@@ -46,6 +46,7 @@ REFUSALS = [
     (lambda: raw_ops.AddV2(x=np.int8([1]), y=300), ValueError, "outside the range of int8"),
     (lambda: raw_ops.AddV2(x=X, y=W), ValueError, "[1, 5, 5, 4] and [3, 3, 4, 2] do not broadcast"),
     (lambda: raw_ops.Reshape(tensor=X, shape=[-1, 3]), ValueError, "reshape float32[1, 5, 5, 4] to [-1, 3]"),
+    (lambda: raw_ops.TopKV2(input=X, k=[]), ValueError, "TopKV2: k: must have rank 0, got shape [0]"),
     (lambda: raw_ops.Sum(input=X, axis=[1, -3]), ValueError, "Sum: axis [1, -3] names an axis twice"),
     (lambda: raw_ops.Split(axis=0, value=np.ones(2000), num_split=2000), ValueError, "the limit is 1024"),
     (lambda: raw_ops.Range(start=0.0, limit=1e30, delta=1.0), ValueError, "the limit is"),
