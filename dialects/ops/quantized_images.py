@@ -44,7 +44,12 @@ def QuantizedConv2D(
     dilations: Ints = UNDILATED,
 ) -> Quantized:
     """A convolution of codes less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
-    ranges = {"min_input": min_input, "max_input": max_input, "min_filter": min_filter, "max_filter": max_filter}
+    ranges: dict[str, Any] = {
+        "min_input": min_input,
+        "max_input": max_input,
+        "min_filter": min_filter,
+        "max_filter": max_filter,
+    }
     scalars(**ranges)
     if filter.dtype == INT8:
         settings: dict[str, Any] = {
