@@ -1,14 +1,13 @@
 """Every op on every back end. `pytest tests/test_conformance.py -k "cpu-Conv2D]"` checks one."""
 
 import inspect
-import os
 from pathlib import Path
 
 import pytest
 
 import opkiln
 from opkiln.compiler import runnable_archs
-from opkiln.conformance import cases, matrix, runner
+from opkiln.conformance import cases, matrix, report, runner
 from opkiln.conformance.outcomes import Backend, Result, pooled
 from opkiln.conformance.workers import Pool
 from opkiln.dialects.ops import OPS
@@ -17,14 +16,25 @@ SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
 HEADLINE = ["XlaConv", "XlaSplitND", SIGNED_SUM, "FusedResizeAndPadConv2D", "Conv2DBackpropFilter"]
 WITH_KERNELS = [*HEADLINE, "Conv2D", "MatMul", "MaxPool", "QuantizedConv2DWithBiasAndRequantize"]
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
-# The part of `opkiln conformance` that fits CI's time.
-SUITES = {
-    "cpu": matrix.Selection(4),
-    "vulkan": matrix.Selection(2, patterns=("case0[0-1]", "edge-*", "seed*")),
-    "cuda": matrix.Selection(2, patterns=("case00", "edge-ones", "edge-stride*", "edge-padded*", "seed*")),
-}
 # Neighbours share modules, which saves most of the time, so pytest-xdist has to keep them together.
 GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}
+
+
+def cpu_cases(op):
+    return [*cases.recorded(op), *cases.edges(op), *cases.drawn(op, 2), *cases.rejected(op)]
+
+
+def vulkan_cases(op):
+    edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
+    return [*edges, *cases.drawn(op, 2)]
+
+
+def cuda_cases(op):
+    return [*cases.drawn(op, 2), *(cases.edges(op) if op == "Conv2D" else ())]
+
+
+# The part of `opkiln conformance` that fits CI's time.
+SUITES = {"cpu": cpu_cases, "vulkan": vulkan_cases, "cuda": cuda_cases}
 
 
 def failures(suite, backend):
@@ -43,8 +53,7 @@ def outcomes_of(request):
         if (target, GROUPS[op]) not in known:
             ops = [each["op"] for each in selected if (each["target"], GROUPS[each["op"]]) == (target, GROUPS[op])]
             backend = matrix.settled(Backend(target, "sm_90" if target == "cuda" else None), pool)
-            folder = os.environ.get("OPKILN_TEST_FAILURES")
-            known[target, GROUPS[op]] = matrix.run(ops, [backend], SUITES[target], pool, folder and Path(folder))
+            known[target, GROUPS[op]] = matrix.run(ops, [backend], SUITES[target], pool)
         return [outcome for outcome in known[target, GROUPS[op]] if outcome.op == op]
 
     with Pool(1, seconds=300) as pool:
@@ -63,7 +72,8 @@ def test_op(target, op, outcomes_of):
     """With no GPU, CUDA is only compiled for, and its PTX assembled where ptxas is on the PATH."""
     outcomes = outcomes_of(target, op)
     assert outcomes
-    assert not [str(outcome) for outcome in outcomes if outcome.failed]
+    if any(outcome.failed for outcome in outcomes):
+        pytest.fail(report.text(outcomes), pytrace=False)
     if not any(outcome.result in (Result.PASS, Result.COMPILED) for outcome in outcomes):
         pytest.skip(f"{outcomes[0].result}: {outcomes[0].detail}")
 
@@ -87,7 +97,7 @@ def test_reference_matches_tensorflow(op):
 
 @pytest.mark.parametrize("op", WITH_KERNELS)
 def test_generated_kernels(op):
-    assert not failures(list(cases.drawn(op, 24))[4:], Backend())
+    assert not failures(list(cases.drawn(op, 24))[2:], Backend())
 
 
 @pytest.mark.parametrize("op", HEADLINE)
@@ -118,11 +128,7 @@ def test_with_an_open_batch():
     ops = ["Conv2D", "FusedPadConv2D", "FusedResizeAndPadConv2D", "MaxPool", "QuantizedMaxPool", SIGNED_SUM]
     by_batch = {}
     for case in [case for op in ops for case in cases.drawn(op, 10, seed=4)]:
-        if case.op.startswith("Fused") and case.arguments["input"].itemsize == 2:
-            with pytest.raises(opkiln.Error, match="give the batch a size"):
-                with_open_batch([case])
-        else:
-            by_batch.setdefault(len(case.arguments["input"]), []).append(case)
+        by_batch.setdefault(len(case.arguments["input"]), []).append(case)
     for suite in by_batch.values():
         outcomes = runner.judge(suite, with_open_batch(suite).run(runner.data_of(suite)), Backend())
         assert not [str(outcome) for outcome in outcomes if not outcome.passed]

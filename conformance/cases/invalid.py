@@ -53,7 +53,7 @@ def _misshapen(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _reshaped(np.asarray(value))
     elif type(value) is int:
         yield from (("zero", 0), ("far-below", -17), ("far-above", 17))
-    elif isinstance(value, list | np.ndarray) and np.ndim(value) and np.size(value):
+    elif isinstance(value, list | np.ndarray) and np.ndim(value) and np.asarray(value).dtype.kind == "i":
         values = np.asarray(value)
         changed = {"short": values[:-1], "long": np.concatenate([values, values[-1:]])}
         changed |= {"zeros": values * 0, "far-below": values * 0 - 17}
