@@ -7,6 +7,7 @@ from typing import Any
 from opkiln import compiler
 from opkiln.dialects import program
 from opkiln.dialects.graph import Graph
+from opkiln.errors import InvalidTypeError
 from opkiln.signature import Array, TensorSpec, as_array
 
 # Modules that stay loaded for each function. One that drops out comes back from the cache on disk.
@@ -69,6 +70,8 @@ def jit(
     def call(*arguments: Any, **keywords: Any) -> Any:
         if program.is_tracing():
             return function(*arguments, **keywords)
+        if keywords and isinstance(function, Graph):
+            raise InvalidTypeError(f"a graph takes its inputs by position: {', '.join(function.input_names)}")
         arrays = [as_array(argument) for argument in (*arguments, *keywords.values())]
         return specialise(tuple(keywords), *[(array.shape, array.dtype) for array in arrays])(arrays)
 

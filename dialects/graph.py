@@ -1,6 +1,6 @@
 """A model, cut between chosen inputs and outputs, as a function that can be traced."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.models.cut import Cut, Observer
 from opkiln.dialects.models.model import Model
 from opkiln.dialects.models.nodes import PLACEHOLDERS, Port
-from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require
+from opkiln.errors import InvalidTypeError, InvalidValueError, blame, require
 from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape, is_typed
 
 Inputs = Mapping[str, Any] | Sequence[str] | None
@@ -88,11 +88,12 @@ class Graph:
         values = dict(zip(self._names, arguments, strict=True))
         try:
             results = self._cut.trace(values, observe)
-        except Error as error:
-            scalars = [self._names[port] for port, x in values.items() if port not in self._specs and not x.shape]
-            if scalars and self._model.has_vague_shapes:
-                note = f"Input {scalars[0]!r} was taken for a scalar. If it is not, {_how_to_give(scalars[0], None)}"
-                error.args = (f"{error}\n{note}",)
+        except InvalidValueError as error:
+            if self._model.has_vague_shapes and values and not self._specs and not any(x.shape for x in arguments):
+                name = self.input_names[0]
+                error.args = (
+                    f"{error}\nInput {name!r} was taken for a scalar. If it is not, {_how_to_give(name, None)}",
+                )
             raise
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -130,7 +131,7 @@ class Graph:
 
 
 def _names(role: str, given: Any) -> list[Any]:
-    if given is not None and not isinstance(given, Mapping | Sequence):
+    if given is not None and (is_typed(given) or not isinstance(given, Iterable)):
         raise InvalidTypeError(f"{role} must name tensors, in a list or a dict; got {type(given).__name__}")
     return [given] if isinstance(given, str) else list(given or ())
 

@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from google.protobuf import text_format
 from helpers import GraphWriter, assert_close, dims, normal, small_model
 
 import opkiln
 from opkiln.dialects import graphdef, protos
+from opkiln.tools.cli import main
 
 X = normal(2, 6, 6, 2)
 
@@ -16,7 +20,8 @@ def run(path, *arrays, **cut):
 def test_any_order_and_either_encoding(tmp_path):
     graph, meaning = small_model()
     graph.proto.node.reverse()
-    text = text_format.MessageToString(graph.proto) + "versions { producer: 27 }\n"
+    text = "# A comment\n" + text_format.MessageToString(graph.proto) + "versions { producer: 27 }\n"
+    text = text.replace('op: "Relu"', 'op: "Relu" device: "/device:GPU:0"')
     (tmp_path / "text").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     for path in (graph.save(tmp_path / "binary"), tmp_path / "text"):
         assert_close(run(path, X, inputs={"x:0": X.shape}), meaning(X))
@@ -40,15 +45,15 @@ def test_inputs_keep_the_order_given(tmp_path):
 
 def test_jit_takes_a_graphs_shapes_from_the_data(tmp_path):
     graph, meaning = small_model()
-    function = opkiln.jit(opkiln.import_graph(graph.save(tmp_path / "m.pb"), {"x": (1, 6, 6, 2)}))
+    function = opkiln.jit(opkiln.import_graph(graph.save(tmp_path / "m.pb")))
     assert_close(function(X), meaning(X))
 
 
 def test_all_unsupported_ops_are_listed(tmp_path):
     graph, _ = small_model()
-    for name, op, source in [("a", "Unique", "y"), ("b", "Unique", "a"), ("c", "Where", "b")]:
+    for name, op, source in [("a", "Unique", "y"), ("b", "Unique", "a"), ("c", "AsString", "b")]:
         graph.node(name, op, source)
-    with pytest.raises(opkiln.Error, match="Unique: 2 nodes, such as 'a'\n  Where: 1 node"):
+    with pytest.raises(opkiln.Error, match="AsString: 1 node, such as 'c'\n  Unique: 2 nodes"):
         opkiln.import_graph(graph.save(tmp_path / "m.pb"), {"x": X.shape})
 
 
@@ -56,6 +61,12 @@ def test_all_unsupported_ops_are_listed(tmp_path):
     ("change", "cut", "message"),
     [
         (None, {"inputs": None}, r"input 'x': .*\[\?, 6, 6, 2\].*--input x=1x6x6x2"),
+        (None, {"inputs": {"x": (1, None, 6, 2)}}, "only the leading size may be open.*--input x=1x224x6x2"),
+        (None, {"inputs": {"x": X.shape, "x:0": X.shape}}, "name the tensor 'x' twice"),
+        (None, {"inputs": X}, "inputs must name tensors"),
+        (None, {"signature": "serve"}, "this GraphDef has no signatures"),
+        (lambda nodes: nodes[0].attr["shape"].shape.Clear(), {"inputs": None}, "taken for a scalar.*--input x="),
+        (lambda nodes: setattr(nodes[1], "op", "VariableV2"), {}, "not frozen: node 'w' is a variable"),
         (None, {"inputs": {"x": (1, 7, 6, 2)}}, r"takes shape \[\?, 6, 6, 2\], got \[1, 7, 6, 2\]"),
         (None, {"inputs": {"x": X.astype("d")}}, "takes dtype float32, got float64"),
         (None, {"outputs": ["convv"]}, "did you mean 'conv'"),
@@ -75,15 +86,6 @@ def test_refusals(tmp_path, change, cut, message):
         change(graph.proto.node)
     with pytest.raises(opkiln.Error, match=message):
         opkiln.lower(opkiln.import_graph(graph.save(tmp_path / "m.pb"), **{"inputs": {"x": X.shape}} | cut))
-
-
-@pytest.mark.parametrize(
-    "content", [b"", b"\x89HDF\r\n", b"hello", small_model()[0].proto.SerializeToString(deterministic=True)[:99]]
-)
-def test_other_files_are_refused(tmp_path, content):
-    (tmp_path / "m.pb").write_bytes(content)
-    with pytest.raises(opkiln.Error, match=r"m\.pb: is "):
-        opkiln.import_graph(tmp_path / "m.pb")
 
 
 @pytest.mark.parametrize(
@@ -120,3 +122,81 @@ def test_a_nodes_name_stays_text(tmp_path):
     module = opkiln.compile(opkiln.import_graph(graph.save(tmp_path / "m.pb"), {"x": X.shape}))
     assert module.manifest.layers[0].node == name
     assert_close(module(X), meaning(X))
+
+
+def test_attributes_of_every_kind():
+    def read(**field):
+        return graphdef.attribute(protos.AttrValue(**field))
+
+    assert read(list={"f": [0.5, 2]}) == [0.5, 2] and read(list={"s": [b"a"]}) == [b"a"] and read(list={}) == []
+    assert read(list={"type": ["DT_HALF", "DT_INT64_REF"]}) == [np.float16, np.int64]
+    assert read(list={"shape": [dims([-1, 2]), {"unknown_rank": True}]}) == [(None, 2), None]
+    assert read(func={"name": "f"}) == "f" and read(tensor={"dtype": "DT_INT32", "int_val": [3]}) == 3
+
+
+def test_an_attribute_whose_keyword_has_another_name(tmp_path):
+    graph = GraphWriter()
+    graph.node("y", "Squeeze", graph.placeholder("x", [1, 2, 1]), squeeze_dims={"list": {"i": [2]}})
+    assert opkiln.lower(opkiln.import_graph(graph.save(tmp_path / "m.pb"))).outputs[0].shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "output", "dtype"),
+    [
+        ("Cast", {"SrcT": {"type": "DT_FLOAT"}, "DstT": {"type": "DT_HALF"}}, 0, "float16"),
+        ("Greater", {"T": {"type": "DT_DOUBLE"}}, 0, "bool"),
+        ("ArgMax", {"T": {"type": "DT_FLOAT"}}, 0, "int64"),
+        ("Unique", {"T": {"type": "DT_DOUBLE"}}, 1, "int32"),
+        ("DecodeJpeg", {}, 0, "uint8"),
+        ("Requantize", {"out_type": {"type": "DT_QUINT8"}}, 2, "float32"),
+        ("IteratorGetNext", {"output_types": {"list": {"type": ["DT_FLOAT", "DT_INT16"]}}}, 1, "int16"),
+    ],
+)
+def test_any_tensor_can_be_fed_in_its_own_dtype(tmp_path, op, attrs, output, dtype):
+    graph = GraphWriter()
+    graph.node("y", "Identity", f"{graph.node('inner', op, 'missing', **attrs)}:{output}")
+    for name in (f"inner:{output}", "y"):
+        assert opkiln.import_graph(graph.save(tmp_path / "m.pb"), {name: (2,)}).inputs[0].dtype == dtype
+
+
+def test_defaults_and_fixed_values(tmp_path):
+    graph = GraphWriter()
+    graph.node("scale", "PlaceholderWithDefault", graph.constant("two", np.float32(2)), dtype={"type": "DT_FLOAT"})
+    graph.node("check", "Assert", graph.node("never", "Unique", graph.placeholder("unused", [1])))
+    graph.node("y", "Mul", graph.placeholder("x", [1]), "scale", "^check", "^" + graph.node("nothing", "NoOp"))
+    path = graph.save(tmp_path / "m.pb")
+    assert run(path, [3]) == 6
+    assert run(path, [3], inputs={"scale": 5.0}) == 15
+    assert run(path, 7, [3], inputs={"scale": ()}) == 21
+
+
+def test_every_node_can_be_observed(tmp_path):
+    graph, seen = opkiln.import_graph(small_model()[0].save(tmp_path / "m.pb")), []
+    opkiln.lower(lambda x: graph(x, observe=lambda name, op, _, results: seen.append((name, op.name, results))), X)
+    assert [(name, op, x.shape) for name, op, (x,) in seen] == [
+        (n, op, (2, 6, 6, 4)) for n, op in [("conv", "Conv2D"), ("y", "Relu")]
+    ]
+
+
+def test_a_graph_100_000_nodes_deep(tmp_path):
+    graph = GraphWriter()
+    last, one = graph.placeholder("x", [2]), graph.constant("one", np.float32(1))
+    for i in range(100_000):
+        last = graph.node(f"n{i}", "Identity", last) if i % 100 else graph.node(f"n{i}", "AddV2", last, one)
+    graph.proto.node.reverse()
+    assert run(graph.save(tmp_path / "m.pb"), [0, 5]).tolist() == [1000, 1005]
+
+
+def test_inspect_as_json(tmp_path):
+    graph, _ = small_model()
+    graph.node("label", "AsString", "y")
+    path = str(graph.save(tmp_path / "m.pb"))
+    whole, part = (
+        json.loads(CliRunner().invoke(main, ["inspect", path, "--json", *cut]).stdout)
+        for cut in ([], ["--output", "y"])
+    )
+    assert whole["inputs"] == [{"name": "x", "dtype": "float32", "shape": [None, 6, 6, 2]}]
+    assert whole["outputs"] == [{"name": "label", "dtype": "string", "shape": None}]
+    assert whole["unsupported"] == ["AsString"] and whole["plan"] is None and "AsString: 1 node" in whole["problem"]
+    assert part["ops"] == {"Placeholder": 1, "Const": 1, "Conv2D": 1, "Relu": 1} and not part["unsupported"]
+    assert part["plan"]["outputs"][0]["shape"] == [1, 6, 6, 4] and part["plan"]["layers"][0]["node"] == "conv"

@@ -111,7 +111,8 @@ def origins(nodes: Nodes) -> Callable[[Port], Port]:
 
     def passed_on(port: Port) -> tuple[Port, ...]:
         node = nodes.get(port.node)
-        return node.sources(port.output) if node and node.forwards and port not in found else ()
+        passes = node and node.forwards and node.op != "PlaceholderWithDefault" and port not in found
+        return node.sources(port.output) if node and passes else ()
 
     def origin(port: Port) -> Port:
         chain = postorder([port], passed_on)

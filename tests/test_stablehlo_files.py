@@ -1,0 +1,112 @@
+"""StableHLO as a model. Those that JAX writes are in test_models.py."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, normal, small_model
+
+import opkiln
+
+X = normal(2, 6, 6, 2)
+
+
+def imported(folder, content, **cut):
+    (folder / "m").write_bytes(content.encode() if isinstance(content, str) else content)
+    return opkiln.import_graph(folder / "m", **cut)
+
+
+def function(body, name="main", kind="tensor<2xf32>"):
+    return f"func.func @{name}(%x: {kind}) -> {kind} {{\n{body}\nreturn %y : {kind}\n}}\n"
+
+
+def call(name, result="%y", operand="%x"):
+    return f"{result} = func.call @{name}({operand}) : (tensor<2xf32>) -> tensor<2xf32>\n"
+
+
+@pytest.mark.parametrize("batch", [2, None])
+def test_our_own_output_gets_the_same_kernels(tmp_path, batch):
+    graph, meaning = small_model()
+    lowered = opkiln.lower(opkiln.import_graph(graph.save(tmp_path / "m.pb"), {"x": (batch, 6, 6, 2)}))
+    text = ("// A comment\n" + lowered.stablehlo).replace("\n", "\r\n").encode("utf-8-sig")
+    for content in (text, lowered.bytecode):
+        module = opkiln.compile(imported(tmp_path, content, inputs={"input0": (batch, 6, 6, 2)}))
+        assert list(module.manifest.executables) == list(lowered.plan().executables) != []
+        assert_close(module(X), meaning(X))
+
+
+def test_forms_that_our_builders_never_write(tmp_path):
+    """A reversed window, a pool that starts from 1, two results, a loop that calls and captures, and odd constants."""
+    text = """
+    func.func private @twice(%x: tensor<f32>) -> tensor<f32> {
+      %y = stablehlo.add %x, %x : tensor<f32>
+      return %y : tensor<f32>
+    }
+    func.func @main(%x: tensor<1x4x1x1xf32> loc("image"), %s: tensor<f32> loc("start"))
+      -> (tensor<1x3x1x1xf32>, tensor<1x2x1x1xf32>, tensor<f32>, tensor<f32>, tensor<2xcomplex<f32>>, tensor<2xbf16>) {
+      %w = stablehlo.constant dense<[[[[1.0]]], [[[10.0]]]]> : tensor<2x1x1x1xf32>
+      %conv = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f],
+        window = {reverse = [true, false]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}
+        : (tensor<1x4x1x1xf32>, tensor<2x1x1x1xf32>) -> tensor<1x3x1x1xf32>
+      %limit = stablehlo.constant dense<3.0> : tensor<f32>
+      %loop:2 = stablehlo.while(%a = %s, %b = %s) : tensor<f32>, tensor<f32> cond {
+        %go = stablehlo.compare LT, %a, %limit : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %go : tensor<i1>
+      } do {
+        %c = func.call @twice(%a) : (tensor<f32>) -> tensor<f32>
+        %d = stablehlo.add %b, %limit : tensor<f32>
+        stablehlo.return %c, %d : tensor<f32>, tensor<f32>
+      }
+      %pool = "stablehlo.reduce_window"(%x, %limit)
+        <{window_dimensions = array<i64: 1, 2, 1, 1>, window_strides = array<i64: 1, 2, 1, 1>}> ({
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+          %c = stablehlo.maximum %a, %b : tensor<f32>
+          stablehlo.return %c : tensor<f32>
+      }) : (tensor<1x4x1x1xf32>, tensor<f32>) -> tensor<1x2x1x1xf32>
+      %z = stablehlo.constant dense<[(1.0, 2.0), (3.0, 4.0)]> : tensor<2xcomplex<f32>>
+      %h = stablehlo.constant dense<[1.5, -2.0]> : tensor<2xbf16>
+      return %conv, %pool, %loop#0, %loop#1, %z, %h
+        : tensor<1x3x1x1xf32>, tensor<1x2x1x1xf32>, tensor<f32>, tensor<f32>, tensor<2xcomplex<f32>>, tensor<2xbf16>
+    }
+    """
+    module = opkiln.compile(imported(tmp_path, text))
+    assert [spec.name for spec in module.inputs] == ["image", "start"]
+    results = [y.ravel().tolist() for y in module(np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1), 1)]
+    assert results == [[12, 23, 34], [3, 4], [4], [7], [1 + 2j, 3 + 4j], [1.5, -2]]
+
+
+def doubling(levels):
+    steps = [function(call(f"f{i + 1}", "%a") + call(f"f{i + 1}", "%y", "%a"), f"f{i}") for i in range(levels)]
+    return function(call("f0")) + "".join(steps) + function("%y = stablehlo.abs %x : tensor<2xf32>", f"f{levels}")
+
+
+REFUSED = [
+    (function(call("main")), "function 'main' is recursive"),
+    (doubling(60), "expand past 1000000 ops"),
+    (function("%y = stablehlo.abs %x : tensor<2xf32>")[:-20], "truncated, invalid.*: 3:8: error"),
+    ("module {" * 100_000, "truncated, invalid"),
+    (function("%y = arith.negf %x : tensor<2xf32>"), "arith.negf: is not a StableHLO op"),
+    (function("%y = stablehlo.custom_call @system(%x) : (tensor<2xf32>) -> tensor<2xf32>"), "calls 'system'"),
+    (function("%y = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>"), "dense_resource"),
+    (function("%y = stablehlo.abs %x : tensor<2xi4>", kind="tensor<2xi4>"), "type tensor<2xi4> is not supported"),
+    (function("%y = stablehlo.abs %x : tensor<?xf32>", kind="tensor<?xf32>"), "--input input0=1 "),
+    (function(call("b"), "a") + function(call("a"), "b"), "2 functions, and no `main`"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED, ids=[message for _, message in REFUSED])
+def test_refusals(tmp_path, text, message):
+    with pytest.raises(opkiln.Error, match=message):
+        opkiln.lower(imported(tmp_path, text))
+
+
+def test_an_open_size_that_is_not_the_batch_is_refused(tmp_path):
+    text = """
+    func.func @main(%x: tensor<?x2xf32>) -> tensor<?xf32> {
+      %b = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x2xf32>) -> tensor<i32>
+      %n = stablehlo.add %b, %b : tensor<i32>
+      %s = stablehlo.reshape %n : (tensor<i32>) -> tensor<1xi32>
+      %y = stablehlo.dynamic_reshape %x, %s : (tensor<?x2xf32>, tensor<1xi32>) -> tensor<?xf32>
+      return %y : tensor<?xf32>
+    }
+    """
+    with pytest.raises(opkiln.Error, match=r"dynamic_reshape: .*give the batch a size"):
+        opkiln.lower(imported(tmp_path, text, inputs={"input0": (None, 2)}))
