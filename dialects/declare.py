@@ -89,11 +89,13 @@ class Known:
 
 
 class Values(NamedTuple):
-    """A known tensor, in a form that can be hashed. `dtype` is None for Python numbers."""
+    """A known tensor, in a form that can be hashed."""
 
     flat: tuple[Any, ...]
     shape: Ints
-    dtype: DType | None
+    dtype: DType
+    # False for Python numbers, whose dtype gives way to that of another operand.
+    is_typed: bool
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class KnownValues(Known):
         if self.ranks and array.ndim not in self.ranks:
             raise InvalidValueError(f"must have rank {self.ranks[0]}, got shape {list(array.shape)}")
         flat = tuple(opens.get(i, item) for i, item in enumerate(np.ravel(value).tolist()))
-        return Values(flat, array.shape, array.dtype if is_typed(value) else None)
+        return Values(flat, array.shape, array.dtype, is_typed(value))
 
 
 @dataclass(frozen=True)

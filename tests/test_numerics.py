@@ -60,3 +60,8 @@ def test_what_tensorflow_refuses_at_run_time_does_no_harm():
 def test_the_largest_of_a_long_row_with_ties():
     x = np.round(normal(2, 20000))
     check(lambda ops, x: [ops.TopKV2(input=x, k=k) for k in (1, 100)], x, op="TopKV2")
+
+
+def test_equal_numbers_of_two_types_are_different_calls():
+    counts = [raw_ops.Range(start=start, limit=2, delta=1) for start in (0, 0.0, np.int64(0))]
+    assert [(x.dtype, x.tolist()) for x in counts] == [(dtype, [0, 1]) for dtype in ("int32", "float32", "int64")]

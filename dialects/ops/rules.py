@@ -90,10 +90,10 @@ def require_rows(name: str, count: int) -> None:
 
 def common_dtype(**operands: Values) -> DType:
     """That of those which have one. Python numbers alone are float32 or int32."""
-    typed = list(dict.fromkeys(x.dtype for x in operands.values() if x.dtype is not None))
+    typed = list(dict.fromkeys(x.dtype for x in operands.values() if x.is_typed))
     if len(typed) > 1:
         raise InvalidTypeError(f"{' and '.join(operands)} must have one dtype, got {' and '.join(map(str, typed))}")
-    has_floats = any(isinstance(number, float) for x in operands.values() for number in x.flat)
+    has_floats = any(x.dtype in FLOATS for x in operands.values())
     return typed[0] if typed else FLOAT32 if has_floats else INT32
 
 
