@@ -93,7 +93,7 @@ def _views(levels: Array) -> tuple[View, ...]:
     """One for each two axes that are next to each other, since the layout is not known here."""
     axes = [axis for axis, size in enumerate(levels.shape) if size > 1]
     views = []
-    for pair in list(itertools.pairwise(axes))[-_MOST_VIEWS:] or [tuple(axes)]:
+    for pair in [axes[i : i + 2] for i in range(max(1, len(axes) - 1))][-_MOST_VIEWS:]:
         cells = np.atleast_2d(levels.max(tuple(axis for axis in range(levels.ndim) if axis not in pair)))
         for side, size in enumerate(cells.shape):
             count = min(size, _MOST_CELLS)

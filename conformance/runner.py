@@ -90,7 +90,7 @@ def _in_parts(cases: Sequence[Case], backend: Backend, attempt: Attempt, job: Jo
         yield Outcome.troubled(cases[0].op, f"{cases[0].name}+others", backend, Trouble(why.fault, message))
 
 
-def _parts(cases: Sequence[Case], backend: Backend, attempt: Attempt, fault: Fault) -> list[Sequence[Case]]:
+def _parts(cases: Sequence[Case], backend: Backend, attempt: Attempt, fault: Fault) -> Sequence[Sequence[Case]]:
     if fault is Fault.HANG:
         # Each halving would wait for the time limit again.
         return [[case] for case in cases]

@@ -48,7 +48,7 @@ _NOT_FOR_REPLAY = ("archs", "count", "seed", "patterns", "no_kernels", "compile_
 @click.option("--replay", "bundle", type=options.PATH, metavar="DIR", help="Run and time a bundle.")
 @click.pass_context
 def conformance_command(
-    context: click.Context, bundle: Path | None, page: Path | None, junit: Path | None, as_json: bool, **given: Any
+    context: click.Context, /, bundle: Path | None, page: Path | None, junit: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Compare compiled ops with TensorFlow's recorded results and with NumPy references.
 
