@@ -15,7 +15,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.errors import BackendError
 from opkiln.signature import Array
 
-Replace = Callable[[Any], Tensor | None]
+Replace = Callable[[Any], Tensor | Sequence[Tensor] | None]
 BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
 _MOST_SWEEPS = 100
@@ -27,10 +27,11 @@ class Rewrite:
 
     ops: tuple[str, ...]
     replace: Replace
+    several: bool = False  # Whether it also takes ops with several results, and gives a list for them.
 
 
-def rewrite(*ops: str) -> Callable[[Replace], Rewrite]:
-    return lambda replace: Rewrite(tuple(f"stablehlo.{name}" for name in ops), replace)
+def rewrite(*kinds: str, several: bool = False) -> Callable[[Replace], Rewrite]:
+    return lambda replace: Rewrite(tuple(f"stablehlo.{name}" for name in kinds), replace, several)
 
 
 def function(module: Any, name: str = "main") -> Any:
@@ -50,11 +51,11 @@ def apply(module: Any, rewrites: Sequence[Rewrite], nested: bool = False) -> Non
     by_name = defaultdict(list)
     for candidate in rewrites:
         for name in candidate.ops:
-            by_name[name].append(candidate.replace)
+            by_name[name].append(candidate)
     for _ in range(_MOST_SWEEPS):
         run_passes(module, "cse")
         drop_dead_ops(module)
-        changes = [_rewrite_one(op, by_name[op.name]) for op in list(_ops(body(module), nested))]
+        changes = [_rewrite_one(op, by_name[op.name]) for op in list(ops(body(module), nested))]
         if not any(changes):
             return
     raise BackendError("opkiln's rewrites do not settle; please report this program")
@@ -67,21 +68,23 @@ def drop_dead_ops(module: Any) -> None:
             op.operation.erase()
 
 
-def _ops(block: Any, nested: bool) -> Iterator[Any]:
+def ops(block: Any, nested: bool) -> Iterator[Any]:
     for op in block.operations:
         if nested and op.operation.name in _CONTROL_FLOW:
             for region in op.regions:
-                yield from _ops(region.blocks[0], nested)
+                yield from ops(region.blocks[0], nested)
         yield op.operation
 
 
-def _rewrite_one(op: Any, candidates: Sequence[Replace]) -> bool:
-    for replace in candidates if len(op.results) == 1 else ():
-        with ir.InsertionPoint(op), op.location:
-            if (replacement := replace(op)) is not None:
-                op.result.replace_all_uses_with(replacement.value)
-                op.erase()
-                return True
+def _rewrite_one(op: Any, candidates: Sequence[Rewrite]) -> bool:
+    for candidate in candidates:
+        if len(op.results) == 1 or candidate.several:
+            with ir.InsertionPoint(op), op.location:
+                if (made := candidate.replace(op)) is not None:
+                    for old, new in zip(op.results, [made] if isinstance(made, Tensor) else made, strict=True):
+                        old.replace_all_uses_with(new.value)
+                    op.erase()
+                    return True
     return False
 
 
