@@ -41,9 +41,9 @@ def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
     # A compiler that is stopped leaves its object files behind, so they go in a folder that is removed here.
     with accessing("the folder for temporary files"):
         scratch = tempfile.TemporaryDirectory(prefix="opkiln-", ignore_cleanup_errors=True)
-    command = [Path(find_tool("iree-compile")).absolute(), "-", *flags]
+    command = [_tool("iree-compile"), "-", *flags]
     # IREE hands these two paths to a shell without quoting them.
-    paths = {"TMPDIR": ".", "IREE_LLVM_EMBEDDED_LINKER_PATH": shlex.quote(str(Path(find_tool("iree-lld")).absolute()))}
+    paths = {"TMPDIR": ".", "IREE_LLVM_EMBEDDED_LINKER_PATH": shlex.quote(_tool("iree-lld"))}
     with scratch as folder, accessing(command[0]):
         done = subprocess.run(command, input=source, capture_output=True, cwd=folder, env=os.environ | paths)
     if done.returncode == -signal.SIGINT:
@@ -58,6 +58,10 @@ def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
             lines.append(f"The likely cause is that {tempfile.gettempdir()} is full; TMPDIR can name another folder.")
         raise BackendError("\n".join([_describe(done.returncode), *lines, _keep_reproducer(source, flags)]))
     return done.stdout
+
+
+def _tool(name: str) -> str:
+    return str(Path(find_tool(name)).absolute())
 
 
 def _describe(status: int) -> str:

@@ -61,7 +61,11 @@ def test_the_documented_install_without_the_compiler(wheel, tmp_path):
     opkiln.compile(lambda x: x + 1, opkiln.TensorSpec((2, 2))).save(tmp_path / "brighter.vmfb")
     np.save(tmp_path / "x.npy", x)
     Image.new("L", (2, 2), 7).save(tmp_path / "in.png")
+    export = ["conformance", "--op", "Relu", "--cases", "1", "--only", "seed*", "--export", str(tmp_path / "bundle")]
+    main(export, standalone_mode=False)
     for command in [
+        ["opkiln", "conformance", "--replay", "bundle"],
+        ["opkiln", "devices"],
         ["opkiln", "run", "m.vmfb", "--input", "x=x.npy", "-o", "y.npy"],
         ["opkiln", "run", "brighter.vmfb", "--input", "in.png", "-o", "out.png"],
         ["opkiln", "inspect", "m.vmfb"],
