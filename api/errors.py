@@ -51,8 +51,9 @@ def require_compiler() -> None:
 
 def suggestion(name: str, options: Iterable[str]) -> str:
     """What to add to a message about a name that may be mistyped."""
-    close = difflib.get_close_matches(name, list(options), n=1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
+    spellings = {option.lower(): option for option in options}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f" (did you mean {spellings[close[0]]!r}?)" if close else ""
 
 
 @contextmanager

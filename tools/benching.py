@@ -14,6 +14,8 @@ from opkiln.tools import options
 @click.argument("model_or_module", type=options.PATH)
 @click.option("--input", "inputs", multiple=True, metavar="NAME=SHAPE", help="An input's shape, or a file to feed it.")
 @options.outputs
+@options.resize
+@options.pixels
 @options.signature
 @options.target
 @options.device
@@ -25,6 +27,8 @@ def bench_command(
     model_or_module: Path,
     inputs: Sequence[str],
     outputs: Sequence[str],
+    resize: str | None,
+    pixels: tuple[float, float] | None,
     signature: str | None,
     target: str,
     device: str | None,
@@ -42,7 +46,7 @@ def bench_command(
     from opkiln.runtime import module_file, profiling
     from opkiln.tools import feeds
 
-    given = feeds.Feeds(inputs, resize="stretch")
+    given = feeds.Feeds(inputs, pixels, resize)
     if module_file.looks_like_module(model_or_module):
         module = opkiln.load(model_or_module, threads=threads, device=device)
         is_other = options.is_given("target") and target != module.manifest.target

@@ -30,7 +30,7 @@ def resolve(role: str, name: str, names: Iterable[str]) -> str:
 class Feeds:
     """Each input that was given: an array, a shape, a fixed value, or the path of an image."""
 
-    def __init__(self, texts: Sequence[str], pixels: tuple[float, float] | None = None, resize: str | None = None):
+    def __init__(self, texts: Sequence[str], pixels: tuple[float, float] | None, resize: str | None) -> None:
         self.files: list[Path] = []
         self._given: dict[str, Any] = {}
         self._pixels, self._resize = pixels, resize
