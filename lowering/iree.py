@@ -1,11 +1,12 @@
 """The call to IREE's compiler, in a process of its own so that a crash there is only an error here."""
 
+import inspect
 import os
 import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -31,10 +32,22 @@ def versions() -> dict[str, str]:
     return {"opkiln": version("opkiln"), "iree": version("iree-base-compiler")}
 
 
-def compile_bytecode(bytecode: bytes, target_flags: Sequence[str]) -> bytes:
+def compile_bytecode(
+    bytecode: bytes, target_flags: Sequence[str], mend: Callable[[bytes], bytes] | None = None
+) -> bytes:
+    """`mend` may change IREE's own module, once that holds the generated executables."""
     flags = [*FLAGS, *target_flags]
-    key = cache.key_of([bytecode, *(text.encode() for text in (*flags, *versions().values()))])
-    return cache.fetch(key, lambda: run_compiler(bytecode, flags))
+
+    def make() -> bytes:
+        if mend is None:
+            return run_compiler(bytecode, flags)
+        halfway = run_compiler(bytecode, [*flags, "--compile-to=executable-targets", "--emit-mlir-bytecode"])
+        return run_compiler(mend(halfway), [*flags, "--compile-from=executable-targets"])
+
+    # The version alone would miss a change to `mend` in a clone.
+    mending = [Path(inspect.getfile(mend)).read_bytes()] if mend else []
+    key = cache.key_of([bytecode, *mending, *(text.encode() for text in (*flags, *versions().values()))])
+    return cache.fetch(key, make)
 
 
 def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import opkiln
-from opkiln.lowering import cache, iree
+from opkiln.lowering import cache, iree, targets
 from opkiln.tools.cli import main
 
 KEY = cache.key_of([b"key"])
@@ -25,6 +25,13 @@ def test_the_key_covers_ir_target_and_versions(compiles, monkeypatch):
     monkeypatch.setattr(iree, "versions", lambda: {"iree": "3.13.0"})
     opkiln.compile(lambda x: x + 1, X)
     assert len(compiles) == 5
+
+
+def test_mended_code_has_its_own_entry(compiles):
+    bytecode, flags, seen = opkiln.lower(lambda x: x + 1, X).bytecode, targets.CPUS["x86-64-v2"].flags, []
+    for mend in (None, *[lambda halfway: seen.append(halfway) or halfway] * 2):
+        assert b"\x7fELF" in iree.compile_bytecode(bytecode, flags, mend)
+    assert (len(compiles), len(seen)) == (3, 1)
 
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-40], lambda old: b"x" + old[1:]])
