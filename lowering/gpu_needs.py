@@ -24,10 +24,13 @@ _THREADS = 65535 * 16
 
 def vulkan_features(module: Any) -> tuple[str, ...]:
     block = driver.body(module)
-    values = [*block.arguments, *(value for op in block.operations for value in op.results)]
+    ops = list(driver.ops(block, nested=True))
+    values = [*block.arguments, *(value for op in ops for value in op.results)]
     dtypes = {mlir.dtype_of(value.type).name for value in values if hasattr(value.type, "shape")}
+    if any(None in mlir.shape_of(argument.type) for argument in block.arguments):
+        dtypes.add("int64")  # IREE passes an open size in 64 bits.
     features = [feature for feature, users in _FEATURES.items() if dtypes.intersection(users)]
-    batch = min((_largest_short_batch(op.operation) for op in block.operations), default=math.inf)
+    batch = min(map(_largest_short_batch, ops))
     if batch < math.inf:
         features.append(f"long loops past batch {batch}" if batch else "long loops")
     return tuple(features)
@@ -55,6 +58,10 @@ def _summed_sizes(op: Any) -> Shape | None:
             source, axes = 0, tuple(op.attributes["dimensions"])
         case "reduce_window":
             return tuple(op.attributes["window_dimensions"])
+        case "scatter":  # A thread goes through all the indices.
+            return mlir.shape_of(op.operands[len(op.results)].type)
+        case "sort":  # Along an open batch, in as many steps as its square.
+            return (None, math.isqrt(_MOST_TERMS))
         case _:
             return None
     return tuple(mlir.shape_of(op.operands[source].type)[axis] for axis in axes)

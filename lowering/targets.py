@@ -6,13 +6,19 @@ from typing import Any
 
 from opkiln.dialects.declare import suggestion
 from opkiln.errors import InvalidValueError, UnsupportedError
+from opkiln.lowering import shaders
 from opkiln.lowering.gpu_needs import vulkan_features
 from opkiln.lowering.kernels import units
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
 from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
-from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, fence_without_waiting, sum_alone
-from opkiln.lowering.rewrites.iree_faults import CPU_FAULTS, long_sums_in_float64
+from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, sum_alone
+from opkiln.lowering.rewrites.iree_faults import (
+    CPU_FAULTS,
+    FENCES,
+    WIDENING_FAULTS,
+    long_sums_in_float64,
+)
 
 TARGETS = ("cpu", "vulkan", "cuda")
 
@@ -29,9 +35,12 @@ class Target:
     workarounds: tuple[Rewrite, ...]
     unit: VectorUnit | None
     # Sets of rewrites that each run until they settle, after the workarounds.
-    last: tuple[tuple[Rewrite, ...], ...] = ()
+    last: tuple[tuple[Rewrite, ...], ...] = (FENCES,)
     # What a device must have to run a module that is ready for IREE.
     device_features: Callable[[Any], tuple[str, ...]] = field(default=lambda module: (), compare=False)
+
+    # Changes IREE's own module, as bytecode, once it has generated the executables.
+    mend: Callable[[bytes], bytes] | None = None
 
     @property
     def stages(self) -> tuple[tuple[Rewrite, ...], ...]:
@@ -74,12 +83,11 @@ def _gpu_flag(api: str, code: str, arch: str, features: str, limits: str) -> str
     numbers = "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8"
     gpu = f'#iree_gpu.target<arch = "{arch}", features = "{features}", wgp = <{numbers}, {limits}>>'
     executable = f"#hal.executable.target<{code}, {{iree_codegen.target_info = {gpu}}}>"
-    return f'--iree-hal-target-device=#hal.device.target<"{api}", [{executable}]>'
+    return f'--iree-hal-target-device=gpu=#hal.device.target<"{api}", [{executable}]>'
 
 
-def _gpu_workarounds(faults: tuple[Rewrite, ...]) -> tuple[Rewrite, ...]:
-    # Many GPUs lack float64, or are slow at it. `reduce_as_tree` keeps their sums accurate.
-    return (*GPU_ALGEBRA, *faults, *(fault for fault in CPU_FAULTS if fault is not long_sums_in_float64))
+def _gpu_workarounds(faults: tuple[Rewrite, ...], without: tuple[Rewrite, ...]) -> tuple[Rewrite, ...]:
+    return (*GPU_ALGEBRA, *faults, *(fault for fault in CPU_FAULTS if fault not in without))
 
 
 # No subgroup op, and the least limits that Vulkan 1.3 allows, so that any device runs this code.
@@ -97,11 +105,16 @@ VULKAN = Target(
         _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', "portable", "spirv:v1.6,cap:Shader", _VULKAN_LIMITS),
         # A constant inside a shader is copied by every thread, and can hang the driver's compiler.
         "--iree-flow-inline-constants-max-byte-length=0",
+        # Two elementwise ops in a dispatch would share values between threads, with no barrier. This makes them one.
+        "--iree-hal-preprocess-executables-with="
+        "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
     ),
-    workarounds=_gpu_workarounds(VULKAN_FAULTS),
+    # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
+    workarounds=_gpu_workarounds(VULKAN_FAULTS, without=WIDENING_FAULTS),
     unit=None,
-    last=((sum_alone,), (fence_without_waiting,)),
+    last=((sum_alone,), FENCES),
     device_features=vulkan_features,
+    mend=shaders.mend,
 )
 
 # For each level of PTX: its tensor cores, and the shared memory that every GPU from that level on has for a block.
@@ -130,9 +143,8 @@ def _cuda(arch: str) -> Target:
         machine="ptx",
         features=(),
         flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits),),
-        workarounds=_gpu_workarounds(CUDA_FAULTS),
+        workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
-        last=((fence_without_waiting,),),
         device_features=lambda module: (level,),
     )
 

@@ -9,6 +9,7 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
+from opkiln.errors import UnsupportedError
 from opkiln.runtime import devices
 from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.gpus import Gpu
@@ -92,6 +93,7 @@ class GpuSession:
 
     def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
         self._connection, self._outputs = gpu.connect(), manifest.outputs
+        self._is_open = any(None in spec.shape for spec in manifest.inputs)
         self._largest_batch = gpu.require(manifest.device_features)
         self._invoke = _loaded(code, self._connection.enter(), "main")
 
@@ -102,6 +104,8 @@ class GpuSession:
         here, results = self._connection, rt.VmVariantList(len(self._outputs))
         if batch > self._largest_batch:
             raise here.gpu.refusal()
+        if self._is_open and not batch:
+            return [self._empty_result(spec) for spec in self._outputs]
         here.enter()
         inputs = [
             x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
@@ -112,6 +116,12 @@ class GpuSession:
             DeviceArray(here, results.get_as_object(i, rt.HalBufferView), spec.dtype)
             for i, spec in enumerate(self._outputs)
         ]
+
+    def _empty_result(self, spec: TensorSpec) -> DeviceArray:
+        """A GPU cannot launch work on an empty buffer."""
+        if None not in spec.shape:
+            raise UnsupportedError(f"on a GPU, {spec.name!r} cannot be computed from a batch of 0; use target 'cpu'")
+        return DeviceArray.upload(self._connection, np.empty([size or 0 for size in spec.shape], spec.dtype))
 
 
 def _loaded(code: Array, device: Any, function: str) -> Callable[..., None]:

@@ -152,7 +152,7 @@ FAULTS = {
         7,
     ),
     "open size after a barrier": (
-        iree_faults.size_after_barrier,
+        iree_faults.fence_without_waiting,
         """func.func @main(%x: tensor<?x2xui8>) -> tensor<?x3xui8> {
           %z = stablehlo.constant dense<9> : tensor<ui8>
           %b = stablehlo.optimization_barrier %x : tensor<?x2xui8>
@@ -218,7 +218,7 @@ def is_right(text, values, expected):
 
 
 def test_every_workaround_has_a_reproducer():
-    assert {fault[0] for fault in FAULTS.values()} == set(iree_faults.CPU_FAULTS)
+    assert {fault[0] for fault in FAULTS.values()} == {*iree_faults.CPU_FAULTS, *iree_faults.FENCES}
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -228,6 +228,6 @@ def test_the_workaround_gives_the_right_result(name):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_still_there(name, monkeypatch):
-    bare = dataclasses.replace(compiler.find_target("cpu", None), workarounds=())
+    bare = dataclasses.replace(compiler.find_target("cpu", None), workarounds=(), last=())
     monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
     assert not is_right(*FAULTS[name][1:])

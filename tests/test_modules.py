@@ -2,7 +2,10 @@
 
 import dataclasses
 import gc
-from concurrent.futures import ThreadPoolExecutor
+import importlib.util
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +20,7 @@ X = normal(8, 64, 64, 24)
 
 def layers(ops, x):
     """One result from a kernel, and one from IREE's own code, which wants aligned memory."""
-    return ops.Conv2D(input=x, filter=normal(3, 3, 24, 8), strides=ONES, padding="SAME"), ops.Relu(features=x)
+    return ops.Conv2D(input=x, filter=normal(3, 3, 24, 8), strides=ONES, padding="SAME"), ops.Sin(x=x)
 
 
 EXPECTED = layers(opkiln.reference, X)
@@ -112,14 +115,47 @@ def misaligned(array, offset):
     return view
 
 
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 def test_any_memory_layout(saved):
     frozen = X.copy()
     frozen.flags.writeable = False
+    strided = [np.asfortranarray(X), np.repeat(X, 2, 3)[..., ::2], X[::-1].copy()[::-1]]
     whole, kernel_only = opkiln.load(saved), opkiln.compile(lambda x: layers(opkiln.raw_ops, x)[0], X)
     assert (whole.manifest.input_alignments, kernel_only.manifest.input_alignments) == ((64,), (1,))
-    for x in [*(misaligned(X, offset) for offset in (1, 4, 16)), frozen, np.asfortranarray(X), X.astype(">f4")]:
+    for x in [*(misaligned(X, offset) for offset in (1, 4, 16)), frozen, *strided, X.astype(">f4"), OnlyDLPack(X)]:
         assert_close(whole(x), EXPECTED)
         assert_close(kernel_only(x), EXPECTED[0])
+
+
+def test_small_arrays_in_any_layout():
+    x = normal(3, 4)
+    module = opkiln.compile(lambda x: x + x, x)
+    for form in (misaligned(x, 1), np.broadcast_to(x, x.shape), x.T.copy().T, x.astype(">f4"), OnlyDLPack(x)):
+        assert np.array_equal(module(form), x + x)
+    with pytest.raises(opkiln.Error, match="expected dtype float32, got float64"):
+        module(OnlyDLPack(x.astype(np.float64)))
+
+
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_tensors_of_other_libraries(library):
+    if not importlib.util.find_spec(library.partition(".")[0]):
+        pytest.skip(f"{library} is not installed")
+    # In a process of its own, since these libraries start threads and later tests fork.
+    script = """
+        import importlib, sys, numpy as np, opkiln
+        library = importlib.import_module(sys.argv[1])
+        x = np.arange(12, dtype=np.float32).reshape(3, 4)
+        for dtype in ("float32", "bfloat16"):
+            options = {"requires_grad": True} if sys.argv[1] == "torch" else {}
+            tensor = library.asarray(x, dtype=getattr(library, dtype), **options).T
+            y = opkiln.compile(lambda x: x + x, tensor)(tensor)
+            assert y.dtype == dtype and y.tolist() == (2 * x.T).tolist()
+    """
+    python(script, library)
 
 
 @pytest.mark.parametrize("size", [4, 1 << 20])
@@ -143,7 +179,7 @@ def test_many_callers(saved, threads):
     module = opkiln.load(saved, threads=threads)
     with ThreadPoolExecutor(4) as pool:
         for scale, result in enumerate(pool.map(lambda scale: module(X * np.float32(2**scale)), range(24))):
-            assert_close(result, [y * np.float32(2**scale) for y in EXPECTED])
+            assert_close(result, [EXPECTED[0] * np.float32(2**scale), np.sin(X * np.float32(2**scale))])
 
 
 def test_a_forked_child_runs_and_exits_without_the_compiler(saved):
@@ -158,6 +194,13 @@ def test_a_forked_child_runs_and_exits_without_the_compiler(saved):
         assert np.array_equal(module(x)[0], before) and "iree.compiler" not in sys.modules
     """
     assert python(script, saved).stderr == ""
+
+
+def test_a_module_pickles_for_a_spawned_worker(saved):
+    module = opkiln.load(saved, threads=2)
+    assert pickle.loads(pickle.dumps(module)).manifest == module.manifest
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_close(pool.submit(module, X).result(), EXPECTED)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -11,6 +11,7 @@ from opkiln.dialects.attributes import ConvDimensions, Convolution, DotDimension
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
 
 _T = TypeVar("_T")
 
@@ -214,4 +215,5 @@ GPU_ALGEBRA = (
     split_long_product,
     reduce_as_tree,
     pool_axis_by_axis,
+    sort_by_network,
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow
+from iree.compiler.dialects import tensor
 
 from opkiln.dialects import hlo, mlir
 from opkiln.dialects.attributes import Window
@@ -13,6 +13,7 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_algebra import as_product, padded, plain_convolution
+from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH
 
 _MOST_SLICED_GROUPS = 8
 _FENCE = "stablehlo.optimization_barrier"
@@ -27,6 +28,25 @@ def crop_first(op: Any) -> Tensor | None:
     dense = Window.dense(x.ndim - 2)
     window = replace(conv.window, padding=dense.padding, lhs_dilation=dense.lhs_dilation)
     return hlo.convolution(padded(x, conv.window), w, replace(conv, window=window), result(op).dtype)
+
+
+@rewrite("reduce_window")
+def pad_before_pooling(op: Any) -> Tensor | None:
+    """A padded pool fails to compile with an open batch, and so does one with a single place and input left over."""
+    (x, start), y, taps = operands(op), result(op), tuple(op.attributes["window_dimensions"])
+    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
+    spread = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
+    tight = hlo.slice(
+        spread, {axis: range(window.span(axis, taps[axis])) for axis in range(x.ndim) if y.shape[axis] == 1}
+    )
+    if tight is x:
+        return None
+    dense, copy = Window.dense(x.ndim), op.clone()
+    window = replace(window, padding=dense.padding, lhs_dilation=dense.lhs_dilation)
+    copy.operands[0] = tight.value
+    for name, value in window.to_attributes("base_dilations", "window_dilations").items():
+        copy.attributes[name] = value
+    return Tensor.of(copy.result)
 
 
 def _without_groups(op: Any) -> Tensor | None:
@@ -71,6 +91,18 @@ def many_axes_as_product(op: Any) -> Tensor | None:
     return as_product(op) if result(op).ndim > 5 and plain_convolution(op) else None
 
 
+@rewrite("concatenate")
+def concatenate_by_copies(op: Any) -> Tensor | None:
+    """With an open batch a branch picks the operand. In SPIR-V, like branches are merged, and the first wins."""
+    y = result(op)
+    if None not in y.shape:
+        return None
+    signless = mlir.signed(y.dtype)
+    parts = [hlo.bitcast(x, signless).value for x in operands(op)]
+    joined = tensor.concat(mlir.tensor_type(y.shape, signless), op.attributes["dimension"], parts)
+    return hlo.bitcast(Tensor.of(joined), y.dtype)
+
+
 @rewrite("convolution", "dot_general")
 def widen_operands(op: Any) -> Tensor | None:
     """On Vulkan, narrow operands lose their signs in some layouts, and hang the driver if they are constants."""
@@ -78,31 +110,29 @@ def widen_operands(op: Any) -> Tensor | None:
     return None if xs[0].dtype == y.dtype else with_operands(op, [hlo.convert(x, y.dtype) for x in xs], y)
 
 
-@rewrite("convolution", "dot_general", "reduce", "reduce_window")
-def sum_alone(op: Any) -> Tensor | None:
-    """On Vulkan, what is fused with a sum passes values between threads with no barrier, and slices are misread."""
-    sources = operands(op)[: 1 if len(op.regions) else 2]
-    loose = [i for i, x in enumerate(sources) if x.array is None and not _is_fenced(x.value.owner)]
-    if not loose and all(map(_is_fenced, driver.users(op.result))):
+@rewrite("convolution", "dot_general", "reduce", "reduce_window", "scatter", "sort", several=True)
+def sum_alone(op: Any) -> list[Tensor] | None:
+    """On Vulkan, an op that is fused with one of these passes values between threads with no barrier."""
+    loose = {i: x for i, x in enumerate(operands(op)) if x.ndim and x.array is None and not _is_fenced(x.value.owner)}
+    if not loose and all(_is_fenced(user) for value in op.results for user in driver.users(value)):
         return None
-    fenced, copy = {i: hlo.barrier(sources[i]) for i in loose}, op.clone()
+    fenced, copy = {i: hlo.barrier(x) for i, x in loose.items()}, op.clone()
     for i, x in fenced.items():
         copy.operands[i] = x.value
-    return hlo.barrier(Tensor.of(copy.result))
+    return [hlo.barrier(Tensor.of(value)) for value in copy.results]
 
 
 def _is_fenced(neighbour: Any) -> bool:
     return isinstance(neighbour, ir.Block) or neighbour.name == _FENCE
 
 
-@rewrite("optimization_barrier")
-def fence_without_waiting(op: Any) -> Tensor:
-    """At a barrier, the host waits for the GPU. A clone stops fusion just as well, and IREE later drops the copy."""
-    (x,) = operands(op)
-    signless = hlo.bitcast(x, mlir.signed(x.dtype))
-    clone = flow.tensor_clone(signless.value, [driver.batch_index() for size in x.shape if size is None])
-    return hlo.bitcast(Tensor.of(clone), x.dtype)
-
-
-VULKAN_FAULTS = (crop_first, separate_groups, many_axes_as_product, widen_operands)
-CUDA_FAULTS = (crop_first, separate_open_groups)
+VULKAN_FAULTS = (
+    *VULKAN_MATH,
+    crop_first,
+    pad_before_pooling,
+    separate_groups,
+    many_axes_as_product,
+    concatenate_by_copies,
+    widen_operands,
+)
+CUDA_FAULTS = (crop_first, pad_before_pooling, separate_open_groups)

@@ -211,20 +211,15 @@ def reshape_in_flow(op: Any) -> Tensor:
 
 
 @rewrite("optimization_barrier")
-def size_after_barrier(op: Any) -> Tensor | None:
-    """An open size is lost at a barrier, and what then needs it fails to compile."""
+def fence_without_waiting(op: Any) -> Tensor:
+    """At a barrier the caller waits, and an open size is lost. A clone stops fusion too, and IREE drops the copy."""
     (x,) = operands(op)
-    if None not in x.shape or _DONE in op.attributes:
-        return None
-    held = hlo.barrier(hlo.bitcast(x, mlir.signed(x.dtype)))
-    held.value.owner.attributes[_DONE] = ir.UnitAttr.get()
-    sizes = [driver.batch_index()] * x.shape.count(None)
-    tied = ir.Operation.create("flow.tensor.tie_shape", [held.value.type], [held.value, *sizes])
-    return hlo.bitcast(Tensor.of(tied.result), x.dtype)
+    signless = hlo.bitcast(x, mlir.signed(x.dtype))
+    clone = flow.tensor_clone(signless.value, [driver.batch_index() for size in x.shape if size is None])
+    return hlo.bitcast(Tensor.of(clone), x.dtype)
 
 
 CPU_FAULTS = [
-    size_after_barrier,
     reshape_in_flow,
     size_without_sign,
     pad_behind_barrier,
@@ -241,5 +236,7 @@ CPU_FAULTS = [
     update_a_copy,
     *MATH_FAULTS,
 ]
+# Last of all, since the others look for barriers.
+FENCES = (fence_without_waiting, size_without_sign)
 # Those that bring float64 into a program without it, which many GPUs lack.
 WIDENING_FAULTS = (long_sums_in_float64, power_in_float64)

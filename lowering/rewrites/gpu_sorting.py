@@ -1,0 +1,62 @@
+"""Sorting with many threads."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opkiln.dialects import hlo, indexing, mlir
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.driver import operands, rewrite
+
+
+def _masks(size: int) -> Iterator[int]:
+    """In each step of a bitonic network, place i meets place i ^ mask, and the lesser value goes to the lower place.
+
+    Since no step sorts downwards, places past the end can be left out.
+    """
+    for level in range(1, (size - 1).bit_length() + 1):
+        yield (1 << level) - 1
+        yield from (1 << bit for bit in reversed(range(level - 1)))
+
+
+def _comes_first(op: Any, these: Sequence[Tensor], those: Sequence[Tensor]) -> Tensor:
+    """The sort's comparison of scalars, applied to whole tensors."""
+    block, shape = op.regions[0].blocks[0], these[0].shape
+    values = dict(zip(block.arguments, (x for pair in zip(these, those, strict=True) for x in pair), strict=True))
+
+    def spread(value: Any) -> Tensor:
+        if value in values:
+            return values[value]
+        scalar = Tensor.of(value)
+        return hlo.broadcast(scalar if scalar.array is None else hlo.constant(scalar.array.copy()), shape, ())
+
+    *steps, end = block.operations
+    for step in steps:
+        if driver.kind(step) != "constant":
+            attributes = {name: step.attributes[name] for name in step.attributes}
+            xs, dtype = [spread(value) for value in step.operands], mlir.dtype_of(step.result.type)
+            values[step.result] = hlo.emit(driver.kind(step), xs, shape, dtype, attributes)
+    return spread(end.operands[0])
+
+
+@rewrite("sort", several=True)
+def sort_by_network(op: Any) -> list[Tensor] | None:
+    """IREE gives each row to one thread, which bubble-sorts it. This is stable, and takes log(n)^2 parallel steps."""
+    xs = operands(op)
+    axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % xs[0].ndim
+    if (size := xs[0].shape[axis]) is None:
+        return None
+    places = indexing.count(size)
+    xs.append(hlo.broadcast(places, xs[0].shape, (axis,)))
+    for mask in _masks(size):
+        # Behind a barrier the mask is data, so that all steps share their code.
+        partners = hlo.binary("xor", places, hlo.barrier(hlo.constant(mask, places.dtype)))
+        partners = hlo.select(hlo.compare(partners, "LT", size), partners, places)
+        others = [hlo.gather(x, (axis,), indexing.expand(partners, 1), axis) for x in xs]
+        is_low = hlo.along(hlo.compare(places, "LT", partners), axis, xs[0].ndim)
+        *lows, low_origin = (hlo.select(is_low, x, other) for x, other in zip(xs, others, strict=True))
+        *highs, high_origin = (hlo.select(is_low, other, x) for x, other in zip(xs, others, strict=True))
+        is_tied_wrongly = hlo.select(_comes_first(op, lows, highs), False, hlo.compare(high_origin, "LT", low_origin))
+        swaps = hlo.binary("or", _comes_first(op, highs, lows), is_tied_wrongly)
+        xs = [hlo.barrier(hlo.select(swaps, other, x)) for x, other in zip(xs, others, strict=True)]
+    return xs[:-1]

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import opkiln
+from opkiln.errors import UnavailableError
+from opkiln.runtime import gpus
+
+
+def first_device(api):
+    """Skips the test, with the reason, where there is none."""
+    try:
+        return gpus.present(api)[0]
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+def convolve(ops, x, w, edges=0, stride=1, spread=1, groups=1, batch_groups=1, dtype=None, layout=None):
+    """XlaConvV2 of any rank, the same along each spatial axis; channels last unless `layout` spells three others."""
+    rank = len(w.shape) - 2
+    letters = "WXYZ"[:rank]
+    numbers = opkiln.ConvDimensionNumbers(*(layout or (f"N{letters}C", f"{letters}IO", f"N{letters}C")))
+    return ops.XlaConvV2(
+        lhs=x,
+        rhs=w,
+        window_strides=[stride] * rank,
+        padding=np.broadcast_to(np.int32(edges), (rank, 2)),
+        lhs_dilation=[spread] * rank,
+        rhs_dilation=[1] * rank,
+        feature_group_count=groups,
+        batch_group_count=batch_groups,
+        dimension_numbers=numbers,
+        precision_config=b"",
+        preferred_element_type=dtype or x.dtype,
+    )
+
+
+def with_open_batch(x):
+    return opkiln.TensorSpec((None, *x.shape[1:]), x.dtype)

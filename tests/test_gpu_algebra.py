@@ -1,0 +1,114 @@
+"""The shapes at which a GPU's rewrites take over, run on Vulkan and compiled for CUDA."""
+
+import numpy as np
+import pytest
+from gpu_helpers import convolve, first_device, with_open_batch
+from helpers import assert_close, check, codes, normal
+
+import opkiln
+from opkiln import compiler
+from opkiln.errors import UnsupportedError
+from opkiln.lowering import pipeline
+
+
+def positive(*shape):
+    """Nothing cancels, so that a term that is lost or rounded away shows."""
+    return abs(normal(*shape)) + np.float32(0.5)
+
+
+def conv(x, w, **options):
+    return lambda ops, *xs: convolve(ops, *xs, **options), x, w
+
+
+def pool(ops, x, size):
+    return ops.AvgPool(value=x, ksize=[1, *size, 1], strides=[1, 3, 2, 1], padding="SAME")
+
+
+PROGRAMS = {
+    "transposed": conv(normal(2, 5, 6, 3), normal(4, 4, 3, 5), spread=2, edges=2),
+    "transposed, a phase with no tap": conv(normal(1, 7, 3), normal(2, 3, 2), spread=3, edges=(-2, 4)),
+    "transposed and strided": conv(normal(1, 7, 3), normal(3, 3, 2), spread=3, stride=2, edges=(-1, 1)),
+    "one tap, strided": conv(normal(2, 7, 7, 8), normal(1, 1, 8, 12), stride=2, edges=(1, 0)),
+    "many groups": conv(normal(2, 6, 6, 24), normal(3, 3, 2, 36), groups=12, edges=1),
+    "depth multiplier in 3-D": conv(normal(2, 4, 4, 5, 3), normal(2, 2, 2, 1, 6), groups=3),
+    "batch groups": conv(normal(4, 6, 3), normal(2, 3, 6), batch_groups=2),
+    "many channels": conv(positive(1, 4, 40001), positive(3, 40001, 3)),
+    "many taps": conv(positive(1, 70200, 1), positive(70000, 1, 1), edges=3),
+    "many taps, depthwise": conv(positive(1, 9100, 2), positive(9000, 1, 2), groups=2),
+    "long product": (lambda ops, a, b: ops.MatMul(a=a, b=b, transpose_a=True), positive(70001, 3), positive(70001, 2)),
+    "long integer product": conv(codes(1, 2, 70001), codes(1, 70001, 2), dtype=np.int32),
+    "long sum": (lambda ops, x: ops.Sum(input=x, axis=[0, 2]), positive(301, 2, 1003)),
+    "long maximum": (lambda ops, x: ops.Max(input=x, axis=0), -np.arange(70001, 0, -1, dtype=np.float32)),
+    "sort with ties": (lambda ops, x: ops.TopKV2(input=x, k=300)[1], np.round(normal(2, 300) * 8)),
+    "large window": (lambda ops, x: pool(ops, x, (12, 13)), positive(2, 20, 21, 3)),
+}
+
+
+def together(ops, *arrays):
+    supply = iter(arrays)
+    return [function(ops, *(next(supply) for _ in inputs)) for function, *inputs in PROGRAMS.values()]
+
+
+ARRAYS = [array for _, *inputs in PROGRAMS.values() for array in inputs]
+
+
+@pytest.fixture(scope="module")
+def results():
+    first_device("vulkan")
+    module = opkiln.compile(lambda *xs: together(opkiln.raw_ops, *xs), *ARRAYS, target="vulkan")
+    assert "long loops" not in module.manifest.device_features
+    return dict(zip(PROGRAMS, module(*ARRAYS), strict=True))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_on_vulkan(results, name):
+    function, *inputs = PROGRAMS[name]
+    assert_close(results[name], function(opkiln.reference, *inputs))
+
+
+def test_all_compile_for_cuda():
+    module = opkiln.compile(lambda *xs: together(opkiln.raw_ops, *xs), *ARRAYS, target="cuda", arch="sm_90")
+    assert len(module.outputs) == len(PROGRAMS)
+
+
+def rewritten(name):
+    function, *inputs = PROGRAMS[name]
+    lowered = opkiln.lower(lambda *xs: function(opkiln.raw_ops, *xs), *inputs)
+    bytecode = pipeline.prepare(lowered.bytecode, compiler.find_target("cuda", "sm_90")).bytecode
+    return opkiln.Lowered((), (), bytecode).stablehlo
+
+
+def test_inserted_zeros_are_not_multiplied_and_one_tap_is_a_product():
+    text = rewritten("transposed")
+    assert text.count("stablehlo.convolution") == text.count("lhs_dilate = [1, 1]") == 4
+    assert "stablehlo.convolution" not in rewritten("one tap, strided")
+
+
+def test_an_open_batch():
+    def network(ops, x):
+        x = convolve(ops, x, normal(4, 4, 4, 6), spread=2, edges=2)
+        x = convolve(ops, x, normal(3, 3, 1, 6), groups=6, stride=2)
+        x = ops.MaxPool(
+            input=convolve(ops, x, normal(1, 1, 3, 8), groups=2), ksize=[1, 2, 2, 1], strides=[1] * 4, padding="SAME"
+        )
+        return ops.MatMul(a=ops.Mean(input=x, axis=[1, 2]), b=normal(8, 3))
+
+    x = normal(3, 14, 14, 4)
+    opkiln.compile(lambda x: network(opkiln.raw_ops, x), with_open_batch(x), target="cuda", arch="sm_90")
+    first_device("vulkan")
+    module = check(network, x, specs=[with_open_batch(x)], target="vulkan")
+    assert_close(module(x[:1]), network(opkiln.reference, x[:1]))
+    assert module(x[:0]).shape == (0, 3)
+
+
+def test_a_loop_that_cannot_be_split_is_right_or_refused():
+    gpu, x = first_device("vulkan"), np.ones((70000, 2), np.int32)
+    module = opkiln.compile(lambda x: opkiln.raw_ops.Sum(input=x, axis=0), with_open_batch(x), target="vulkan")
+    assert module(x[:21845]).tolist() == [21845] * 2
+    with pytest.raises(UnsupportedError, match="cannot be computed from a batch of 0"):
+        module(x[:0])
+    if "long loops" in gpu.features:
+        assert module(x).tolist() == [70000] * 2
+    else:
+        with pytest.raises(UnsupportedError, match="ends a loop after 65,535 steps"):
+            module(x)
