@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.conformance.reference.sliding import ImageWindow, taps
+from opkiln.conformance.reference.sliding import ImageWindow, product, rows, taps
 from opkiln.conformance.reference.values import Array, raw_op, tensor, tensors, widen
 
 
@@ -16,11 +16,11 @@ def _convolve(input: Any, filter: Any, window: ImageWindow) -> Array:
 def _filter_gradient(input: Any, sizes: Any, out_backprop: Any, window: ImageWindow) -> Array:
     x, dy = tensors(input, out_backprop)
     framed, gradient = window.framed(widen(x), sizes[:-2]), np.zeros(sizes)
-    groups, pixels = framed.shape[-1] // sizes[-2], list(range(x.ndim - 1))
+    groups = framed.shape[-1] // sizes[-2]
     dy_groups = np.split(window.to_nhwc(widen(dy)), groups, -1)
     for tap, seen in taps(framed, sizes[:-2], window.strides, window.dilations):
         pairs = zip(np.split(seen, groups, -1), dy_groups, strict=True)
-        gradient[tap] = np.hstack([np.tensordot(a, b, (pixels, pixels)) for a, b in pairs])
+        gradient[tap] = np.hstack([rows(a).T @ rows(b) for a, b in pairs])
     return gradient.astype(x.dtype)
 
 
@@ -31,7 +31,7 @@ def _input_gradient(sizes: Any, filter: Any, out_backprop: Any, window: ImageWin
 
     def through(weights: Array) -> Array:
         pairs = zip(dy_groups, np.split(widen(weights), groups, -1), strict=True)
-        return np.concatenate([np.tensordot(a, b.T, 1) for a, b in pairs], -1)
+        return np.concatenate([product(a, b.T) for a, b in pairs], -1)
 
     per_tap = (through(kernel[tap]) for tap in np.ndindex(*kernel.shape[:-2]))
     return window.returned(sizes, kernel.shape[:-2], per_tap).astype(dy.dtype)

@@ -1,5 +1,6 @@
 """Sliding a window over a channels-last array, one tap at a time."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -33,12 +34,22 @@ def taps(
         yield tap, seen
 
 
+def rows(x: Array) -> Array:
+    """A row for each pixel."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def product(x: Array, weights: Array) -> Array:
+    """Not `np.dot`, which takes a NaN times a lone weight of zero to be zero."""
+    return np.reshape(rows(x) @ weights, (*x.shape[:-1], weights.shape[1]))
+
+
 def correlate(x: Array, kernel: Array, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Array:
     """With a kernel [taps..., input, output], and no padding."""
     total: Any = 0
     for tap, seen in taps(x, kernel.shape[:-2], strides, dilations):
         parts = zip(np.split(seen, groups, -1), np.split(kernel[tap], groups, -1), strict=True)
-        total = total + np.concatenate([np.tensordot(part, weights, 1) for part, weights in parts], -1)
+        total = total + np.concatenate([product(part, weights) for part, weights in parts], -1)
     return np.asarray(total)
 
 

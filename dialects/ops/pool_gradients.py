@@ -18,7 +18,7 @@ from opkiln.dialects.ops import windows
 from opkiln.dialects.ops.pools import NARROW_FLOATS, NarrowFloat, Pool
 from opkiln.dialects.ops.rules import INDICES, INT32, INT64, Real, require_dtype, require_parts
 from opkiln.dialects.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
-from opkiln.signature import Array, DType, Shape
+from opkiln.signature import DType, Shape
 
 OtherNarrowFloat = Annotated[Tensor, Operand(NARROW_FLOATS)]
 
@@ -83,23 +83,20 @@ class _Tiles:
         return hlo.reshape(y, (y.shape[0], *(n for size in y.shape[1:-1] for n in (size, 1)), y.shape[-1]))
 
     def _under(self, tiles: Tensor, shift: Ints) -> Tensor:
-        """Of each window, the tile that lies `shift` tiles from its first."""
-        return hlo.slice(tiles, {1 + 2 * i: range(j, j + self.pool.places[i]) for i, j in enumerate(shift)})
-
-    def _covered(self, shift: Ints) -> Array:
-        """Which pixels of that tile the window covers."""
-        axes = zip(shift, _steps(self.pool), self.pool.taps, strict=True)
-        covered = functools.reduce(np.logical_and.outer, [j * step + np.arange(step) < taps for j, step, taps in axes])
-        return np.reshape(covered, (*(n for size in covered.shape for n in (1, size)), 1))
+        """What each window covers of the tile that lies `shift` tiles from its first."""
+        ranges = {}
+        for i, (j, step) in enumerate(zip(shift, _steps(self.pool), strict=True)):
+            ranges[1 + 2 * i] = range(j, j + self.pool.places[i])
+            ranges[2 + 2 * i] = range(min(step, self.pool.taps[i] - j * step))
+        return hlo.slice(tiles, ranges)
 
     def first_maxima(self, x: Tensor, maxima: Tensor) -> Tensor:
         """The number of the first pixel of each window that holds its maximum, or a NaN."""
         tiles, wanted, firsts = self._cut(_pad(x, self.edges)), self._per_tile(maxima), []
         for shift in self._shifts():
             seen = self._under(tiles, shift)
-            numbers = hlo.select(hlo.constant(self._covered(shift)), self._under(self.numbers, shift), self.nowhere)
             is_maximum = hlo.binary("or", hlo.compare(seen, "EQ", wanted), hlo.compare(seen, "NE", seen))
-            candidates = hlo.select(is_maximum, numbers, self.nowhere)
+            candidates = hlo.select(is_maximum, self._under(self.numbers, shift), self.nowhere)
             firsts.append(hlo.reduce(candidates, "minimum", tuple(range(2, seen.ndim - 1, 2))))
         return functools.reduce(hlo.minimum, firsts)
 
