@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ONES, assert_close, check, normal
+from helpers import ONES, GraphWriter, assert_close, check, normal
 
 import opkiln
 from opkiln import TensorSpec, raw_ops, reference
@@ -39,6 +39,19 @@ def test_a_convolution_in_blocks_is_one_dilated_convolution():
     text = lowered(dilated_layers, X).stablehlo
     assert text.count("rhs_dilate = [2, 3]") == 2 and "transpose" not in text
     check(dilated_layers, X, specs=[OPEN])
+
+
+def test_a_graph_in_blocks_takes_an_open_batch(tmp_path):
+    graph = GraphWriter()
+    graph.placeholder("x", [-1, *X.shape[1:]])
+    block, edges = (graph.constant(name, np.int32(v), "DT_INT32") for name, v in (("b", [2, 2]), ("e", NO_EDGES)))
+    graph.node("parts", "SpaceToBatchND", "x", block, edges)
+    graph.node(
+        "conv", "Conv2D", "parts", graph.constant("w", W), strides={"list": {"i": ONES}}, padding={"s": b"VALID"}
+    )
+    graph.node("y", "BatchToSpaceND", "conv", block, edges)
+    module = opkiln.compile(opkiln.import_graph(graph.save(tmp_path / "g.pb"), inputs={"x": OPEN.shape}))
+    assert_close(module(X), reference.Conv2D(input=X, filter=W, strides=ONES, padding="VALID", dilations=TWOS))
 
 
 def test_blocks_are_made_where_they_are_needed():

@@ -6,7 +6,6 @@ import numpy as np
 
 from opkiln.conformance.reference.basic import MirrorPad
 from opkiln.conformance.reference.convolutions import Conv2D
-from opkiln.conformance.reference.pools import MaxPool as MaxPool
 from opkiln.conformance.reference.resizes import bilinear
 from opkiln.conformance.reference.values import Array, raw_op, tensor, tensors, widen
 

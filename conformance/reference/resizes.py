@@ -33,12 +33,12 @@ def _cubic(i: int, old: int, scale: np.float32, corners: bool, half_pixel: bool)
     row, t = divmod(_centre(i, scale, half_pixel), 1)
     t, a = round(t * 1024) / 1024, -0.5 if half_pixel else -0.75
     near, far = [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a]
-    weights = [np.polyval(far, 1 + t), np.polyval(near, t), np.polyval(near, 1 - t), np.polyval(far, 2 - t)]
+    weights = [float(np.polyval(piece, d)) for piece, d in ((far, 1 + t), (near, t), (near, 1 - t), (far, 2 - t))]
     rows = range(int(row) - 1, int(row) + 3)
     if half_pixel:
         inside = [weight if 0 <= row < old else 0 for row, weight in zip(rows, weights, strict=True)]
         weights = [weight / sum(inside) for weight in inside]
-    return [(min(max(row, 0), old - 1), float(weight)) for row, weight in zip(rows, weights, strict=True)]
+    return [(min(max(row, 0), old - 1), weight) for row, weight in zip(rows, weights, strict=True)]
 
 
 def _area(i: int, old: int, scale: np.float32, corners: bool, half_pixel: bool) -> list[tuple[int, float]]:
