@@ -99,7 +99,8 @@ class Graph:
 
     def _fixed(self, port: Port, name: str, value: bool | float) -> Array:
         with blame(f"input {name!r}"):
-            dtype = self._model.dtype(port)
+            shape, dtype = self._model.shape(port), self._model.dtype(port)
+            require(not shape, f"only a scalar can be fixed, and this has shape {format_shape(shape or ())}")
             array = as_array(value, dtype)
             if dtype is not None and array.dtype != dtype:
                 require(np.isfinite(value) and array.astype(dtype) == value, f"{value} is not a value of {dtype}")

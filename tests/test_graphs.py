@@ -63,6 +63,7 @@ def test_all_unsupported_ops_are_listed(tmp_path):
         (None, {"inputs": None}, r"input 'x': .*\[\?, 6, 6, 2\].*--input x=1x6x6x2"),
         (None, {"inputs": {"x": (1, None, 6, 2)}}, "only the leading size may be open.*--input x=1x224x6x2"),
         (None, {"inputs": {"x": X.shape, "x:0": X.shape}}, "name the tensor 'x' twice"),
+        (None, {"inputs": {"x": 1.0}}, "only a scalar can be fixed"),
         (None, {"inputs": X}, "inputs must name tensors"),
         (None, {"signature": "serve"}, "this GraphDef has no signatures"),
         (lambda nodes: nodes[0].attr["shape"].shape.Clear(), {"inputs": None}, "taken for a scalar.*--input x="),

@@ -247,3 +247,26 @@ def test_a_mutated_graph_gives_a_plan_or_an_error(tmp_path_factory, content):
     path.write_bytes(content)
     with contextlib.suppress(opkiln.Error):
         assert opkiln.lower(opkiln.import_graph(path)).plan().outputs
+
+
+@settings(max_examples=50)
+@given(st.sampled_from(SEEDS), st.randoms())
+def test_order_and_control_inputs_change_nothing(tmp_path_factory, seed, random):
+    def lowered(graph):
+        path = tmp_path_factory.getbasetemp() / "harmless.pb"
+        path.write_bytes(graph.SerializeToString())
+        return opkiln.lower(opkiln.import_graph(path, outputs=[seed.node[-1].name])).stablehlo
+
+    graph = protos.GraphDef(node=random.sample(list(seed.node), len(seed.node)), library=seed.library)
+    for node in graph.node:
+        node.input.extend(["^nothing"] * random.randrange(2))
+    graph.node.add(name="nothing", op="NoOp")
+    assert lowered(graph) == lowered(seed)
+
+
+def test_a_first_node_named_like_stablehlo(tmp_path):
+    """Its two lengths are bytes that text takes for white space."""
+    graph = GraphWriter()
+    graph.node("y", "Neg", graph.node("module/abc", "Placeholder", "^init"))
+    assert graph.save(tmp_path / "m.pb").read_bytes().lstrip().startswith(b"module/")
+    assert opkiln.import_graph(tmp_path / "m.pb").input_names == ("module/abc",)

@@ -72,6 +72,9 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
     # A SavedModel also holds nodes to save and restore it, which would only be noise here.
     served = model.signature(signature, required=False)
     ends = [model.find(name, served.outputs)[1] for name in outputs or served.outputs]
+    ends = ends or [
+        port for each in model.signatures.values() for port in each.outputs.values() if port.node in model.nodes
+    ]
     fed = {*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)}
     names = dict.fromkeys(port.node for port in cut.walk(model.nodes, ends, fed)) if ends else model.nodes
     nodes = [model.nodes[name] for name in names]

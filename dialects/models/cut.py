@@ -133,8 +133,10 @@ class Cut:
         fed = {port.node for port in self._given}
         nodes = {name: node for name, node in self._nodes.items() if name not in fed}
         for node in ancestors(nodes, [port.node for port in self._outputs]) if read else ():
-            writes = node.inputs and node.op.removeprefix("Resource").startswith(_WRITING)
-            if writes and (variable := self._origin(node.inputs[0]).node) in read:
+            writes = node.op.removeprefix("Resource").startswith(_WRITING) and not is_supported(node)
+            # A loop's body is not looked into.
+            targets = node.inputs if node.op == "While" else node.inputs[:1] if writes else ()
+            for variable in read.intersection(self._origin(port).node for port in targets):
                 raise UnsupportedError(
                     f"node {node.name!r} changes variable {variable!r}, but a module keeps no state; "
                     "export a function that takes the old value as an input and returns the new one"

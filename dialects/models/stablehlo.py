@@ -25,7 +25,9 @@ from opkiln.signature import as_dtype
 
 CALL = "XlaCallModule"
 _BYTECODE, _PORTABLE = b"ML\xefR", b"StableHLO_v"
-_TEXT = re.compile(rb'(\xef\xbb\xbf)?(\s|//[^\n]*+)*+(module\b|func\.func\b|"builtin\.module"|#\w+ = \w+[(<])')
+_TEXT = re.compile(
+    rb'(\xef\xbb\xbf)?(\s|//[^\n]*+)*+(module\s*[{@]|module\s+attributes|func\.func\s|"builtin\.module"|#\w+ = \w+[(<])'
+)
 _PASSES = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
 
 
