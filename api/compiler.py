@@ -49,7 +49,7 @@ class Lowered:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch, device)
         bytecode, manifest = self._prepare(chosen, kernels)
-        code = np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags), np.uint8)
+        code = np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags, chosen.mend), np.uint8)
         return Module(memory.aligned_copy(code), manifest, threads, device)
 
     def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
