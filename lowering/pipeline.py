@@ -17,6 +17,7 @@ from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
+from opkiln.lowering.rewrites.long_chains import cut_long_chains
 from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
@@ -59,6 +60,7 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
             driver.apply(module, Passes(selector.planner).rewrites())
             driver.apply(module, [reshape_last, merge_reshapes])
             cycles, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
+        cut_long_chains(module)
         for stage in target.stages:
             driver.apply(module, [inline_composite, *stage], nested=True)
         _refuse_open_gathers(module)

@@ -40,13 +40,24 @@ def dense_on_sequences(ops, x):
     return ops.LeakyRelu(features=ops.BiasAdd(value=ops.Reshape(tensor=y, shape=[2, 81, 20]), bias=normal(20)))
 
 
+def cropped(ops, x):
+    return ops.Relu(features=ops.Slice(input=conv(ops, x, 3, 3, 24, 8), begin=[0, 2, 0, 0], size=[2, 6, 5, 8]))
+
+
 def softmax(ops, x):
     return ops.Softmax(logits=x)
 
 
 @pytest.mark.parametrize(
     ("block", "count"),
-    [(squeeze_and_excite, 4), (dense_block, 2), (channels_first, 4), (dense_on_sequences, 1), (softmax, 4)],
+    [
+        (squeeze_and_excite, 4),
+        (dense_block, 2),
+        (channels_first, 4),
+        (dense_on_sequences, 1),
+        (cropped, 1),
+        (softmax, 4),
+    ],
 )
 def test_blocks_take_few_passes(block, count):
     check(block, normal(2, 9, 9, 24))

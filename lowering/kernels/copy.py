@@ -16,7 +16,7 @@ from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites import driver
 
-MOVES = ("pad", "slice", "real_dynamic_slice", "transpose", "reverse", *driver.BROADCASTS)
+MOVES = ("pad", "transpose", "reverse", *driver.SLICES, *driver.BROADCASTS)
 
 
 class Span(NamedTuple):
@@ -66,13 +66,10 @@ class View:
             return self._reversed(list(op.attributes["dimensions"]))
         if name in driver.BROADCASTS:
             return self._repeated(list(op.attributes["broadcast_dimensions"]), [size or 1 for size in shape])
-        if name == "slice":
-            starts, steps = list(op.attributes["start_indices"]), list(op.attributes["strides"])
-        elif name == "real_dynamic_slice":
-            first, step = (Tensor.of(op.operands[i]).array for i in (1, 3))
-            if first is None or step is None or not is_open or (first[0], step[0]) != (0, 1):
+        if name in driver.SLICES:
+            if (found := driver.slicing(op)) is None:
                 return None
-            starts, steps = first.tolist(), step.tolist()
+            starts, steps = found
         else:
             value = Tensor.of(op.operands[1]).array
             filler = None if value is None else int(value.view(f"i{value.itemsize}"))

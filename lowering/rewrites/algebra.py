@@ -90,4 +90,23 @@ def pad_into_convolution(op: Any) -> Tensor | None:
     return hlo.convolution(source, rhs, replace(conv, window=replace(conv.window, padding=total)), result(op).dtype)
 
 
-ALGEBRA = [complex_as_real, pad_last, pad_into_convolution]
+@rewrite(*driver.SLICES)
+def crop_into_convolution(op: Any) -> Tensor | None:
+    """Outputs that are cropped away are never computed, and what follows can join the convolution."""
+    source, y = hlo.producer(op.operands[0], "convolution"), result(op)
+    if source is None or len(driver.users(source.result)) > 1 or "window_reversal" in source.attributes:
+        return None
+    if (found := driver.slicing(op)) is None or set(found[1]) != {1}:
+        return None
+    conv, whole, starts = Convolution.from_op(source), result(source), found[0]
+    out, window, edges = conv.dimensions.out, conv.window, []
+    if any(starts[axis] or y.shape[axis] != whole.shape[axis] for axis in (out.batch, out.feature)):
+        return None
+    for axis, stride, (before, after) in zip(out.spatial, window.strides, window.padding, strict=True):
+        head, tail = starts[axis], whole.size(axis) - y.size(axis) - starts[axis]
+        edges.append((before - head * stride, after - tail * stride))
+    lhs, rhs = operands(source)
+    return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), y.dtype)
+
+
+ALGEBRA = [crop_into_convolution, complex_as_real, pad_last, pad_into_convolution]

@@ -17,6 +17,7 @@ from opkiln.signature import Array
 
 Replace = Callable[[Any], Tensor | Sequence[Tensor] | None]
 BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
+SLICES = ("slice", "real_dynamic_slice")
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
 _MOST_SWEEPS = 100
 
@@ -112,11 +113,27 @@ def in_order(ops: Sequence[Any]) -> list[Any]:
         while op.parent.name != "func.func":
             op = op.parent
         outermost.append(op)
-    return sorted(outermost, key=functools.cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+    return sorted(outermost, key=functools.cmp_to_key(_compare_places))
+
+
+def _compare_places(a: Any, b: Any) -> int:
+    return -1 if a.is_before_in_block(b) else 1
 
 
 def kind(op: Any) -> str:
     return str(op.name).removeprefix("stablehlo.")
+
+
+def slicing(op: Any) -> tuple[list[int], list[int]] | None:
+    """The starts and steps of a slice, if they are known and it takes the whole of any open axis."""
+    if kind(op) == "slice":
+        return list(op.attributes["start_indices"]), list(op.attributes["strides"])
+    x, starts, _, steps = operands(op)
+    if starts.array is None or steps.array is None:
+        return None
+    places = zip(x.shape, result(op).shape, starts.array, steps.array, strict=True)
+    is_whole = all((new, start, step) == (None, 0, 1) for old, new, start, step in places if None in (old, new))
+    return (starts.array.tolist(), steps.array.tolist()) if is_whole else None
 
 
 def combiner(op: Any) -> str:
