@@ -1,6 +1,7 @@
 """Making a failing case smaller, for as long as it fails in the same way."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from opkiln.dialects.ops import OPS
 from opkiln.signature import Array
 
 # A round is one module of candidates.
-_ROUNDS, _CANDIDATES = 12, 16
+_ROUNDS, _CANDIDATES = 24, 24
 
 
 def shrink(case: Case, outcome: Outcome, attempt: Attempt) -> tuple[Case, Outcome]:
@@ -34,16 +35,17 @@ def shrink(case: Case, outcome: Outcome, attempt: Attempt) -> tuple[Case, Outcom
 
 
 def _candidates(case: Case) -> list[Case]:
-    """Valid cases that are simpler than this one, the simplest first."""
-    found: dict[str, Case] = {}
+    """Valid cases that are simpler than this one, from the simplest to the most like it."""
+    found: dict[tuple[str, bytes], Case] = {}
     for index, arguments in enumerate(_changes(case)):
         try:
             candidate = Case.from_reference(case.op, f"shrunk{index}", arguments, case.constants)
         except Exception:  # Most changes make no sense, and a reference may stop on those in any way.
             continue
         if _weight(candidate) < _weight(case) and not is_rejected(case.op, arguments):
-            found.setdefault(candidate.call, candidate)
-    return sorted(found.values(), key=_weight)[:_CANDIDATES]
+            found.setdefault((candidate.call, b"".join(x.tobytes() for x in candidate.operands.values())), candidate)
+    ranked = sorted(found.values(), key=_weight)
+    return ranked[:: len(ranked) // _CANDIDATES + 1]
 
 
 def _weight(case: Case) -> tuple[int, int]:
@@ -53,20 +55,23 @@ def _weight(case: Case) -> tuple[int, int]:
 def _changes(case: Case) -> Iterator[Arguments]:
     op, operands = OPS[case.op], case.operands
 
-    def cropped(new_size: Callable[[str, int, int], int], sizes: dict[int, int]) -> Arguments:
+    def cropped(places: list[tuple[str, int]], kept: slice) -> Arguments:
         def crop(key: str, x: Array) -> Array:
-            return np.array(x[tuple(slice(new_size(key, axis, n)) for axis, n in enumerate(x.shape))], order="C")
+            return np.array(x[tuple(kept if (key, axis) in places else slice(None) for axis in range(x.ndim))])
 
-        # An operand such as `filter_sizes` has to follow the sizes that it repeats.
-        settings = {name: _following(value, sizes) for name, value in case.arguments.items()}
-        return settings | op.gather({key: crop(key, x) for key, x in operands.items()})
+        return op.gather({key: crop(key, x) for key, x in operands.items()})
 
     for size in sorted({size for x in operands.values() for size in x.shape if size > 1}):
         places = [(key, axis) for key, x in operands.items() for axis, n in enumerate(x.shape) if n == size]
-        for less in {1, size // 4 + 1, size // 2, size - 1}:
-            # Axes of one size are likely to belong together, but may be alike by chance.
-            for chosen, sizes in [(places, {}), (places, {size: less}), *(([place], {}) for place in places)]:
-                yield cropped(lambda key, axis, n: less if (key, axis) in chosen else n, sizes)  # noqa: B023
+        # Axes of one size are likely to belong together, but may be alike by chance.
+        choices = [places, *([place] for place in places), *map(list, itertools.combinations(places[:8], 2))]
+        choices += [[place for place in places if place[1] == axis] for axis in {axis for _, axis in places}]
+        for less in {1, (size + 1) // 2, size - 1}:
+            # An operand such as `filter_sizes` may have to follow the size that it repeats.
+            following = {name: _following(value, {size: less}) for name, value in case.arguments.items()}
+            yield following | cropped(places, slice(less))
+            for chosen, kept in itertools.product(choices, (slice(less), slice(-less, None))):
+                yield case.arguments | cropped(chosen, kept)
     for name in case.arguments:
         if op.parameters[name].default is not REQUIRED:
             yield {key: value for key, value in case.arguments.items() if key != name}
