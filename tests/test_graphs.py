@@ -8,6 +8,8 @@ from helpers import GraphWriter, assert_close, dims, normal, small_model
 
 import opkiln
 from opkiln.dialects import graphdef, protos
+from opkiln.dialects.models.nodes import definitions
+from opkiln.dialects.ops import OPS
 from opkiln.tools.cli import main
 
 X = normal(2, 6, 6, 2)
@@ -158,6 +160,10 @@ def test_any_tensor_can_be_fed_in_its_own_dtype(tmp_path, op, attrs, output, dty
     graph.node("y", "Identity", f"{graph.node('inner', op, 'missing', **attrs)}:{output}")
     for name in (f"inner:{output}", "y"):
         assert opkiln.import_graph(graph.save(tmp_path / "m.pb"), {name: (2,)}).inputs[0].dtype == dtype
+
+
+def test_the_outputs_of_every_op_are_recorded():
+    assert OPS.keys() <= definitions().keys(), "run scripts/record_op_outputs.py"
 
 
 def test_defaults_and_fixed_values(tmp_path):

@@ -148,6 +148,7 @@ def test_inspect_lists_signatures(served):
     report = json.loads(CliRunner().invoke(main, ["inspect", str(served[0]), "--signature", "embed", "--json"]).stdout)
     assert list(report["signatures"]) == ["branch", "count", "embed"]
     assert report["inputs"][0] == {"name": "ids", "dtype": "int32", "shape": [None]}
+    assert report["outputs"][1] == {"name": "top10", "dtype": "int32", "shape": [None, 2]}
     assert "SaveV2" not in report["ops"] and report["plan"]["outputs"][0]["shape"] == [1, 2]
 
 
@@ -251,7 +252,7 @@ def jax_network(jax):
         y = jax.nn.relu(y * lax.rsqrt(jnp.asarray(weights["variance"]) + 0.1) + normal(16))
         y = lax.reduce_window(y, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
         logits = jax.nn.gelu(y.reshape(y.shape[0], -1) @ weights["dense"], False)
-        return jax.nn.softmax(logits), jnp.argmax(logits, 1)
+        return jax.nn.softmax(logits), jnp.argmax(logits, 1), lax.top_k(logits, 2)[0]
 
     return network, weights
 

@@ -1,5 +1,7 @@
 """StableHLO as a model. Those that JAX writes are in test_models.py."""
 
+import sys
+
 import numpy as np
 import pytest
 from helpers import assert_close, normal, small_model
@@ -110,3 +112,9 @@ def test_an_open_size_that_is_not_the_batch_is_refused(tmp_path):
     """
     with pytest.raises(opkiln.Error, match=r"dynamic_reshape: .*give the batch a size"):
         opkiln.lower(imported(tmp_path, text, inputs={"input0": (None, 2)}))
+
+
+def test_a_portable_artifact_without_jaxlib(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jaxlib", None)
+    with pytest.raises(opkiln.Error, match=r"pip install 'opkiln\[jax\]'"):
+        imported(tmp_path, b"ML\xefR\rStableHLO_v1.15.0\0")

@@ -124,7 +124,8 @@ class _Library:
             inner = placed(node, names[node.name])
             self.add(nodes, inner, [name for name, _ in self.callees(inner)] == [n for n, _ in self.callees(node)])
         group = placed(results, call.name)
-        return group._replace(controls=group.controls + call.controls)
+        shapes = {key: value for key, value in call.attrs.items() if key == "_output_shapes"}
+        return group._replace(controls=group.controls + call.controls, attrs=shapes)
 
     def _body(self, function: Any) -> tuple[list[Node], Node]:
         """A function's nodes, and a GROUP of its results. In a function, a tensor is `node:output_name:index`."""

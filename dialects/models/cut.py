@@ -46,7 +46,8 @@ def is_supported(node: Node) -> bool:
 
 
 def _needs_onednn(node: Node) -> bool:
-    if (signed := _ONEDNN_IF_SIGNED.get(node.op)) in node.attrs and node.attrs[signed].type == _QINT8:
+    signed = _ONEDNN_IF_SIGNED.get(node.op)
+    if signed and signed in node.attrs and node.attrs[signed].type == _QINT8:
         return True
     return node.op in OPS and OPS[node.op].needs_onednn
 

@@ -19,8 +19,10 @@ def main() -> None:
         is_portable = b"StableHLO_v" in content[:32]
         module = stablehlo.deserialize_portable_artifact(context, content) if is_portable else ir.Module.parse(content)
         if types := ",".join(sys.argv[1:]):
-            steps = f"stablehlo-refine-arguments{{types='{types}'}},stablehlo-refine-shapes"
-            steps += ",func.func(stablehlo-canonicalize-dynamism)"
+            steps = (
+                f"func.func(stablehlo-legalize-composite-to-call),stablehlo-refine-arguments{{types='{types}'}},"
+                "stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism),symbol-dce"
+            )
             passes.PassManager.parse(f"builtin.module({steps})").run(module.operation)
         module.operation.print(file=sys.stdout.buffer, binary=True, enable_debug_info=True)
 

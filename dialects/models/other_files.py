@@ -6,7 +6,7 @@ from pathlib import Path
 _KERAS = "export it as a SavedModel, with keras.saving.load_model(FILE).export(FOLDER), and pass that folder"
 _ORIGINAL = "pass the SavedModel or frozen graph that it was converted from"
 _CHECKPOINT = (
-    "a TensorFlow checkpoint, which holds weights but no graph; pass the .meta file beside it if there is one, "
+    "a TensorFlow checkpoint, which has weights but no graph; pass the .meta file beside it if there is one, "
     "or else restore the model and export it as a SavedModel"
 )
 _KINDS = "opkiln reads GraphDefs, MetaGraphDefs, SavedModel folders and StableHLO"

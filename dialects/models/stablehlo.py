@@ -49,17 +49,24 @@ class StableHloModel(Model):
             if len(set(names) - {"", "main"}) < len(names) or any(":" in name or "^" in name for name in names):
                 names = [f"input{i}" for i in range(len(names))]
             for name, x in zip(names, map(splicing.typed, arguments), strict=True):
-                sizes = [{"size": -1 if size is None else size} for size in x.shape]
-                attrs = {"dtype": {"type": graphdef.data_type(x.dtype)}, "shape": {"shape": {"dim": sizes}}}
+                attrs = {"dtype": {"type": graphdef.data_type(x.dtype)}, "shape": {"shape": _dims(x)}}
                 graph.node.add(name=name, op="Placeholder", attr=attrs)
-            outputs = {f"output{i}": Port("main", i) for i in range(len(main.type.results))}
-        graph.node.add(name="main", op=CALL, input=names, attr={"module": {"s": bytecode}})
-        super().__init__(
-            "StableHLO module", graph, {DEFAULT_SIGNATURE: Signature({n: Port(n) for n in names}, outputs)}
-        )
+            results = [splicing.typed(value) for value in list(main.regions[0].blocks[0])[-1].operands]
+        described = {
+            "Tout": {"list": {"type": [graphdef.data_type(x.dtype) for x in results]}},
+            "_output_shapes": {"list": {"shape": [_dims(x) for x in results]}},
+        }
+        graph.node.add(name="main", op=CALL, input=names, attr={"module": {"s": bytecode}, **described})
+        outputs = {f"output{i}": Port("main", i) for i in range(len(results))}
+        signature = Signature({name: Port(name) for name in names}, outputs)
+        super().__init__("StableHLO module", graph, {DEFAULT_SIGNATURE: signature})
 
     def op_counts(self, nodes: Iterable[Node]) -> Counter[str]:
         return self._counts
+
+
+def _dims(x: Tensor) -> dict[str, Any]:
+    return {"dim": [{"size": -1 if size is None else size} for size in x.shape]}
 
 
 def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -118,6 +125,7 @@ def _run(command: Sequence[Any], content: bytes) -> bytes:
     if done.returncode:
         errors = [line for line in done.stderr.decode(errors="replace").splitlines() if "error" in line.lower()]
         cause = errors[0].removeprefix("<stdin>:")[:400] if errors and done.returncode > 0 else "its parser crashed"
-        advice = "; save it as text, or with mlir_module_serialized" * content.startswith(_BYTECODE)
+        is_plain_bytecode = content.startswith(_BYTECODE) and _PORTABLE not in content[:32]
+        advice = "; save it as text, or with mlir_module_serialized" * is_plain_bytecode
         raise FileError(f"the StableHLO is truncated, invalid or from another version: {cause}{advice}")
     return done.stdout
