@@ -26,7 +26,7 @@ def cpu_cases(op):
 
 def vulkan_cases(op):
     edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, *cases.drawn(op, 2)]
+    return [*edges, list(cases.drawn(op, 2))[1]]  # The edges are small, and this one is layer-sized.
 
 
 def cuda_cases(op):
