@@ -14,6 +14,7 @@ from opkiln.dialects.hlo import Tensor
 # B(2), B(4) and so on, for Stirling's series, which reaches float64's precision from `_STIRLING_FROM` up.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _STIRLING_FROM = 10
+_DIGAMMA_ROOT = 1.4616321449683623
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -150,11 +151,18 @@ def lgamma(x: Tensor) -> Tensor:
 
 def digamma(x: Tensor) -> Tensor:
     z = where_below(x, 0, 1 - x, x)
-    far = z + _STIRLING_FROM
     terms = [0.0, *(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1))]
-    total = _log(far) - 0.5 / far - polynomial(1 / (far * far), terms)
+
+    def tail(far: Tensor) -> Tensor:
+        return 0.5 / far + polynomial(1 / (far * far), terms)
+
+    # Each term is taken less its value at the function's root, so that nothing cancels near there.
+    offset, far_root = z - _DIGAMMA_ROOT, _DIGAMMA_ROOT + _STIRLING_FROM
+    tails = tail(hlo.constant(far_root, x.dtype)) - tail(z + _STIRLING_FROM)
+    total = hlo.unary("log_plus_one", offset / far_root) + tails
     for step in reversed(range(_STIRLING_FROM)):
-        total = total - 1 / (z + step)
+        total = total + offset / (z + step) / (_DIGAMMA_ROOT + step)
+    total = where_below(z, math.inf, total, z)
     angle = _half_turns(x)
     total = hlo.select(hlo.compare(x, "EQ", 0), -math.inf, total)
     return where_below(x, 0, hlo.select(hlo.compare(angle, "EQ", 0), math.nan, total - math.pi / tan(angle)), total)

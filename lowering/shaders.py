@@ -21,7 +21,8 @@ def mend(bytecode: bytes) -> bytes:
             (shader,) = _inside(variant, "builtin.module", "spirv.module")
             (function,) = _inside(shader, "spirv.func")
             _keep_arithmetic(shader, function)
-            _fold_workgroups(*_inside(variant, "hal.executable.export", "hal.return"), function)
+            (counts,) = _inside(variant, "hal.executable.export", "hal.return")
+            _fold_workgroups(counts, function)
         return program.bytecode(module)
 
 

@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from opkiln.dialects.declare import suggestion
-from opkiln.errors import InvalidValueError, UnsupportedError
+from opkiln.errors import InvalidValueError, UnsupportedError, suggestion
 from opkiln.lowering import shaders
 from opkiln.lowering.gpu_needs import vulkan_features
 from opkiln.lowering.kernels import units
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
 from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
-from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, sum_alone
+from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, fence_operands, fence_results
 from opkiln.lowering.rewrites.iree_faults import (
     CPU_FAULTS,
     FENCES,
@@ -90,6 +89,8 @@ def _gpu_workarounds(faults: tuple[Rewrite, ...], without: tuple[Rewrite, ...]) 
     return (*GPU_ALGEBRA, *faults, *(fault for fault in CPU_FAULTS if fault not in without))
 
 
+# A constant inside a kernel can hang a Vulkan driver, and may fail to compile for CUDA.
+_NO_INLINE_CONSTANTS = "--iree-flow-inline-constants-max-byte-length=0"
 # No subgroup op, and the least limits that Vulkan 1.3 allows, so that any device runs this code.
 _VULKAN_LIMITS = (
     "subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
@@ -103,8 +104,7 @@ VULKAN = Target(
     features=(),
     flags=(
         _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', "portable", "spirv:v1.6,cap:Shader", _VULKAN_LIMITS),
-        # A constant inside a shader is copied by every thread, and can hang the driver's compiler.
-        "--iree-flow-inline-constants-max-byte-length=0",
+        _NO_INLINE_CONSTANTS,
         # Two elementwise ops in a dispatch would share values between threads, with no barrier. This makes them one.
         "--iree-hal-preprocess-executables-with="
         "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
@@ -112,7 +112,7 @@ VULKAN = Target(
     # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
     workarounds=_gpu_workarounds(VULKAN_FAULTS, without=WIDENING_FAULTS),
     unit=None,
-    last=((sum_alone,), FENCES),
+    last=((fence_operands, fence_results), FENCES),
     device_features=vulkan_features,
     mend=shaders.mend,
 )
@@ -142,9 +142,10 @@ def _cuda(arch: str) -> Target:
         arch=arch,
         machine="ptx",
         features=(),
-        flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits),),
+        flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits), _NO_INLINE_CONSTANTS),
         workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
+        last=((fence_operands,), FENCES),
         device_features=lambda module: (level,),
     )
 

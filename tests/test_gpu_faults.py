@@ -63,6 +63,18 @@ VULKAN = {
         [SPECIAL],
         False,
     ),
+    "a mask hides NaNs": (
+        [vulkan_math.mask_keeps_nans],
+        lambda ops, x, y: ops.ReluGrad(gradients=x, features=y),
+        [SPECIAL, -np.ones(5, np.float32)],
+        False,
+    ),
+    "remainder of the least integer": (
+        [vulkan_math.remainder_by_division],
+        lambda ops, x, y: ops.TruncateMod(x=x, y=y),
+        [np.int32([-(2**31), -(2**31), -7, 7]), np.int32([3, -1, 2, -(2**31)])],
+        False,
+    ),
     "inexact remainder": (
         [vulkan_math.remainder_of_mantissas],
         lambda ops, x, y: ops.Mod(x=x, y=y),
@@ -102,7 +114,7 @@ def test_the_workaround_gives_the_right_result(name):
 def test_the_fault_is_still_there(name, monkeypatch):
     if first_device("vulkan").kind != "cpu":
         pytest.skip("these faults were seen on lavapipe, and a race may pass on another device")
-    if name == "zero hides NaNs" and "long loops" in first_device("vulkan").features:
+    if name.endswith("hides NaNs") and "long loops" in first_device("vulkan").features:
         pytest.skip("only older lavapipe has this fault")
     bare = without(targets.VULKAN, VULKAN[name][0])
     monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
@@ -110,10 +122,22 @@ def test_the_fault_is_still_there(name, monkeypatch):
         run(name)
 
 
-def test_groups_with_an_open_batch_compile_for_cuda_only_when_separated(monkeypatch):
-    lowered = opkiln.lower(lambda x: convolve(raw_ops, x, W, groups=2), with_open_batch(IMAGE))
+@pytest.mark.parametrize(
+    ("rewrite", "function", "spec"),
+    [
+        (gpu_faults.separate_open_groups, lambda x: convolve(raw_ops, x, W, groups=2), with_open_batch(IMAGE)),
+        (
+            gpu_faults.fence_operands,
+            lambda x: raw_ops.SegmentSum(data=x, segment_ids=[0, 2, 5]),
+            opkiln.TensorSpec((3, 8, 6), "bfloat16"),
+        ),
+    ],
+    ids=["groups with an open batch", "a convert in a scatter"],
+)
+def test_cuda_compiles_only_with_the_workaround(rewrite, function, spec, monkeypatch):
+    lowered = opkiln.lower(function, spec)
     lowered.compile(target="cuda")
-    bare = without(compiler.find_target("cuda", "sm_80"), [gpu_faults.separate_open_groups])
+    bare = without(compiler.find_target("cuda", "sm_80"), [rewrite])
     monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
     with pytest.raises(BackendError):
         lowered.compile(target="cuda")
@@ -148,7 +172,7 @@ UNMERGED = dataclasses.replace(targets.VULKAN, flags=[f for f in targets.VULKAN.
     ("bare", "function", "arrays"),
     [
         (UNMERGED, reused, [normal(7).astype(np.float16), normal(297, 7)]),
-        (without(targets.VULKAN, [gpu_faults.sum_alone]), transposed, [normal(2, 6, 5, 3), normal(3, 2, 3, 5)]),
+        (without(targets.VULKAN, [gpu_faults.fence_results]), transposed, [normal(2, 6, 5, 3), normal(3, 2, 3, 5)]),
     ],
     ids=["two elementwise ops", "an op after a sum"],
 )

@@ -16,6 +16,7 @@ from opkiln.lowering.rewrites.gpu_algebra import as_product, padded, plain_convo
 from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH
 
 _MOST_SLICED_GROUPS = 8
+_LOOPING = ("convolution", "dot_general", "reduce", "reduce_window", "scatter", "sort")
 _FENCE = "stablehlo.optimization_barrier"
 
 
@@ -110,16 +111,29 @@ def widen_operands(op: Any) -> Tensor | None:
     return None if xs[0].dtype == y.dtype else with_operands(op, [hlo.convert(x, y.dtype) for x in xs], y)
 
 
-@rewrite("convolution", "dot_general", "reduce", "reduce_window", "scatter", "sort", several=True)
-def sum_alone(op: Any) -> list[Tensor] | None:
-    """On Vulkan, an op that is fused with one of these passes values between threads with no barrier."""
-    loose = {i: x for i, x in enumerate(operands(op)) if x.ndim and x.array is None and not _is_fenced(x.value.owner)}
-    if not loose and all(_is_fenced(user) for value in op.results for user in driver.users(value)):
+@rewrite(*_LOOPING, several=True)
+def fence_operands(op: Any) -> list[Tensor] | None:
+    """Fused into one of these, a convert or a slice may race on Vulkan, and may fail to compile on CUDA."""
+    loose = {i: x for i, x in enumerate(operands(op)) if _may_be_fused(x) and not _is_fenced(x.value.owner)}
+    if not loose:
         return None
     fenced, copy = {i: hlo.barrier(x) for i, x in loose.items()}, op.clone()
     for i, x in fenced.items():
         copy.operands[i] = x.value
-    return [hlo.barrier(Tensor.of(value)) for value in copy.results]
+    return [Tensor.of(value) for value in copy.results]
+
+
+@rewrite(*_LOOPING, several=True)
+def fence_results(op: Any) -> list[Tensor] | None:
+    """On Vulkan, an op that is fused with one of these passes values between threads with no barrier."""
+    if all(_is_fenced(user) for value in op.results for user in driver.users(value)):
+        return None
+    return [hlo.barrier(Tensor.of(value)) for value in op.clone().results]
+
+
+def _may_be_fused(x: Tensor) -> bool:
+    """A constant that repeats one value is computed, as a fill."""
+    return x.ndim > 0 and (x.array is None or driver.uniform_value(x) is not None)
 
 
 def _is_fenced(neighbour: Any) -> bool:

@@ -211,9 +211,11 @@ def reshape_in_flow(op: Any) -> Tensor:
 
 
 @rewrite("optimization_barrier")
-def fence_without_waiting(op: Any) -> Tensor:
+def fence_without_waiting(op: Any) -> Tensor | None:
     """At a barrier the caller waits, and an open size is lost. A clone stops fusion too, and IREE drops the copy."""
     (x,) = operands(op)
+    if x.array is not None:  # A clone would be folded away.
+        return None
     signless = hlo.bitcast(x, mlir.signed(x.dtype))
     clone = flow.tensor_clone(signless.value, [driver.batch_index() for size in x.shape if size is None])
     return hlo.bitcast(Tensor.of(clone), x.dtype)

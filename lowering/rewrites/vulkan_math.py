@@ -104,7 +104,26 @@ def zero_keeps_nans(op: Any) -> Tensor | None:
     return hlo.select(is_defined, where_below(b, 0, -a, a), math.nan)
 
 
+@rewrite("multiply")
+def mask_keeps_nans(op: Any) -> Tensor | None:
+    """Mesa takes a product with a converted boolean to be a choice between the other operand and 0."""
+    for mask, x in (operands(op), operands(op)[::-1]):
+        convert = hlo.producer(mask.value, "convert")
+        if x.dtype in FLOATS and convert and (source := operands(convert)[0]).dtype == np.bool_:
+            return hlo.select(source, x, x * 0)
+    return None
+
+
+@rewrite("remainder")
+def remainder_by_division(op: Any) -> Tensor | None:
+    """IREE takes the sign from comparing x with its absolute value, which for the least integer is itself."""
+    x, y = operands(op)
+    return x - hlo.binary("divide", x, y) * y if x.dtype.kind == "i" else None
+
+
 VULKAN_MATH = (
+    mask_keeps_nans,
+    remainder_by_division,
     zero_keeps_nans,
     exponential_by_series,
     logistic_by_exponential,
