@@ -7,9 +7,11 @@ from google.protobuf import text_format
 from helpers import GraphWriter, assert_close, dims, normal, small_model
 
 import opkiln
-from opkiln.dialects import graphdef, protos
+from opkiln.compiler import find_target
+from opkiln.dialects import graphdef, program, protos
 from opkiln.dialects.models.nodes import definitions
 from opkiln.dialects.ops import OPS
+from opkiln.lowering import pipeline
 from opkiln.tools.cli import main
 
 X = normal(2, 6, 6, 2)
@@ -192,6 +194,14 @@ def test_a_graph_100_000_nodes_deep(tmp_path):
         last = graph.node(f"n{i}", "Identity", last) if i % 100 else graph.node(f"n{i}", "AddV2", last, one)
     graph.proto.node.reverse()
     assert run(graph.save(tmp_path / "m.pb"), [0, 5]).tolist() == [1000, 1005]
+
+
+@pytest.mark.parametrize(("depth", "barriers"), [(150, 0), (450, 2)])
+def test_long_chains_reach_iree_in_pieces(depth, barriers):
+    """Its compile time is quadratic in the length of one."""
+    lowered = opkiln.lower(lambda x: sum([x] * depth), opkiln.TensorSpec((None, 2)))
+    prepared = pipeline.prepare(lowered.bytecode, find_target("cpu", None), kernels=False)
+    assert program.text(prepared.bytecode).count("flow.tensor.clone") == barriers
 
 
 def test_inspect_as_json(tmp_path):
