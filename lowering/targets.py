@@ -11,7 +11,13 @@ from opkiln.lowering.kernels import units
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
 from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
-from opkiln.lowering.rewrites.gpu_faults import CUDA_FAULTS, VULKAN_FAULTS, fence_operands, fence_results
+from opkiln.lowering.rewrites.gpu_faults import (
+    CUDA_FAULTS,
+    VULKAN_FAULTS,
+    fence_operands,
+    fence_results,
+    start_pools_apart,
+)
 from opkiln.lowering.rewrites.iree_faults import (
     CPU_FAULTS,
     FENCES,
@@ -105,6 +111,8 @@ VULKAN = Target(
     flags=(
         _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', "portable", "spirv:v1.6,cap:Shader", _VULKAN_LIMITS),
         _NO_INLINE_CONSTANTS,
+        # Values with several users would pile up as operands of one dispatch, past Vulkan's limit of 32.
+        "--iree-dispatch-creation-fuse-multi-use=false",
         # Two elementwise ops in a dispatch would share values between threads, with no barrier. This makes them one.
         "--iree-hal-preprocess-executables-with="
         "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
@@ -112,7 +120,7 @@ VULKAN = Target(
     # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
     workarounds=_gpu_workarounds(VULKAN_FAULTS, without=WIDENING_FAULTS),
     unit=None,
-    last=((fence_operands, fence_results), FENCES),
+    last=((start_pools_apart, fence_operands, fence_results), FENCES),
     device_features=vulkan_features,
     mend=shaders.mend,
 )
@@ -145,7 +153,7 @@ def _cuda(arch: str) -> Target:
         flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits), _NO_INLINE_CONSTANTS),
         workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
-        last=((fence_operands,), FENCES),
+        last=((start_pools_apart, fence_operands), FENCES),
         device_features=lambda module: (level,),
     )
 

@@ -47,7 +47,7 @@ VULKAN = {
         False,
     ),
     "pool with input left over": (
-        [gpu_faults.pad_before_pooling],
+        [gpu_faults.pad_before_pooling, gpu_faults.pool_channels_last],
         lambda ops, x: ops.MaxPool(
             input=x, ksize=[1, 1, 3, 3], strides=[1, 1, 3, 1], padding="VALID", data_format="NCHW"
         ),
@@ -63,10 +63,10 @@ VULKAN = {
         [SPECIAL],
         False,
     ),
-    "a mask hides NaNs": (
-        [vulkan_math.mask_keeps_nans],
-        lambda ops, x, y: ops.ReluGrad(gradients=x, features=y),
-        [SPECIAL, -np.ones(5, np.float32)],
+    "int16 to bfloat16": (
+        [vulkan_math.bfloat16_by_way_of_float32],
+        lambda ops, x: ops.Cast(x=x, DstT="bfloat16"),
+        [np.array(-259, np.int16)],
         False,
     ),
     "remainder of the least integer": (
@@ -114,12 +114,22 @@ def test_the_workaround_gives_the_right_result(name):
 def test_the_fault_is_still_there(name, monkeypatch):
     if first_device("vulkan").kind != "cpu":
         pytest.skip("these faults were seen on lavapipe, and a race may pass on another device")
-    if name.endswith("hides NaNs") and "long loops" in first_device("vulkan").features:
+    if name == "zero hides NaNs" and "long loops" in first_device("vulkan").features:
         pytest.skip("only older lavapipe has this fault")
     bare = without(targets.VULKAN, VULKAN[name][0])
     monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
     with pytest.raises((AssertionError, BackendError)):
         run(name)
+
+
+def two_pools(x, ops=raw_ops):
+    settings = {"strides": ONES, "padding": "SAME", "data_format": "NCHW"}
+    return [ops.MaxPool(input=x, ksize=[1, 1, *size], **settings) for size in ([3, 3], [1, 5])]
+
+
+def test_pools_that_are_alike_run_on_vulkan():
+    first_device("vulkan")
+    check(lambda ops, *xs: [two_pools(x, ops) for x in xs], normal(2, 3, 9, 8), codes(2, 3, 9, 8), target="vulkan")
 
 
 @pytest.mark.parametrize(
@@ -131,8 +141,10 @@ def test_the_fault_is_still_there(name, monkeypatch):
             lambda x: raw_ops.SegmentSum(data=x, segment_ids=[0, 2, 5]),
             opkiln.TensorSpec((3, 8, 6), "bfloat16"),
         ),
+        (gpu_faults.pool_channels_last, two_pools, opkiln.TensorSpec((1, 3, 9, 9))),
+        (gpu_faults.start_pools_apart, two_pools, opkiln.TensorSpec((1, 3, 9, 9), "int32")),
     ],
-    ids=["groups with an open batch", "a convert in a scatter"],
+    ids=["groups with an open batch", "a convert in a scatter", "two pools alike", "two integer pools alike"],
 )
 def test_cuda_compiles_only_with_the_workaround(rewrite, function, spec, monkeypatch):
     lowered = opkiln.lower(function, spec)
@@ -182,6 +194,20 @@ def test_fused_ops_would_race(bare, function, arrays):
     safe, racing = (stopped_at("executable-targets", lowered, target) for target in (targets.VULKAN, bare))
     assert "__workgroup_mem" not in safe
     assert "__workgroup_mem" in racing and "ControlBarrier" not in racing
+
+
+def test_a_dispatch_keeps_to_the_limit_on_operands_only_without_fusion_of_shared_values(monkeypatch):
+    def twice():
+        x = np.linspace(-3.3, 5, 96, dtype=np.float32)
+        check(lambda ops, *xs: [ops.Digamma(x=x) for x in xs], x, x + 1, op="Digamma", target="vulkan")
+
+    gpu = first_device("vulkan")
+    twice()
+    if gpu.kind == "cpu" and "long loops" not in gpu.features:  # Other devices allow more than Vulkan promises.
+        bare = dataclasses.replace(targets.VULKAN, flags=[f for f in targets.VULKAN.flags if "multi-use" not in f])
+        monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
+        with pytest.raises(BackendError, match="exceeds device limit"):
+            twice()
 
 
 def test_the_driver_reorders_arithmetic_unless_shaders_are_mended(monkeypatch):

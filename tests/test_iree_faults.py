@@ -181,6 +181,16 @@ FAULTS = {
     "small log1p": elementwise(iree_math.log1p_corrected, "log_plus_one", "f64", [1e-30], 1e-30),
     "float64 tanh": elementwise(iree_math.tanh_by_expm1, "tanh", "f64", [30], 1),
     "float64 remainder": elementwise(iree_math.remainder_by_long_division, "remainder", "f64", [1e20, 7], 2),
+    "infinity times a mask": (
+        iree_faults.mask_by_selecting,
+        """func.func @main(%x: tensor<3xf32>, %m: tensor<3xi1>) -> tensor<3xi1> {
+          %f = stablehlo.convert %m : (tensor<3xi1>) -> tensor<3xf32>
+          %p = stablehlo.multiply %x, %f : tensor<3xf32>
+          %y = stablehlo.compare NE, %p, %p : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xi1>
+          return %y : tensor<3xi1> }""",
+        [np.inf, False],
+        True,
+    ),
     "pad of a spreading pad": (
         iree_faults.pad_behind_barrier,
         """func.func @main(%x: tensor<2x2xf32>) -> tensor<3x4xf32> {

@@ -1,6 +1,7 @@
 """Ways around IREE's faults on GPUs. tests/test_gpu_faults.py fails for each one that is no longer needed."""
 
-from dataclasses import replace
+import math
+from dataclasses import astuple, replace
 from typing import Any
 
 from iree.compiler import ir
@@ -48,6 +49,28 @@ def pad_before_pooling(op: Any) -> Tensor | None:
     for name, value in window.to_attributes("base_dilations", "window_dilations").items():
         copy.attributes[name] = value
     return Tensor.of(copy.result)
+
+
+@rewrite("reduce_window")
+def pool_channels_last(op: Any) -> Tensor | None:
+    """Pools in other layouts share the tensor that they start from if their results are alike, which CUDA rejects."""
+    x, y, taps = operands(op)[0], result(op), tuple(op.attributes["window_dimensions"])
+    window, combiner = Window.from_op(op, x.ndim, "base_dilations", "window_dilations"), driver.combiner(op)
+    axes = [
+        axis for axis in range(x.ndim) if taps[axis] > 1 or x.shape[axis] != y.shape[axis] or any(window.padding[axis])
+    ]
+    if not axes or combiner not in ("add", "maximum", "minimum") or x.dtype.kind in "bciu" or None in x.shape:
+        return None
+    first, end = axes[0], axes[-1] + 1
+    if end - first > 3 or (x.ndim in (4, 5) and first > 0 and end < x.ndim):
+        return None
+    # The batch, then an axis of 1 to make two spatial ones if need be.
+    front, dense = 1 + (end - first == 1), Window.dense(1)
+    shape = (math.prod(x.sizes[:first]), *(1,) * (front - 1), *x.sizes[first:end], math.prod(x.sizes[end:]))
+    pairs = zip(astuple(dense), astuple(window), strict=True)
+    window = Window(*(plain * front + given[first:end] + plain for plain, given in pairs))
+    pooled = hlo.reduce_window(hlo.reshape(x, shape), combiner, (1,) * front + taps[first:end] + (1,), window)
+    return hlo.reshape(pooled, y.shape)
 
 
 def _without_groups(op: Any) -> Tensor | None:
@@ -131,6 +154,20 @@ def fence_results(op: Any) -> list[Tensor] | None:
     return [hlo.barrier(Tensor.of(value)) for value in op.clone().results]
 
 
+@rewrite("reduce_window")
+def start_pools_apart(op: Any) -> Tensor | None:
+    """Integer pools have the fault of `pool_channels_last` in any layout. So each starts from a value of its own."""
+    start = operands(op)[1]
+    if start.array is None or start.dtype.kind not in "iu":
+        return None
+    number = sum(map(_is_fenced, driver.users(start.value)))
+    own, copy = hlo.barrier(start), op.clone()
+    # Or else the barriers would be merged.
+    own.value.owner.attributes["opkiln.pool"] = mlir.integer(number)
+    copy.operands[1] = own.value
+    return Tensor.of(copy.result)
+
+
 def _may_be_fused(x: Tensor) -> bool:
     """A constant that repeats one value is computed, as a fill."""
     return x.ndim > 0 and (x.array is None or driver.uniform_value(x) is not None)
@@ -140,13 +177,6 @@ def _is_fenced(neighbour: Any) -> bool:
     return isinstance(neighbour, ir.Block) or neighbour.name == _FENCE
 
 
-VULKAN_FAULTS = (
-    *VULKAN_MATH,
-    crop_first,
-    pad_before_pooling,
-    separate_groups,
-    many_axes_as_product,
-    concatenate_by_copies,
-    widen_operands,
-)
-CUDA_FAULTS = (crop_first, pad_before_pooling, separate_open_groups)
+_ANY_GPU = (crop_first, pad_before_pooling, pool_channels_last)
+VULKAN_FAULTS = (*VULKAN_MATH, *_ANY_GPU, separate_groups, many_axes_as_product, concatenate_by_copies, widen_operands)
+CUDA_FAULTS = (*_ANY_GPU, separate_open_groups)

@@ -15,6 +15,7 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
+from opkiln.signature import FLOATS
 
 _LONG = 256
 # Marks an op that its rewrite has dealt with.
@@ -132,6 +133,13 @@ def open_axis_as_batching(op: Any) -> Tensor | None:
     return indexing.move_axis(hlo.dot(a, b, DotDimensions(*batching, *summed), dtype), 0, result(op).shape.index(None))
 
 
+@rewrite("convert")
+def mask_by_selecting(op: Any) -> Tensor | None:
+    """A product with converted truth values becomes a select, in which NaN or infinity times 0 is 0."""
+    (x,), dtype = operands(op), result(op).dtype
+    return hlo.select(x, hlo.constant(1, dtype), 0) if x.dtype.kind == "b" and dtype in FLOATS else None
+
+
 @rewrite("reverse")
 def reverse_without_sign(op: Any) -> Tensor | None:
     """Reversing an unsigned tensor fails to compile."""
@@ -235,6 +243,7 @@ CPU_FAULTS = [
     gather_by_pairs,
     open_axis_as_batching,
     reverse_without_sign,
+    mask_by_selecting,
     update_a_copy,
     *MATH_FAULTS,
 ]

@@ -13,7 +13,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.special import where_below
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.signature import FLOATS, HALVES, dtypes
+from opkiln.signature import BFLOAT16, FLOATS, HALVES, dtypes
 
 _FLOAT32, _FLOAT64, _INT32, _INT64, _UINT32 = dtypes("float32 float64 int32 int64 uint32")
 _INFINITY = 0x7F800000
@@ -104,14 +104,13 @@ def zero_keeps_nans(op: Any) -> Tensor | None:
     return hlo.select(is_defined, where_below(b, 0, -a, a), math.nan)
 
 
-@rewrite("multiply")
-def mask_keeps_nans(op: Any) -> Tensor | None:
-    """Mesa takes a product with a converted boolean to be a choice between the other operand and 0."""
-    for mask, x in (operands(op), operands(op)[::-1]):
-        convert = hlo.producer(mask.value, "convert")
-        if x.dtype in FLOATS and convert and (source := operands(convert)[0]).dtype == np.bool_:
-            return hlo.select(source, x, x * 0)
-    return None
+@rewrite("convert")
+def bfloat16_by_way_of_float32(op: Any) -> Tensor | None:
+    """From a 16-bit integer it fails to compile."""
+    (x,) = operands(op)
+    if result(op).dtype != BFLOAT16 or x.dtype.kind not in "iu" or x.dtype.itemsize != 2:
+        return None
+    return hlo.convert(hlo.barrier(hlo.convert(x, _FLOAT32)), BFLOAT16)
 
 
 @rewrite("remainder")
@@ -122,7 +121,7 @@ def remainder_by_division(op: Any) -> Tensor | None:
 
 
 VULKAN_MATH = (
-    mask_keeps_nans,
+    bfloat16_by_way_of_float32,
     remainder_by_division,
     zero_keeps_nans,
     exponential_by_series,
