@@ -44,6 +44,15 @@ def cropped(ops, x):
     return ops.Relu(features=ops.Slice(input=conv(ops, x, 3, 3, 24, 8), begin=[0, 2, 0, 0], size=[2, 6, 5, 8]))
 
 
+def gelu(ops, x):
+    y = conv(ops, x, 1, 1, 24, 24)
+    return ops.Mul(x=y, y=ops.AddV2(x=ops.Erf(x=ops.Mul(x=y, y=0.5**0.5)), y=1.0))
+
+
+def cubed(ops, x):
+    return ops.Tanh(x=ops.Pow(x=conv(ops, x, 1, 1, 24, 24), y=3.0))
+
+
 def softmax(ops, x):
     return ops.Softmax(logits=x)
 
@@ -56,6 +65,8 @@ def softmax(ops, x):
         (channels_first, 4),
         (dense_on_sequences, 1),
         (cropped, 1),
+        (gelu, 2),
+        (cubed, 1),
         (softmax, 4),
     ],
 )
@@ -67,8 +78,10 @@ def test_blocks_take_few_passes(block, count):
 @pytest.mark.parametrize("arch", runnable_archs())
 def test_exponentials_are_accurate_at_every_magnitude(arch):
     sizes = np.geomspace(1e-30, 86, 20_000)
-    x = np.concatenate([sizes, -sizes, [0, 88.7, 88.8, 200, -200, np.inf, -np.inf, np.nan]]).astype(np.float32)
-    names = ("Exp", "Expm1", "Tanh", "Sigmoid")
+    x = np.concatenate([sizes, -sizes, [0, 1, -1, 3e38, 88.7, 88.8, 200, -200, np.inf, -np.inf, np.nan]]).astype(
+        np.float32
+    )
+    names = ("Exp", "Expm1", "Tanh", "Sigmoid", "Log", "Log1p")
     results = opkiln.compile(lambda x: [getattr(opkiln.raw_ops, name)(x=x) for name in names], x, arch=arch)(x)
     for name, got in zip(names, results, strict=True):
         expected = getattr(opkiln.reference, name)(x=x.astype(np.float64))

@@ -87,6 +87,8 @@ _FLOATS_ONLY: dict[str, Callable[..., Vec]] = {
 _FLOAT32_ONLY: dict[str, Callable[..., Vec]] = {
     "exponential": exponentials.exponential,
     "exponential_minus_one": exponentials.exponential_minus_one,
+    "log": exponentials.log,
+    "log_plus_one": exponentials.log_plus_one,
     "logistic": exponentials.logistic,
     "tanh": exponentials.tanh,
 }

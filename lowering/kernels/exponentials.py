@@ -1,4 +1,4 @@
-"""The exponential function on float32 vectors, and the activations made of it. Each is within 1e-6 of its value."""
+"""Exponentials, logarithms and the activations made of them, on float32 vectors. Each is within 1e-6 of its value."""
 
 import math
 
@@ -17,16 +17,20 @@ _NODES = np.polynomial.chebyshev.chebpts1(6) * math.log(2) / 2
 _COEFFICIENTS = [round(float(c), 8) for c in np.polynomial.polynomial.polyfit(_NODES, np.expm1(_NODES) / _NODES, 5)]
 
 
+def _polynomial(x: Vec, coefficients: list[float]) -> Vec:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.like(coefficient).add_product(total, x)
+    return total
+
+
 def _parts(x: Vec, most: float = 89) -> tuple[Vec, Vec]:
     """h and p such that exp(x) = 2 h (1 + p). Halved, since 2 ** 128 is not a float32 but some of its multiples are."""
     x = x.maximum(x.like(-87.5), is_number=True).minimum(x.like(most), is_number=True)
     rounded = x.like(_ROUNDER).add_product(x, x.like(1 / math.log(2)))
     n = rounded - _ROUNDER
     r = x.add_product(n, x.like(-_LOG2_HIGH)).add_product(n, x.like(-_LOG2_LOW))
-    series = x.like(_COEFFICIENTS[-1])
-    for coefficient in reversed(_COEFFICIENTS[:-1]):
-        series = x.like(coefficient).add_product(series, r)
-    return (rounded.bitcast(_INT32) * (1 << 23)).bitcast(x.dtype), series * r
+    return (rounded.bitcast(_INT32) * (1 << 23)).bitcast(x.dtype), _polynomial(r, _COEFFICIENTS) * r
 
 
 def exponential(x: Vec) -> Vec:
@@ -47,3 +51,22 @@ def logistic(x: Vec) -> Vec:
 def tanh(x: Vec) -> Vec:
     grown = exponential_minus_one(x + x, most=20)
     return grown / (grown + 2)
+
+
+def log(x: Vec) -> Vec:
+    """x is m times 2 ** n, with m within a factor of sqrt(2) of 1, where log(m) = 2 atanh(s) converges quickly."""
+    bits = x.bitcast(_INT32)
+    exponent = (bits - int(np.float32(math.sqrt(0.5)).view(_INT32))).apply("arith.shrsi", bits.like(23))
+    m, n = (bits - exponent * (1 << 23)).bitcast(x.dtype), exponent.apply("arith.sitofp", dtype=x.dtype)
+    s = (m - 1) / (m + 1)
+    usual = (s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7)])).add_product(n, x.like(math.log(2)))
+    edge = x.compare("OLT", x.like(0)).select(x.like(math.nan), x.like(-math.inf))
+    finite = x.compare("OLT", x.like(float(np.finfo(x.dtype).tiny))).select(edge, usual)
+    return x.compare("OLT", x.like(math.inf)).select(finite, x)
+
+
+def log_plus_one(x: Vec) -> Vec:
+    """With what the sum's rounding loses of a small x added back."""
+    rounded = x + 1
+    is_small = x.apply("llvm.intr.fabs").compare("OLT", x.like(0.5))
+    return log(rounded) + is_small.select((x - (rounded - 1)) / rounded, x.like(0))

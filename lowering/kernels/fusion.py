@@ -15,20 +15,25 @@ from opkiln.lowering.kernels.epilogue import Epilogue, Step
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import Array
 
-# A step's code is repeated for each row of a tile, and a dispatch has room for few bindings.
-_MOST_STEPS, _MOST_TENSORS = 32, 12
+# A step's code is repeated for each row of a kernel's tile, but only once in a pass.
+_MOST_STEPS, _MOST_STEPS_OF_A_PASS = 32, 160
+# A dispatch has room for few bindings, and for 64 words of constants.
+_MOST_TENSORS, _MOST_NUMBER_BYTES = 12, 192
 _DEEPEST = 4
 
 
 class Fusion:
     """The elementwise ops that `start` flows into from `users` on, up to its first user of any other kind.
 
-    With `gathers`, it also takes in the elementwise ops that flow into those and nowhere else.
+    In a pass of their own, it also takes in the elementwise ops that flow into those and nowhere else.
     """
 
-    def __init__(self, start: Any, users: Sequence[Any], gathers: bool = False) -> None:
-        self._start, self._gathers = start, gathers
-        self._grow(users, _MOST_STEPS)
+    def __init__(self, start: Any, users: Sequence[Any], is_pass: bool = False) -> None:
+        self._start, self._is_pass = start, is_pass
+        widths = self._grow(users, _MOST_STEPS_OF_A_PASS)
+        if not self._has_room():
+            # Ending inside a long formula would store all its parts.
+            self._grow(users, min(range(1, len(widths)), key=lambda count: (widths[count], -count)))
         # A kernel stores no truth values, so a comparison is fused only along with all its users.
         while stored := [value for value in self.outputs if Tensor.of(value).dtype == BOOL]:
             self._grow(users, self.ops.index(stored[0].owner.operation))
@@ -37,7 +42,8 @@ class Fusion:
         channels = Tensor.of(self._start).shape[-1] or 1
         return Epilogue(tuple(self._steps), tuple(self._index[value] for value in outputs), channels)
 
-    def _grow(self, users: Sequence[Any], most: int) -> None:
+    def _grow(self, users: Sequence[Any], most: int) -> list[int]:
+        """Take up to `most` ops. Gives how many values would be stored, for each number of them."""
         self._steps = [Step("kernel", Tensor.of(self._start).dtype)]
         self._index = {self._start: 0}
         self.numbers: list[Array] = []
@@ -45,16 +51,23 @@ class Fusion:
         self.ops: list[Any] = []
         # Values from before the kernel that the epilogue works out again, the latest first.
         self.absorbed: list[Any] = []
-        waiting = driver.in_order(users)
+        waiting, made, widths = driver.in_order(users), {self._start}, [0]
         # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
         while waiting and len(self.ops) < most and self._has_room() and self._can_fuse(op := waiting[0]):
             self._add(op)
             self.ops.append(op)
+            made.add(op.result)
             waiting = driver.in_order([user for user in waiting if user != op] + driver.users(op.result))
+            widths.append(len(made.intersection(value for user in waiting for value in user.operands)))
         self.outputs = [op.result for op in self.ops if any(user not in self.ops for user in driver.users(op.result))]
+        return widths
 
     def _has_room(self) -> bool:
-        return len(self._steps) <= _MOST_STEPS and len(self.tensors) + len(self.ops) // 4 <= _MOST_TENSORS
+        return (
+            len(self._steps) <= (_MOST_STEPS_OF_A_PASS if self._is_pass else _MOST_STEPS)
+            and len(self.tensors) + len(self.ops) // 16 <= _MOST_TENSORS
+            and sum(max(4, number.itemsize) for number in self.numbers) <= _MOST_NUMBER_BYTES
+        )
 
     def _can_fuse(self, op: Any) -> bool:
         return is_elementwise(op) and all(x.value in self._index or self._can_read(x) for x in driver.operands(op))
@@ -85,7 +98,7 @@ class Fusion:
         return self._append(x.value, step)
 
     def _is_gathered(self, x: Tensor, depth: int) -> bool:
-        if not self._gathers or depth >= _DEEPEST or not self._has_room() or len(driver.users(x.value)) > 1:
+        if not self._is_pass or depth >= _DEEPEST or not self._has_room() or len(driver.users(x.value)) > 1:
             return False
         return (op := _elementwise_producer(x)) is not None and self._can_fuse(op)
 

@@ -95,7 +95,7 @@ class Launcher:
         if x is None:
             return []
         later = [user for user in driver.in_order(driver.users(x.value)) if not user.is_before_in_block(op)]
-        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], gathers=True)
+        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], is_pass=True)
         if not fusion.outputs:
             return []
         kernel = Join(self.unit.lanes(FLOAT32), *outer_sizes(x, x.ndim - 1), (x.size(-1),))

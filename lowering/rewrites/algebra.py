@@ -1,5 +1,6 @@
 """Rewrites that are pure algebra, and so hold for every target."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from opkiln.dialects.attributes import Convolution, Pairs
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.signature import FLOATS, HALVES
 
 
 def edge_padding(x: Tensor) -> tuple[Tensor, Pairs, Tensor] | None:
@@ -109,4 +111,14 @@ def crop_into_convolution(op: Any) -> Tensor | None:
     return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), y.dtype)
 
 
-ALGEBRA = [crop_into_convolution, complex_as_real, pad_last, pad_into_convolution]
+@rewrite("power")
+def power_as_product(op: Any) -> Tensor | None:
+    """For the small whole exponents that activations and norms have."""
+    x, y = operands(op)
+    exponent = driver.uniform_value(y)
+    if exponent is None or x.dtype not in FLOATS or x.dtype in HALVES or float(exponent) not in (1, 2, 3, 4):
+        return None
+    return functools.reduce(Tensor.__mul__, [x] * int(exponent))
+
+
+ALGEBRA = [power_as_product, crop_into_convolution, complex_as_real, pad_last, pad_into_convolution]
