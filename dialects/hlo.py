@@ -426,7 +426,7 @@ def pad(x: Tensor, edges: Pairs, value: Any = 0, interior: Ints = ()) -> Tensor:
 
 def take(x: Tensor, indices: Array, axis: int) -> Tensor:
     """The slices at `indices` along an axis."""
-    return gather(x, (axis,), constant(indices[:, None], _INT32), axis)
+    return gather(x, (axis,), constant(indices[..., None], _INT32), axis)
 
 
 def gather(x: Tensor, axes: Ints, indices: Tensor, at: int = 0) -> Tensor:

@@ -53,6 +53,10 @@ def cubed(ops, x):
     return ops.Tanh(x=ops.Pow(x=conv(ops, x, 1, 1, 24, 24), y=3.0))
 
 
+def resized(ops, x):
+    return ops.BiasAdd(value=ops.ResizeNearestNeighbor(images=x, size=[13, 7]), bias=normal(24))
+
+
 def softmax(ops, x):
     return ops.Softmax(logits=x)
 
@@ -67,6 +71,7 @@ def softmax(ops, x):
         (cropped, 1),
         (gelu, 2),
         (cubed, 1),
+        (resized, 2),
         (softmax, 4),
     ],
 )

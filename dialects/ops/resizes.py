@@ -43,9 +43,10 @@ def _weighted_sums(x: Tensor, size: Ints, terms: Callable[[int, int], Terms]) ->
         indices, weights = terms(x.size(axis), size[axis - 1])
         if indices.max() == x.size(axis):
             x = hlo.pad(x, tuple((0, int(i == axis)) for i in range(4)))
-        taken = hlo.take(x, indices.ravel(), axis)
-        split = hlo.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-        x = hlo.total(split * hlo.constant(weights.reshape(weights.shape + (1,) * (3 - axis)), x.dtype), (axis + 1,))
+        x = hlo.total(
+            hlo.take(x, indices, axis) * hlo.constant(weights.reshape(weights.shape + (1,) * (3 - axis)), x.dtype),
+            (axis + 1,),
+        )
     return x
 
 

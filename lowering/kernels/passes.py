@@ -4,14 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from opkiln.dialects import hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import elementwise, reduction
+from opkiln.lowering.kernels.code import INT64
 from opkiln.lowering.kernels.copy import MOVES, Copy, View
 from opkiln.lowering.kernels.join import Join
 from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
 from opkiln.lowering.kernels.planner import Planner
 from opkiln.lowering.kernels.select import narrowest, resampling
+from opkiln.lowering.kernels.take import Take
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite
 
@@ -28,6 +32,7 @@ class Passes:
             rewrite("composite")(self._resample),
             rewrite(*MOVES)(self._move),
             rewrite("concatenate")(self._join),
+            rewrite("gather", "dynamic_gather")(self._take),
             rewrite("reduce")(self._reduce),
         ]
 
@@ -71,6 +76,17 @@ class Passes:
         widths = tuple(math.prod(map(x.size, range(axis, y.ndim))) for x in parts)
         kernel = Join(self.planner.unit.lanes(y.dtype), *outer_sizes(y, axis), widths)
         return hlo.reshape(self.planner.launcher.call(kernel, parts, (*y.shape[:axis], sum(widths)), y.dtype), y.shape)
+
+    def _take(self, op: Any) -> Tensor | None:
+        (x, indices, *_), y, form = driver.operands(op), driver.result(op), driver.gather_form(op)
+        if indices.array is None or form is None or form[0] != (form[1],) or None in x.shape[form[1] :]:
+            return None
+        if (axis := form[1]) == x.ndim - 1 or not is_worth_a_kernel(y) or not elementwise.is_stored(y.dtype):
+            return None
+        table = hlo.constant(np.clip(indices.array, 0, x.size(axis) - 1).ravel(), INT64)
+        sizes = x.size(axis), table.size(0), math.prod(map(x.size, range(axis + 1, x.ndim - 1))), x.size(-1)
+        kernel = Take(self.planner.unit.lanes(y.dtype), *outer_sizes(x, axis), *sizes)
+        return self.planner.launcher.call(kernel, [x, table], y.shape, y.dtype)
 
     def _reduce(self, op: Any) -> Tensor | None:
         """The last run of reduced axes goes to a kernel. What is left is a reduction again."""

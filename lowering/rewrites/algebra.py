@@ -1,6 +1,7 @@
 """Rewrites that are pure algebra, and so hold for every target."""
 
 import functools
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -111,6 +112,26 @@ def crop_into_convolution(op: Any) -> Tensor | None:
     return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), y.dtype)
 
 
+@rewrite("convolution")
+def spread_after_one_tap(op: Any) -> Tensor | None:
+    """With one tap along an axis, inserted zeros stay zeros. Such is the input gradient of a strided 1x1 layer."""
+    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
+    window, (_, kernel, out) = conv.window, conv.dimensions
+    moved = [
+        factor > 1 and stride == rhs.size(axis) == 1
+        for factor, stride, axis in zip(window.lhs_dilation, window.strides, kernel.spatial, strict=True)
+    ]
+    if not any(moved) or "window_reversal" in op.attributes or None in lhs.shape:
+        return None
+    edges, gaps = [(0, 0)] * lhs.ndim, [0] * lhs.ndim
+    padding, factors = list(window.padding), list(window.lhs_dilation)
+    for i in itertools.compress(range(len(moved)), moved):
+        edges[out.spatial[i]], gaps[out.spatial[i]] = padding[i], factors[i] - 1
+        padding[i], factors[i] = (0, 0), 1
+    dense = replace(conv, window=replace(window, padding=tuple(padding), lhs_dilation=tuple(factors)))
+    return hlo.pad(hlo.convolution(lhs, rhs, dense, result(op).dtype), tuple(edges), 0, tuple(gaps))
+
+
 @rewrite("power")
 def power_as_product(op: Any) -> Tensor | None:
     """For the small whole exponents that activations and norms have."""
@@ -121,4 +142,11 @@ def power_as_product(op: Any) -> Tensor | None:
     return functools.reduce(Tensor.__mul__, [x] * int(exponent))
 
 
-ALGEBRA = [power_as_product, crop_into_convolution, complex_as_real, pad_last, pad_into_convolution]
+ALGEBRA = [
+    spread_after_one_tap,
+    power_as_product,
+    crop_into_convolution,
+    complex_as_real,
+    pad_last,
+    pad_into_convolution,
+]

@@ -10,7 +10,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, tensor
 from iree.compiler.passmanager import PassManager
 
-from opkiln.dialects import hlo
+from opkiln.dialects import attributes, hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import BackendError
 from opkiln.signature import Array
@@ -134,6 +134,18 @@ def slicing(op: Any) -> tuple[list[int], list[int]] | None:
     places = zip(x.shape, result(op).shape, starts.array, steps.array, strict=True)
     is_whole = all((new, start, step) == (None, 0, 1) for old, new, start, step in places if None in (old, new))
     return (starts.array.tolist(), steps.array.tolist()) if is_whole else None
+
+
+def gather_form(op: Any) -> tuple[tuple[int, ...], int] | None:
+    """The `axes` and `at` from which `hlo.gather` would make this gather, if it would."""
+    (x, indices, *_), y = operands(op), result(op)
+    axes, picks = attributes.gather_indexing(op)[0], indices.shape[:-1]
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    for at in range(len(kept) + 1):
+        numbers = attributes.gather_dimensions(axes, [*range(at), *range(at + len(picks), y.ndim)], len(picks))
+        if op.attributes["dimension_numbers"] == numbers and y.shape == (*kept[:at], *picks, *kept[at:]):
+            return axes, at
+    return None
 
 
 def combiner(op: Any) -> str:

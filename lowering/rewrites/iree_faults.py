@@ -9,7 +9,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
-from opkiln.dialects.attributes import Convolution, DotDimensions, Ints
+from opkiln.dialects.attributes import Convolution, DotDimensions
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
@@ -77,22 +77,10 @@ def clamp_gather_indices(op: Any) -> Tensor | None:
     return with_operands(op, [x, clamped], result(op))
 
 
-def _as_built(op: Any) -> tuple[Ints, int] | None:
-    """The `axes` and `at` from which `hlo.gather` would make this gather, if it would."""
-    (x, indices, *_), y = operands(op), result(op)
-    axes, picks = attributes.gather_indexing(op)[0], indices.shape[:-1]
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    for at in range(len(kept) + 1):
-        numbers = attributes.gather_dimensions(axes, [*range(at), *range(at + len(picks), y.ndim)], len(picks))
-        if op.attributes["dimension_numbers"] == numbers and y.shape == (*kept[:at], *picks, *kept[at:]):
-            return axes, at
-    return None
-
-
 @rewrite("dynamic_gather")
 def gather_the_batch_too(op: Any) -> Tensor | None:
     """A gather of slices with an open size has no lowering. So that axis is indexed too, by counting along it."""
-    (x, indices, _), form = operands(op), _as_built(op)
+    (x, indices, _), form = operands(op), driver.gather_form(op)
     if form is None or x.shape.count(None) != 1:
         return None
     (axes, at), batch, picks = form, x.shape.index(None), indices.shape[:-1]
@@ -107,7 +95,7 @@ def gather_the_batch_too(op: Any) -> Tensor | None:
 @rewrite("gather")
 def gather_by_pairs(op: Any) -> Tensor | None:
     """Picking an open number of rows fails to compile. With a second index, into a new axis, it does not."""
-    (x, indices), form = operands(op), _as_built(op)
+    (x, indices), form = operands(op), driver.gather_form(op)
     if form is None or form[0] != (0,) or None not in indices.shape:
         return None
     pairs = hlo.concatenate([indices, hlo.full(indices.shape, 0, indices.dtype)], indices.ndim - 1)
