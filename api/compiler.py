@@ -63,6 +63,7 @@ class Lowered:
             cpu_features=target.features,
             input_alignments=prepared.input_alignments,
             threaded=prepared.threaded,
+            workspace=prepared.workspace,
             versions=iree.versions(),
             executables=prepared.executables,
             layers=tuple(Layer(*placement) for placement in prepared.placements),

@@ -1,15 +1,21 @@
 """The functions that a compiled module exports, and what they assume of their arguments."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func
 
+from opkiln.dialects import mlir
 from opkiln.lowering.rewrites import driver
 
 # IREE's own code assumes this of every buffer. Generated kernels assume nothing.
 _IREE_ALIGNMENT = 64
+# IREE's runtime reuses a block of up to 64 MiB. It maps a larger one anew at each call, which can triple the time.
+_POOLED_BYTES = 48 << 20
+# These cut a call into several submissions, and IREE's placing of those in one workspace is experimental.
+_ON_THE_HOST = ("while", "if", "case", "dynamic_slice", "dynamic_update_slice")
 _FAILED_PRECONDITION = 9  # One of IREE's status codes.
 _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 
@@ -49,13 +55,31 @@ def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None
         ir.Operation.create("util.return")
 
 
-def add_main_into(module: Any) -> None:
-    """`main` returns new buffers, for `iree-run-module`. `main_into` also takes one for each result to go in."""
+def add_main_into(module: Any, workspace: bool) -> None:
+    """`main` returns new buffers, for `iree-run-module`. `main_into` also takes one for each result to go in.
+
+    With `workspace`, it takes one more for the values in between, and IREE adds a function that gives its size.
+    """
     main = driver.function(module)
     inputs, results = list(main.type.inputs), list(main.type.results)
+    roles = [{"iree.abi.output": ir.IntegerAttr.get(ir.IndexType.get(), i)} for i in range(len(results))]
+    roles += [{"iree.abi.transients": ir.UnitAttr.get()}] * workspace
     with ir.InsertionPoint(module.body):
-        into = func.FuncOp("main_into", (inputs + [ir.Type.parse("!hal.buffer")] * len(results), results))
-    outputs = [{"iree.abi.output": ir.IntegerAttr.get(ir.IndexType.get(), i)} for i in range(len(results))]
-    into.arg_attrs = [ir.DictAttr.get()] * len(inputs) + [ir.DictAttr.get(attributes) for attributes in outputs]
+        into = func.FuncOp("main_into", (inputs + [ir.Type.parse("!hal.buffer")] * len(roles), results))
+    into.arg_attrs = [ir.DictAttr.get()] * len(inputs) + [ir.DictAttr.get(role) for role in roles]
     with ir.InsertionPoint(into.add_entry_block()):
         func.ReturnOp(func.CallOp(main, list(into.arguments)[: len(inputs)]).results)
+
+
+def needs_a_workspace(module: Any) -> bool:
+    *ops, end = (op.operation for op in driver.body(module).operations)
+    if any(driver.kind(op) in _ON_THE_HOST for op in ops):
+        return False
+    made = [op for op in ops if op.name not in (*_VIEWS, "stablehlo.constant", "flow.tensor.reshape")]
+    types = [y.type for op in made for y in op.results if y not in end.operands]
+    sizes = (
+        math.prod(math.inf if size is None else size for size in mlir.shape_of(t)) * mlir.dtype_of(t).itemsize
+        for t in types
+        if isinstance(t, ir.RankedTensorType) and 0 not in t.shape
+    )
+    return sum(sizes) > _POOLED_BYTES

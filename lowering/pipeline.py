@@ -44,6 +44,7 @@ class Prepared:
     executables: dict[str, list[str]]
     input_alignments: tuple[int, ...]
     threaded: bool
+    workspace: bool
     device_features: tuple[str, ...]
 
 
@@ -67,12 +68,13 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         driver.run_passes(module, "symbol-dce")
         alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
         features = target.device_features(module)
+        workspace = target.name == "cpu" and entry_points.needs_a_workspace(module)
         # On a GPU, results stay in the device's memory.
         if target.name == "cpu":
-            entry_points.add_main_into(module)
+            entry_points.add_main_into(module, workspace)
             entry_points.add_processor_check(module, target.arch, target.features)
         threaded = cycles > _THREADING_CYCLES
-        return Prepared(program.bytecode(module), placements, executables, alignments, threaded, features)
+        return Prepared(program.bytecode(module), placements, executables, alignments, threaded, workspace, features)
 
 
 def _place_layers(module: Any, selector: Selector | None, target: Target) -> tuple[Placement, ...]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from opkiln.runtime.files import FilePath, replacing
 from opkiln.runtime.memory import aligned_empty
 from opkiln.signature import Array, TensorSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"\nopkiln\n"
 _SIZES = struct.Struct("<QI")  # The manifest's length and the format version.
 _SEAL = struct.Struct("<32s8s")  # The SHA-256 of all that precedes it, and the magic.
@@ -47,12 +48,10 @@ class Manifest:
     layers: tuple[Layer, ...]
     executables: dict[str, list[str]]  # Each generated kernel, and the nodes that it runs for.
     device_features: tuple[str, ...] = ()  # What a GPU must have.
+    workspace: bool = False  # Whether `main_into` takes one.
 
     def to_json(self) -> bytes:
-        fields = asdict(self)
-        if self.target == "cpu":  # So that releases which know no GPUs still read it.
-            del fields["device_features"]
-        return json.dumps(fields, default=str).encode()
+        return json.dumps(asdict(self), default=str).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":
@@ -84,13 +83,20 @@ def read(path: FilePath) -> tuple[Array, Manifest]:
         if hashlib.sha256(sealed.data).digest() != _SEAL.unpack(content[-_SEAL.size :].data)[0]:
             raise FileError("the module is damaged: its checksum does not match. Copy or compile it again")
         length, version = _SIZES.unpack(sealed[-_SIZES.size :].data)
-        if version != FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise FileError(f"module format {version} is newer than this opkiln's, {FORMAT_VERSION}: upgrade it")
         end = len(sealed) - _SIZES.size
         try:
             return content[: end - length], Manifest.from_json(content[end - length : end].tobytes())
         except (KeyError, TypeError, ValueError) as error:
             raise FileError(f"the module's manifest is malformed: {error}") from None
+
+
+def format_of(path: FilePath) -> int:
+    """The format version of a module that `read` takes."""
+    with accessing(path), Path(path).open("rb") as stream:
+        stream.seek(-_SEAL.size - _SIZES.size, os.SEEK_END)
+        return int(_SIZES.unpack(stream.read(_SIZES.size))[1])
 
 
 def looks_like_module(path: FilePath) -> bool:

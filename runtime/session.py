@@ -35,7 +35,11 @@ class CpuSession:
         self._manifest = manifest
         device = devices.cpu(threads if manifest.threaded else 1)
         self._import = device.allocator.import_host_allocation
-        self._invoke = _loaded(code, device, "main_into")
+        functions = _loaded(code, device)
+        self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
+        # Kept from call to call, for the largest batch so far.
+        self._workspace: _Staging | None = None
+        self._largest_batch = 0
         if manifest.threaded and threads != 1:
             self._invoke = partial(devices.politely, self._invoke)
         self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
@@ -43,7 +47,7 @@ class CpuSession:
         self._staged_inputs, self._staged_outputs = (
             [s.array for s in side if s] for side in (self._inputs, self._outputs)
         )
-        self._is_staged = all(self._inputs + self._outputs)
+        self._is_staged = all(self._inputs + self._outputs) and not manifest.workspace
         if self._is_staged:
             refs = [staging.ref for staging in self._inputs + self._outputs if staging]
             self._invoke = partial(self._invoke, _variants(refs), rt.VmVariantList(0))
@@ -70,8 +74,22 @@ class CpuSession:
             shape = [batch if size is None else size for size in spec.shape]
             results.append(staging.array if staging else recycled_empty(shape, spec.dtype))
             refs.append(staging.ref if staging else self._buffer(results[-1]))
+        if self._manifest.workspace:
+            if self._workspace is None or batch > self._largest_batch:
+                self._workspace, self._largest_batch = self._new_workspace(refs), batch
+            refs.append(self._workspace.ref)
         self._invoke(_variants(refs), rt.VmVariantList(len(results)))
         return [y.copy() if staging else y for y, staging in zip(results, self._outputs, strict=True)]
+
+    def _new_workspace(self, refs: Sequence[Any]) -> _Staging:
+        size = 1
+        # IREE leaves the function out where it found nothing to keep.
+        if self._workspace_size:
+            # It takes the call's own arguments, and reads no workspace.
+            self._workspace_size(_variants([*refs, refs[-1]]), answer := rt.VmVariantList(1))
+            size = max(size, answer.get_variant(0))
+        array = aligned_empty([size], np.dtype(np.uint8))
+        return _Staging(array, self._import(array, _MEMORY | int(rt.MemoryType.DEVICE_LOCAL), _USAGE))
 
     def _staging(self, spec: TensorSpec, is_input: bool) -> _Staging | None:
         shape = cast(tuple[int, ...], spec.shape)
@@ -95,7 +113,7 @@ class GpuSession:
         self._connection, self._outputs = gpu.connect(), manifest.outputs
         self._is_open = any(None in spec.shape for spec in manifest.inputs)
         self._largest_batch = gpu.require(manifest.device_features)
-        self._invoke = _loaded(code, self._connection.enter(), "main")
+        self._invoke = _loaded(code, self._connection.enter())["main"]
 
     def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
         return list(map(np.asarray, self.run_on_device(arrays, batch)))
@@ -124,11 +142,11 @@ class GpuSession:
         return DeviceArray.upload(self._connection, np.empty([size or 0 for size in spec.shape], spec.dtype))
 
 
-def _loaded(code: Array, device: Any, function: str) -> Callable[..., None]:
+def _loaded(code: Array, device: Any) -> dict[str, Callable[..., None]]:
     instance = devices.instance()
     module = rt.VmModule.wrap_buffer(instance, code.data)
     context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
-    return partial(context.invoke, module.lookup_function(function))
+    return {name: partial(context.invoke, module.lookup_function(name)) for name in module.function_names}
 
 
 def _variants(refs: Sequence[Any]) -> Any:

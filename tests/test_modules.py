@@ -45,13 +45,28 @@ def test_a_saved_module_describes_itself_and_runs(saved, tmp_path):
     assert (tmp_path / "again.vmfb").read_bytes() == saved.read_bytes()
 
 
-def test_format_1_still_opens():
-    """Never write this file again: it stands for the modules that users have kept."""
-    path = ROOT / "tests/data/format1.vmfb"
+@pytest.mark.parametrize(("version", "expected"), [(1, [[7, 10], [0, 0]]), (2, [[37, 54], [0, 0]])])
+def test_every_format_still_opens(version, expected, tmp_path):
+    """Never write these files again: they stand for the modules that users have kept."""
+    path = ROOT / f"tests/data/format{version}.vmfb"
+    assert module_file.format_of(path) == version
     assert module_file.read(path)[1].inputs == (opkiln.TensorSpec((None, 2), "float32", "x"),)
     if processor.machine() != "x86_64":
         pytest.skip("the stored module holds x86-64 code")
-    assert opkiln.load(path)([[1, 2], [-3, 1]]).tolist() == [[7, 10], [0, 0]]
+    opkiln.load(path).save(tmp_path / "again.vmfb")
+    for file in (path, tmp_path / "again.vmfb"):
+        assert opkiln.load(file)([[1, 2], [-3, 1]]).tolist() == expected
+
+
+def test_a_workspace_grows_with_the_batch():
+    def layers(ops, x):
+        return ops.MatMul(a=ops.Tanh(x=ops.MatMul(a=x, b=normal(8, 300))), b=normal(300, 5))
+
+    module = opkiln.compile(lambda x: layers(opkiln.raw_ops, x), opkiln.TensorSpec((None, 8)))
+    assert module.manifest.workspace
+    inputs = [normal(batch, 8) for batch in (0, 2, 700, 3, 5000)]
+    for x, y in zip(inputs, [module(x) for x in inputs], strict=True):
+        assert_close(y, layers(opkiln.reference, x))
 
 
 def test_any_damage_is_refused(saved, tmp_path):
