@@ -114,8 +114,13 @@ class Tensor:
         return self
 
 
+def elements(shape: Shape) -> int:
+    """How many there are for each image, if the batch is open. An empty axis counts as 1."""
+    return math.prod(size or 1 for size in shape)
+
+
 def check_size(shape: Shape, dtype: DType) -> None:
-    size = math.prod(size or 1 for size in shape) * dtype.itemsize
+    size = elements(shape) * dtype.itemsize
     if size > MAX_TENSOR_BYTES:
         raise UnsupportedError(
             f"a {dtype}{format_shape(shape)} tensor takes {size} bytes; the limit is {MAX_TENSOR_BYTES} (32 GiB)"

@@ -37,6 +37,12 @@ def dtype_of(type_: Any) -> DType:
     return _DTYPES[str(type_.element_type)]
 
 
+def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
+    """An op with one result, or with none if `type_` is None."""
+    op = ir.Operation.create(name, [] if type_ is None else [type_], operands, attributes)
+    return None if type_ is None else op.result
+
+
 def dense(array: Array) -> Any:
     type_ = tensor_type(array.shape, array.dtype)
     # One value repeated is stored once.

@@ -43,7 +43,7 @@ def where_below(x: Tensor, bound: float, then: Tensor | float, otherwise: Tensor
     return hlo.select(hlo.compare(x, "LT", bound), then, otherwise)
 
 
-def _abs(x: Tensor) -> Tensor:
+def magnitude(x: Tensor) -> Tensor:
     return hlo.unary("abs", x)
 
 
@@ -65,7 +65,7 @@ def _erfc_tail(t: float) -> float:
 
 
 def _erfc_of_magnitude(x: Tensor) -> Tensor:
-    t = 2 / (_abs(x) + 2)
+    t = 2 / (magnitude(x) + 2)
     return hlo.unary("exponential", -(x * x)) * t * fitted(_erfc_tail, t, 0, 1, (10, 26))
 
 
@@ -77,7 +77,7 @@ def erfc(x: Tensor) -> Tensor:
 def erf(x: Tensor) -> Tensor:
     terms = range(12 if x.dtype == np.float64 else 6)
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
-    return where_below(_abs(x), 0.5, x * polynomial(x * x, series), _odd(x, 1 - _erfc_of_magnitude(x)))
+    return where_below(magnitude(x), 0.5, x * polynomial(x * x, series), _odd(x, 1 - _erfc_of_magnitude(x)))
 
 
 def tan(x: Tensor) -> Tensor:
@@ -102,17 +102,17 @@ def atan(x: Tensor) -> Tensor:
 
 def cosh(x: Tensor) -> Tensor:
     # exp(x) would overflow before half of it does.
-    root = hlo.unary("exponential", _abs(x) * 0.5)
+    root = hlo.unary("exponential", magnitude(x) * 0.5)
     return root * 0.5 * root + 0.5 / root / root
 
 
 def sinh(x: Tensor) -> Tensor:
-    grown = hlo.unary("exponential_minus_one", _abs(x))
-    return _odd(x, where_below(_abs(x), 20, (grown + grown / (grown + 1)) * 0.5, cosh(x)))
+    grown = hlo.unary("exponential_minus_one", magnitude(x))
+    return _odd(x, where_below(magnitude(x), 20, (grown + grown / (grown + 1)) * 0.5, cosh(x)))
 
 
 def asinh(x: Tensor) -> Tensor:
-    a = _abs(x)
+    a = magnitude(x)
     near = hlo.unary("log_plus_one", a + a * a / (hlo.unary("sqrt", a * a + 1) + 1))
     return _odd(x, where_below(a, 1e9, near, _log(a) + math.log(2)))
 
@@ -145,8 +145,8 @@ def lgamma(x: Tensor) -> Tensor:
         product = where_below(z, step + 1.5, product, product * (z - step))
     near = t * fitted(_lgamma_slope, t, -0.5, 0.5, (7, 17)) + _log(product)
     positive = where_below(z, _STIRLING_FROM, near, far)
-    reflected = -_log(_abs(hlo.unary("sine", _half_turns(x))) / math.pi) - positive
-    return hlo.select(hlo.compare(_abs(x), "EQ", math.inf), math.inf, where_below(x, 0.5, reflected, positive))
+    reflected = -_log(magnitude(hlo.unary("sine", _half_turns(x))) / math.pi) - positive
+    return hlo.select(hlo.compare(magnitude(x), "EQ", math.inf), math.inf, where_below(x, 0.5, reflected, positive))
 
 
 def digamma(x: Tensor) -> Tensor:

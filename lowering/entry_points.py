@@ -1,7 +1,8 @@
 """The functions that a compiled module exports, and what they assume of their arguments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from iree.compiler import ir
@@ -31,6 +32,24 @@ def input_alignments(module: Any) -> tuple[int, ...]:
     return tuple(1 if only_kernels_read(value) else _IREE_ALIGNMENT for value in driver.body(module).arguments)
 
 
+@contextmanager
+def on_load(module: Any) -> Iterator[None]:
+    """The ops made inside run as the module loads, before those of any earlier call."""
+    with ir.InsertionPoint.at_block_begin(module.body):
+        signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
+        initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
+    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+        yield
+        mlir.create("util.return", None)
+
+
+def ask_device(category: str, key: str, default: Any) -> Any:
+    device = mlir.create("hal.devices.get", ir.Type.parse("!hal.device"), arith.constant(ir.IndexType.get(), 0))
+    question = {"category": ir.StringAttr.get(category), "key": ir.StringAttr.get(key), "default_value": default}
+    types = [ir.IntegerType.get_signless(1), default.type]
+    return ir.Operation.create("hal.device.query", types, [device], question).results[1]
+
+
 def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None:
     """Make the module refuse to load, under any runner, on a processor that lacks one of `features`.
 
@@ -38,21 +57,14 @@ def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None
     """
     if not features:
         return
-    flag, status, text = ir.IntegerType.get_signless(1), ir.IntegerType.get_signless(32), ir.StringAttr.get
-    with ir.InsertionPoint.at_block_begin(module.body):
-        signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
-        initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
-    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        first = arith.constant(ir.IndexType.get(), 0)
-        device = ir.Operation.create("hal.devices.get", [ir.Type.parse("!hal.device")], [first]).result
+    status = ir.IntegerType.get_signless(32)
+    with on_load(module):
         for feature in features:
             # IREE has no name for the few features that every such machine has, so those pass.
-            question = {"category": text("hal.cpu"), "key": text(feature), "default_value": ir.BoolAttr.get(True)}
-            is_there = ir.Operation.create("hal.device.query", [flag, flag], [device], question).results[1]
+            is_there = ask_device("hal.cpu", feature, ir.BoolAttr.get(True))
             verdict = arith.select(is_there, arith.constant(status, 0), arith.constant(status, _FAILED_PRECONDITION))
-            message = text(f"the module was compiled for {arch}, but this processor lacks {feature}")
+            message = ir.StringAttr.get(f"the module was compiled for {arch}, but this processor lacks {feature}")
             ir.Operation.create("util.status.check_ok", [], [verdict], {"message": message})
-        ir.Operation.create("util.return")
 
 
 def add_main_into(module: Any, workspace: bool) -> None:

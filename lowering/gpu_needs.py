@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opkiln.dialects import mlir
+from opkiln.dialects import hlo, mlir
 from opkiln.dialects.attributes import Convolution, DotDimensions
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import Shape
@@ -40,9 +40,9 @@ def _largest_short_batch(op: Any) -> float:
     """The largest batch at which no thread of this op has too many terms; 0 if it always has."""
     if (summed := _summed_sizes(op)) is None:
         return math.inf
-    room, shape = _MOST_TERMS // math.prod(size or 1 for size in summed), mlir.shape_of(op.results[0].type)
+    room, shape = _MOST_TERMS // hlo.elements(summed), mlir.shape_of(op.results[0].type)
     if None in shape:
-        return room * _THREADS // math.prod(size or 1 for size in shape)
+        return room * _THREADS // hlo.elements(shape)
     return room if None in summed or not room else math.inf
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import program
+from opkiln.dialects import mlir, program
 from opkiln.lowering.rewrites import driver
 
 _ARITHMETIC = {"spirv.FAdd", "spirv.FSub", "spirv.FMul", "spirv.FDiv", "spirv.FNegate"}
@@ -76,7 +76,7 @@ def _fold_workgroups(counts: Any, function: Any) -> None:
     width = -(-total // rows)
     with ir.InsertionPoint(counts):
         for axis, count in enumerate((width, rows)):
-            counts.operands[axis] = _create("arith.constant", index, value=ir.IntegerAttr.get(index, count))
+            counts.operands[axis] = mlir.create("arith.constant", index, value=ir.IntegerAttr.get(index, count))
     for address in _inside(function, "spirv.mlir.addressof"):
         if "WorkgroupId" in address.attributes["variable"].value:
             for read in [read for load in driver.users(address.result) for read in driver.users(load.result)]:
@@ -86,10 +86,6 @@ def _fold_workgroups(counts: Any, function: Any) -> None:
 
 def _place_in_line(position: Any, width: int) -> Any:
     word = position.type.element_type
-    column, row = (_create("spirv.CompositeExtract", word, position, indices=_words(axis)) for axis in range(2))
-    step = _create("spirv.Constant", word, value=_words(width)[0])
-    return _create("spirv.IAdd", word, column, _create("spirv.IMul", word, row, step))
-
-
-def _create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
-    return ir.Operation.create(name, [type_], operands, attributes).result
+    column, row = (mlir.create("spirv.CompositeExtract", word, position, indices=_words(axis)) for axis in range(2))
+    step = mlir.create("spirv.Constant", word, value=_words(width)[0])
+    return mlir.create("spirv.IAdd", word, column, mlir.create("spirv.IMul", word, row, step))

@@ -13,15 +13,11 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, llvm, scf
 
 from opkiln.dialects import mlir
+from opkiln.dialects.mlir import create
 from opkiln.signature import BFLOAT16, DType
 
 LINE = 64  # Bytes in a cache line.
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
-
-
-def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
-    op = ir.Operation.create(name, [] if type_ is None else [type_], operands, attributes)
-    return None if type_ is None else op.result
 
 
 def _stored_as(dtype: DType) -> DType:

@@ -10,6 +10,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, func, iree_codegen, stream
 
+from opkiln.dialects import mlir
+from opkiln.lowering import entry_points
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Pointer
 from opkiln.lowering.kernels.epilogue import Epilogue, Output
@@ -26,26 +28,17 @@ _ROUNDS, _ROUND_CYCLES = (1, 2, 4), 4_000_000
 def define_workers(module: Any) -> None:
     """A global that holds how many workers the device has, so that one module suits any machine."""
     index, text = ir.IndexType.get(), ir.StringAttr.get
+    with entry_points.on_load(module):
+        count = entry_points.ask_device("hal.dispatch", "concurrency", ir.IntegerAttr.get(index, 1))
+        mlir.create("util.global.store", None, count, **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
     with ir.InsertionPoint.at_block_begin(module.body):
-        code.create(
+        mlir.create(
             "util.global", None, sym_name=text(_WORKERS), sym_visibility=text("private"), type=ir.TypeAttr.get(index)
         )
-        signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
-        initializer = ir.Operation.create("util.initializer", attributes=signature, regions=1)
-    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
-        device = code.create("hal.devices.get", ir.Type.parse("!hal.device"), arith.constant(index, 0))
-        question = {
-            "category": text("hal.dispatch"),
-            "key": text("concurrency"),
-            "default_value": ir.IntegerAttr.get(index, 1),
-        }
-        query = ir.Operation.create("hal.device.query", [ir.IntegerType.get_signless(1), index], [device], question)
-        code.create("util.global.store", None, query.results[1], **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
-        code.create("util.return", None)
 
 
 def workers() -> Any:
-    return code.create("util.global.load", ir.IndexType.get(), **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
+    return mlir.create("util.global.load", ir.IndexType.get(), **{"global": ir.FlatSymbolRefAttr.get(_WORKERS)})
 
 
 def define(name: str, unit: VectorUnit, kernel: Kernel, epilogue: Epilogue, inputs: Sequence[DType]) -> None:

@@ -35,7 +35,7 @@ def is_worth_a_kernel(x: Tensor) -> bool:
 
 def outer_sizes(x: Tensor, axis: int) -> tuple[int | None, int]:
     """The axes before `axis`, as a kernel's batch and a count for each of its images."""
-    return None if None in x.shape else 1, math.prod(size or 1 for size in x.shape[:axis])
+    return None if None in x.shape else 1, hlo.elements(x.shape[:axis])
 
 
 class Launcher:
@@ -140,7 +140,7 @@ class Launcher:
 
 
 def _bytes(tensors: Sequence[Tensor]) -> int:
-    return sum(math.prod(size or 1 for size in x.shape) * x.dtype.itemsize for x in tensors)
+    return sum(hlo.elements(x.shape) * x.dtype.itemsize for x in tensors)
 
 
 def _take_signs_off(op: Any) -> None:

@@ -57,7 +57,7 @@ class Passes:
         if len(passed_by) == len(users) or (view := View.of(y)).source is y:
             return None
         is_open, spans = None in y.shape, view.merged()
-        size = math.prod(size or 1 for size in view.source.shape)
+        size = hlo.elements(view.source.shape)
         if view.offset == 0 and spans[0].size == 1 and spans[1:] == ((size, 1, 0, size),):
             return hlo.reshape(view.source, y.shape)
         kernel = Copy(

@@ -11,7 +11,7 @@ import numpy as np
 
 from opkiln.dialects import hlo, special
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.special import where_below
+from opkiln.dialects.special import magnitude, where_below
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import FLOATS, HALVES, INTEGERS, dtypes
@@ -21,10 +21,6 @@ _FLOAT32, _FLOAT64 = dtypes("float32 float64")
 _ONE_OVER_PI, _PI_BITS, _LARGEST_ANGLE = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820FF28, 208, 1e45
 # Each takes 25 bits off the quotient.
 _REMAINDER_STEPS = 8
-
-
-def _abs(x: Tensor) -> Tensor:
-    return hlo.unary("abs", x)
 
 
 def _bits(x: Tensor) -> Tensor:
@@ -82,17 +78,17 @@ def sine_by_half_turns(op: Any) -> Tensor | None:
     sine = hlo.clip(rest * special.polynomial(rest * rest, series), -1, 1)
     sine = hlo.select(_is_whole(whole * 0.5), sine, -sine)
     return (
-        where_below(_abs(x), _LARGEST_ANGLE, sine, math.nan)
+        where_below(magnitude(x), _LARGEST_ANGLE, sine, math.nan)
         if x.dtype == _FLOAT64
         else hlo.convert(sine, result(op).dtype)
     )
 
 
 def _power(x: Tensor, y: Tensor) -> Tensor:
-    size = hlo.unary("exponential", y * hlo.unary("log", _abs(x)))
+    size = hlo.unary("exponential", y * hlo.unary("log", magnitude(x)))
     is_whole = hlo.binary("and", hlo.binary("and", _is_whole(x), _is_whole(y)), hlo.compare(y, "GE", 0))
     size = hlo.select(is_whole, hlo.unary("round_nearest_even", size), size)
-    size = hlo.select(hlo.compare(_abs(x), "EQ", 1), 1, size)
+    size = hlo.select(hlo.compare(magnitude(x), "EQ", 1), 1, size)
     signed = hlo.select(_has_sign(x), hlo.select(_is_whole(y * 0.5), size, -size), size)
     has_no_root = hlo.binary("and", hlo.compare(x, "LT", 0), hlo.compare(x, "GT", -math.inf))
     power = hlo.select(_is_whole(y), signed, hlo.select(has_no_root, math.nan, size))
@@ -125,7 +121,7 @@ def power_by_squaring(op: Any) -> Tensor | None:
         square = square * square
     if x.dtype.kind == "u":
         return total
-    return hlo.select(hlo.binary("and", hlo.compare(y, "LT", 0), hlo.compare(_abs(x), "NE", 1)), 0, total)
+    return hlo.select(hlo.binary("and", hlo.compare(y, "LT", 0), hlo.compare(magnitude(x), "NE", 1)), 0, total)
 
 
 def _atan_slope(square: float) -> float:
@@ -139,10 +135,10 @@ def atan2_by_octants(op: Any) -> Tensor | None:
     if dtype not in FLOATS:
         return None
     y, x = _widened(op)
-    low, high = hlo.minimum(_abs(x), _abs(y)), hlo.maximum(_abs(x), _abs(y))
+    low, high = hlo.minimum(magnitude(x), magnitude(y)), hlo.maximum(magnitude(x), magnitude(y))
     ratio = hlo.select(hlo.compare(high, "EQ", 0), 0, hlo.select(hlo.compare(low, "EQ", high), 1, low / high))
     angle = ratio * special.fitted(_atan_slope, ratio * ratio, 0, 1, (9, 21))
-    angle = hlo.select(hlo.compare(_abs(y), "GT", _abs(x)), math.pi / 2 - angle, angle)
+    angle = hlo.select(hlo.compare(magnitude(y), "GT", magnitude(x)), math.pi / 2 - angle, angle)
     angle = hlo.select(_has_sign(x), math.pi - angle, angle)
     return hlo.convert(hlo.select(_has_sign(y), -angle, angle), dtype)
 
@@ -154,7 +150,7 @@ def expm1_by_series(op: Any) -> Tensor | None:
     if x.dtype != _FLOAT64:
         return None
     series = x * special.polynomial(x, [1 / math.factorial(n) for n in range(1, 14)])
-    return where_below(_abs(x), 0.25, series, hlo.unary("exponential", x) - 1)
+    return where_below(magnitude(x), 0.25, series, hlo.unary("exponential", x) - 1)
 
 
 @rewrite("log_plus_one")
@@ -165,7 +161,7 @@ def log1p_corrected(op: Any) -> Tensor | None:
         return None
     rounded = x + 1
     log = hlo.unary("log", rounded)
-    return where_below(_abs(x), 0.5, log + (x - (rounded - 1)) / rounded, log)
+    return where_below(magnitude(x), 0.5, log + (x - (rounded - 1)) / rounded, log)
 
 
 @rewrite("tanh")
@@ -184,14 +180,14 @@ def remainder_by_long_division(op: Any) -> Tensor | None:
     x, y = operands(op)
     if x.dtype != _FLOAT64:
         return None
-    rest, divisor = _abs(x), _abs(y)
+    rest, divisor = magnitude(x), magnitude(y)
     head = _leading_half(divisor)
     for _ in range(_REMAINDER_STEPS):
         quotient = _leading_half(hlo.unary("floor", rest / divisor))
         rest = rest - quotient * head - quotient * (divisor - head)
     rest = where_below(rest, 0, rest + divisor, rest)
-    rest = hlo.select(hlo.compare(_abs(rest), "LT", divisor), rest, math.nan)
-    return hlo.select(hlo.compare(_abs(x), "LT", divisor), x, hlo.select(_has_sign(x), -rest, rest))
+    rest = hlo.select(hlo.compare(magnitude(rest), "LT", divisor), rest, math.nan)
+    return hlo.select(hlo.compare(magnitude(x), "LT", divisor), x, hlo.select(_has_sign(x), -rest, rest))
 
 
 MATH_FAULTS = [

@@ -3,7 +3,6 @@
 In a channels-first graph, the transpose after one layer so meets the one before the next, and both go.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -64,7 +63,7 @@ def reshape_last(op: Any) -> Tensor | None:
     shape = Tensor.of(driver.in_order([x.value.owner.operation for x in made])[-1].result).shape
     if shape == y.shape or shape[-1:] != y.shape[-1:] or None in (*shape[1:], *y.shape[1:]):
         return None
-    if _count(shape) != _count(y.shape):
+    if hlo.elements(shape) != hlo.elements(y.shape):
         return None
 
     def undo(x: Tensor) -> Tensor | None:
@@ -75,10 +74,6 @@ def reshape_last(op: Any) -> Tensor | None:
 
     redone = _redone(op, shape, undo)
     return None if redone is None else hlo.reshape(redone, y.shape)
-
-
-def _count(shape: Shape) -> int:
-    return math.prod(size or 1 for size in shape)
 
 
 def _before_reshape(x: Tensor) -> Tensor:
