@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from gpu_helpers import first_device
-from helpers import ONES, SHARED, assert_close, iree_run_module, needs_shared, normal, python
+from helpers import ONES, SHARED, assert_close, check, iree_run_module, needs_shared, normal, python
 
 import opkiln
 from opkiln import raw_ops, signature
@@ -206,3 +206,17 @@ def test_int8_resnet():
     logits = lowered.compile(target="vulkan")(np.load(SHARED / "models/photos.npy")[:1])
     expected = np.load(SHARED / "models/resnet50_logits.npz")["int8"][:1]
     assert np.linalg.norm(logits - expected) < 0.015 * np.linalg.norm(expected) and logits.argmax() == 285
+
+
+def test_ops_that_work_in_place_leave_a_shared_constant_alone(api):
+    def pools_and_scatters(ops, x, rows, ids):
+        windows = ((9, 3), (0, 3), (-9, 2), (-20, 2))
+        pools = [
+            ops.MaxPool(input=ops.AddV2(x=x, y=shift), ksize=[1, side, side, 1], strides=ONES, padding="VALID")
+            for shift, side in windows
+        ]
+        parts = ((rows, 6), (ops.ConcatV2(values=[rows, rows], axis=1), 3), (ops.Neg(x=rows), 6))
+        return pools + [ops.UnsortedSegmentSum(data=data, segment_ids=ids, num_segments=n) for data, n in parts]
+
+    image = np.arange(9, dtype=np.int32).reshape(1, 3, 3, 1)
+    check(pools_and_scatters, image, normal(4, 2), np.int32([0, 2, 1, 2]), target=api)

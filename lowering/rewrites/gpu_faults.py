@@ -158,7 +158,8 @@ def fence_results(op: Any) -> list[Tensor] | None:
 def start_pools_apart(op: Any) -> Tensor | None:
     """Integer pools have the fault of `pool_channels_last` in any layout. So each starts from a value of its own."""
     start = operands(op)[1]
-    if start.array is None or start.dtype.kind not in "iu":
+    # A pool with one result would sum into its start, and barriers of equal constants share their memory.
+    if start.array is None or start.dtype.kind not in "iu" or set(result(op).shape) == {1}:
         return None
     number = sum(map(_is_fenced, driver.users(start.value)))
     own, copy = hlo.barrier(start), op.clone()
