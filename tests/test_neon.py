@@ -19,6 +19,11 @@ OPS = [
     "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize",
     "XlaConv",
     "XlaSplitND",
+    "ConcatV2",
+    "DepthwiseConv2dNativeBackpropFilter",
+    "ResizeBicubic",
+    "Softmax",
+    "Softplus",
 ]
 pytestmark = pytest.mark.parametrize("arch", ["aarch64", "aarch64-dotprod"])
 
