@@ -61,31 +61,14 @@ class Module:
         batch, types = 0, [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments]
         if types != self._types:
             arguments, batch = _conform(arguments, self.manifest)
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = self._new_session()
-        try:
-            results: list[Array] = session.run(arguments, batch)
-        except _IREE_ERRORS as error:
-            raise _failure(error) from None
-        self._idle.append(session)
+        results: list[Array] = self._in_a_session("run", arguments, batch)
         return results
 
     def call_on_device(self, *arguments: Any) -> Any:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
-        arrays, batch = _conform(arguments, self.manifest)
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = self._new_session()
-        try:
-            results = session.run_on_device(arrays, batch)
-        except _IREE_ERRORS as error:
-            raise _failure(error) from None
-        self._idle.append(session)
+        results = self._in_a_session("run_on_device", *_conform(arguments, self.manifest))
         return results[0] if len(results) == 1 else tuple(results)
 
     def to_device(self, array: Any) -> Array | DeviceArray:
@@ -104,6 +87,18 @@ class Module:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
+
+    def _in_a_session(self, method: str, arrays: Sequence[Any], batch: int) -> Any:
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self._new_session()
+        try:
+            results = getattr(session, method)(arrays, batch)
+        except _IREE_ERRORS as error:
+            raise _failure(error) from None
+        self._idle.append(session)
+        return results
 
     def _gpu(self) -> gpus.Gpu:
         if self.manifest.target not in gpus.APIS:
