@@ -13,7 +13,7 @@ from opkiln.lowering.rewrites import driver
 
 # IREE's own code assumes this of every buffer. Generated kernels assume nothing.
 _IREE_ALIGNMENT = 64
-# IREE's runtime reuses a block of up to 64 MiB. It maps a larger one anew at each call, which can triple the time.
+# The runtime reuses a block of up to 64 MiB. It maps a larger one anew at each call, which can triple the time.
 _POOLED_BYTES = 48 << 20
 # These cut a call into several submissions, and IREE's placing of those in one workspace is experimental.
 _ON_THE_HOST = ("while", "if", "case", "dynamic_slice", "dynamic_update_slice")

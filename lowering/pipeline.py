@@ -1,12 +1,11 @@
 """From a program's StableHLO to code for one target."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from opkiln.dialects import mlir, program
+from opkiln.dialects import program
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import UnsupportedError
 from opkiln.lowering import entry_points
@@ -18,11 +17,10 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
 from opkiln.lowering.rewrites.long_chains import cut_long_chains
+from opkiln.lowering.sharing import Sharing
 from opkiln.lowering.targets import Target
 
 _LAYERS = {"convolution": "convolution", "dot_general": "matmul", "reduce_window": "pool"}
-# Waking the workers takes about as long as this much work.
-_THREADING_CYCLES = 500_000
 
 
 class Placement(NamedTuple):
@@ -43,7 +41,7 @@ class Prepared:
     placements: tuple[Placement, ...]
     executables: dict[str, list[str]]
     input_alignments: tuple[int, ...]
-    threaded: bool
+    sharing: Sharing
     workspace: bool
     device_features: tuple[str, ...]
 
@@ -55,26 +53,25 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         selector = None
         if kernels and target.unit:
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
-        placements, cycles, executables = _place_layers(module, selector, target), 0.0, {}
+        placements, dispatched, executables = _place_layers(module, selector, target), [], {}
         if selector:
             driver.apply(module, LAYOUTS)
             driver.apply(module, Passes(selector.planner).rewrites())
             driver.apply(module, [reshape_last, merge_reshapes])
-            cycles, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
+            dispatched, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
         cut_long_chains(module)
         for stage in target.stages:
             driver.apply(module, [inline_composite, *stage], nested=True)
         _refuse_open_gathers(module)
         driver.run_passes(module, "symbol-dce")
-        alignments, cycles = entry_points.input_alignments(module), cycles + _other_cycles(module)
-        features = target.device_features(module)
-        workspace = target.name == "cpu" and entry_points.needs_a_workspace(module)
+        alignments, features = entry_points.input_alignments(module), target.device_features(module)
+        sharing, workspace = Sharing.of(module, dispatched), False
         # On a GPU, results stay in the device's memory.
         if target.name == "cpu":
+            workspace = entry_points.needs_a_workspace(module)
             entry_points.add_main_into(module, workspace)
             entry_points.add_processor_check(module, target.arch, target.features)
-        threaded = cycles > _THREADING_CYCLES
-        return Prepared(program.bytecode(module), placements, executables, alignments, threaded, workspace, features)
+        return Prepared(program.bytecode(module), placements, executables, alignments, sharing, workspace, features)
 
 
 def _place_layers(module: Any, selector: Selector | None, target: Target) -> tuple[Placement, ...]:
@@ -102,25 +99,10 @@ def _place_layers(module: Any, selector: Selector | None, target: Target) -> tup
 
 
 def _refuse_open_gathers(module: Any) -> None:
-    """IREE cannot compile these, which are the resizes and mirror pads that no kernel took."""
+    """IREE cannot compile these, which are what `gather_the_batch_too` has left."""
     for op in driver.body(module).operations:
         if op.name == "stablehlo.dynamic_gather":
             raise UnsupportedError(
-                f"{program.name_of(op)}: with an open batch, only float32 and float64 NHWC images can be resized or "
-                f"mirrored, got {driver.operands(op)[0]}; give the batch a size"
+                f"{program.name_of(op)}: can pick slices with only one open size, but they come from "
+                f"{driver.operands(op)[0]}; give the batch a size"
             )
-
-
-def _other_cycles(module: Any) -> float:
-    """A rough cost of what IREE's own code generator gets."""
-    total = 0.0
-    for op in driver.body(module).operations:
-        if op.name.startswith("stablehlo.") and driver.kind(op) not in (
-            "constant",
-            "bitcast_convert",
-            "reshape",
-        ):
-            shapes = [mlir.shape_of(value.type) for value in (*op.operands, *op.results)]
-            elements = max(math.prod(math.inf if size is None else size for size in shape) for shape in shapes)
-            total += elements * (16 if driver.kind(op) in _LAYERS else 0.5)
-    return total

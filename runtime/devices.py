@@ -1,13 +1,15 @@
-"""IREE devices, shared by all the modules of a process."""
+"""IREE devices and teams of threads, shared by all the modules of a process."""
 
 import ctypes
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import resources
 from typing import Any
 
 import iree.runtime as rt
+import numpy as np
 from iree.runtime import _binding
 
 from opkiln.runtime import processor
@@ -15,6 +17,8 @@ from opkiln.runtime import processor
 # At least the scratch of any kernel. Left alone, IREE gives the size of the L2 cache, where it can tell.
 _WORKER_SCRATCH = 1 << 20
 _MOST_WORKERS = 63
+# Without workers, IREE would get and clear new memory at each call. The largest block, all of them, and their number.
+_CACHING = "caching:*=64mib;256mib;1024"
 
 _lock = threading.Lock()
 
@@ -47,10 +51,30 @@ def _cpu(threads: int, pid: int) -> Any:
     # A driver reads these flags when it is made, and the public `get_driver` makes only one.
     rt.flags.parse_flags(*worker_flags(threads))
     driver = _binding.create_hal_driver("local-sync" if threads == 1 else "local-task")
-    device = driver.create_default_device()
+    device = driver.create_default_device(allocators=[_CACHING] if threads == 1 else [])
     # Never destroyed: that joins the workers, which would hang a forked child at its exit.
     keep_forever(device)
     return device
+
+
+def team(threads: int | None) -> int:
+    """The address of a team (`lowering/team.py`) of that many threads, the caller among them."""
+    with _lock:
+        return _team(threads or min(processor.usable_cores(), processor.physical_cores()), os.getpid())
+
+
+@cache
+def _team(threads: int, pid: int) -> int:
+    device, libc = _cpu(1, pid), ctypes.CDLL(None)
+    code = resources.files(__package__).joinpath(f"team-{processor.machine()}.vmfb").read_bytes()
+    module = rt.VmModule.copy_buffer(instance(), code)
+    context = rt.VmContext(instance(), [rt.create_hal_module(instance(), device), module])
+    # Its helpers run its code until the process ends.
+    keep_forever(context)
+    start = module.lookup_function("main")
+    functions = [ctypes.cast(libc[name], ctypes.c_void_p).value for name in start.reflection["libc"].split()]
+    settings = np.array([min(threads, _MOST_WORKERS), _WORKER_SCRATCH, *functions], np.int64)
+    return int(rt.FunctionInvoker(context, device, start)(settings).to_host()[0])
 
 
 def keep_forever(thing: object) -> None:

@@ -36,3 +36,11 @@ def usable_cores() -> int:
         if quota != "max":
             return min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+def physical_cores() -> int:
+    """How many of the allowed cores share no arithmetic units. Linux only."""
+    lists = [
+        Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list") for core in os.sched_getaffinity(0)
+    ]
+    return len({path.read_text() if path.exists() else path for path in lists})

@@ -1,6 +1,7 @@
 """One loaded copy of a module's code, for one caller at a time."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -33,14 +34,19 @@ class CpuSession:
 
     def __init__(self, code: Array, manifest: Manifest, threads: int | None) -> None:
         self._manifest = manifest
-        device = devices.cpu(threads if manifest.threaded else 1)
+        has_team = manifest.team and threads != 1 and sys.platform == "linux"
+        has_workers = manifest.threaded and threads != 1 and not has_team
+        device = devices.cpu(threads if has_workers else 1)
         self._import = device.allocator.import_host_allocation
         functions = _loaded(code, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
         # Kept from call to call, for the largest batch so far.
         self._workspace: _Staging | None = None
         self._largest_batch = 0
-        if manifest.threaded and threads != 1:
+        if has_team:
+            (address := rt.VmVariantList(1)).push_int(devices.team(threads))
+            functions["join_team"](address, rt.VmVariantList(0))
+        if has_workers:
             self._invoke = partial(devices.politely, self._invoke)
         self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
         self._outputs = [self._staging(spec, is_input=False) for spec in manifest.outputs]

@@ -1,14 +1,17 @@
-"""Rewrite the files that derive from others: the proto descriptor, the stubs of raw_ops and the table of ops."""
+"""Rewrite the files that derive from others: the proto descriptor, raw_ops' stubs, the op table and the team."""
 
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_origin
 
 from opkiln.dialects.attributes import Ints
 from opkiln.dialects.declare import REQUIRED, Op, Operand, Parameter
 from opkiln.dialects.ops import OPS
+from opkiln.lowering import team
+from opkiln.lowering.targets import CPUS
 from opkiln.signature import COMPLEXES, DTYPES, FLOATS, INTEGERS, NUMBERS, DType
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -73,6 +76,9 @@ def op_page() -> bytes:
 
 
 GENERATED = {"dialects/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/op-table.md": op_page}
+# Each for the least of its machine's processors.
+for arch in ("x86-64-v2", "aarch64"):
+    GENERATED[f"runtime/team-{CPUS[arch].machine}.vmfb"] = partial(team.compiled, CPUS[arch])
 
 if __name__ == "__main__":
     checking = "--check" in sys.argv

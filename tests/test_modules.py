@@ -45,7 +45,9 @@ def test_a_saved_module_describes_itself_and_runs(saved, tmp_path):
     assert (tmp_path / "again.vmfb").read_bytes() == saved.read_bytes()
 
 
-@pytest.mark.parametrize(("version", "expected"), [(1, [[7, 10], [0, 0]]), (2, [[37, 54], [0, 0]])])
+@pytest.mark.parametrize(
+    ("version", "expected"), [(1, [[7, 10], [0, 0]]), (2, [[37, 54], [0, 0]]), (3, [[7, 10], [0, 0]])]
+)
 def test_every_format_still_opens(version, expected, tmp_path):
     """Never write these files again: they stand for the modules that users have kept."""
     path = ROOT / f"tests/data/format{version}.vmfb"
@@ -55,7 +57,11 @@ def test_every_format_still_opens(version, expected, tmp_path):
         pytest.skip("the stored module holds x86-64 code")
     opkiln.load(path).save(tmp_path / "again.vmfb")
     for file in (path, tmp_path / "again.vmfb"):
-        assert opkiln.load(file)([[1, 2], [-3, 1]]).tolist() == expected
+        # Enough rows for several threads.
+        assert (
+            opkiln.load(file, threads=3)(np.tile(np.float32([[1, 2], [-3, 1]]), (50_000, 1))).tolist()
+            == expected * 50_000
+        )
 
 
 def test_a_workspace_grows_with_the_batch():

@@ -169,3 +169,13 @@ def test_what_needs_a_fixed_batch_says_so(message):
 def test_sizes_beside_the_batch_are_constants():
     text = opkiln.lower(lambda x: part(raw_ops, x, 1, 3) * 2, SPEC).stablehlo
     assert "dense<[8, 12]>" in text
+
+
+def test_slices_with_two_open_sizes_are_refused():
+    def pick(x):
+        columns = raw_ops.Transpose(x=x, perm=[1, 0])
+        pairs = raw_ops.ExpandDims(input=columns, axis=2) * raw_ops.ExpandDims(input=columns, axis=1)
+        return raw_ops.GatherV2(params=pairs, indices=[2, 0, 1, 1], axis=0)
+
+    with pytest.raises(opkiln.Error, match=r"GatherV2: .* only one open size.*float32\[4, \?, \?\]"):
+        opkiln.compile(pick, opkiln.TensorSpec((None, 4)))

@@ -88,6 +88,12 @@ class Direct(Kernel):
         addresses = 0 if geometry.is_pointwise else len(geometry.axes) * (8 if self.by_rows else 4 * tile.rows)
         return tiles * (products + self.panels * self.chunks.count * (addresses + 10))
 
+    @property
+    def grain(self) -> int:
+        tiles = self.tiles(self.planned_batch)
+        assert isinstance(tiles, int)
+        return self.block_tiles // 2 if self.shares_weights else code.even_part(tiles, self.block_tiles)
+
     def items(self, batch: Index) -> Index:
         return self.tiles(batch) * (1 if self.shares_weights else self.panels)
 
@@ -122,9 +128,10 @@ class DirectBody:
         self.plan, self.image, self.weights, self.output = plan, image, weights, output
         self.partial = self.fillers = image
         if plan.chunks.count > 1:
-            self.partial = code.scratch(slots * plan.tile.rows * plan.tile.width, image, plan.tile.multiplier.sum)
+            self.partial = output.scratch.take(slots * plan.tile.rows * plan.tile.width, plan.tile.multiplier.sum)
         if plan.geometry.is_padded:
-            self.fillers = code.filled_scratch(plan.chunks.chunk_steps * plan.tile.multiplier.depth, image, plan.filler)
+            count = plan.chunks.chunk_steps * plan.tile.multiplier.depth
+            self.fillers = output.scratch.filled(count, image.dtype, plan.filler)
 
     def tile(self, pixels: Sequence[Pixel], panel: Index, chunk: Index, slot: Index = 0, slots: Index = 1) -> None:
         plan, tile = self.plan, self.plan.tile

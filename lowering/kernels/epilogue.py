@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from opkiln.lowering.kernels import elementwise
-from opkiln.lowering.kernels.code import Index, Pointer, Vec
+from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec
 from opkiln.signature import DType
 
 _PART = 16  # A line of floats.
@@ -43,16 +43,20 @@ class Epilogue:
 
 
 class Output:
-    """Where a kernel puts its results, seen as [pixel, channel]. They pass through the epilogue."""
+    """Where a kernel puts its results, seen as [pixel, channel]. They pass through the epilogue.
+
+    What it needs only meanwhile goes in `scratch`.
+    """
 
     def __init__(
         self,
         epilogue: Epilogue,
-        numbers: Sequence[Any],
+        numbers: Sequence[Vec],
         tensors: Sequence[Pointer],
         results: Sequence[Pointer],
+        scratch: Scratch,
     ) -> None:
-        self._epilogue, self._results = epilogue, results
+        self._epilogue, self._results, self.scratch = epilogue, results, scratch
         supplies = {"number": iter(numbers), **dict.fromkeys(("all", "channel", "each"), iter(tensors))}
         self._sources: list[Any] = [next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps]
 
@@ -82,7 +86,7 @@ class Output:
                 case "kernel":
                     values.append(vector)
                 case "number":
-                    values.append(Vec.splat(source, step.dtype, lanes))
+                    values.append(source.pick([0] * lanes))
                 case "all":
                     values.append((source + step.row(pixel)).repeat(lanes))
                 case "channel":

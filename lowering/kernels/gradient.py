@@ -17,6 +17,7 @@ from opkiln.lowering.kernels.geometry import Place
 from opkiln.lowering.kernels.kernel import HANDOVER_RATE, Kernel
 from opkiln.lowering.kernels.tile import Fetch, Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
+from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.signature import Array
 
 _FLOAT = 4
@@ -109,7 +110,7 @@ class Gradient(Kernel):
         return self.shares * math.prod(self.blocks)
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        body, patches = _Body(self, operands, output.memory), batch * self.tiling.patches
+        body, patches = _Body(self, operands, output), batch * self.tiling.patches
         for item in loop(start, stop):
             share, phase, row, column = code.unravel(item, self.blocks)
             # The last blocks overlap those before them, and write the same values there.
@@ -172,7 +173,7 @@ class GradientTransform(Kernel):
         return batch * self.user.tiling.patches
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        plan, zeros = self.user, code.filled_scratch(self.user.width, operands[0])
+        plan, zeros = self.user, output.scratch.filled(self.user.width, operands[0].dtype)
         for patch in loop(start, stop):
             for column in loop(0, plan.blocks[2]):
                 place = output.memory + (column * plan.column_pitch + patch * plan.tile.width)
@@ -194,14 +195,14 @@ class _Block:
 
 
 class _Body:
-    def __init__(self, plan: Gradient, operands: Sequence[Pointer], result: Pointer) -> None:
-        self.plan, self.image, self.gradient, self.result = plan, operands[0], operands[1], result
-        self.zeros = code.filled_scratch(max(plan.height, plan.width), result)
+    def __init__(self, plan: Gradient, operands: Sequence[Pointer], output: Output) -> None:
+        self.plan, self.image, self.gradient, self.result = plan, operands[0], operands[1], output.memory
+        self.zeros = output.scratch.filled(max(plan.height, plan.width), FLOAT32)
         # Transformed inputs are [point, patch, input], and sums [point, panel, input, output].
         self.input_points = odd_pitch(plan.chunk * plan.input_pitch + plan.tile.rows)
-        self.inputs = code.scratch(plan.tiling.points * self.input_points, result)
-        self.sums = code.scratch(plan.tiling.points * plan.point_sums, result)
-        self.gradients = code.scratch(plan.column_pitch, result) if plan.is_fused else operands[2]
+        self.inputs = output.scratch.take(plan.tiling.points * self.input_points, FLOAT32)
+        self.sums = output.scratch.take(plan.tiling.points * plan.point_sums, FLOAT32)
+        self.gradients = output.scratch.take(plan.column_pitch, FLOAT32) if plan.is_fused else operands[2]
 
     def gather(self, block: _Block, patch: Index, slot: Index) -> None:
         plan, tile, tiling = self.plan, self.plan.tile, self.plan.tiling

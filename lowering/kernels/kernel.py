@@ -34,6 +34,11 @@ class Kernel(ABC):
     def cycles(self) -> float:
         """About how long one core would take."""
 
+    @property
+    def grain(self) -> int:
+        """Items that are best done together, since they share something that is slow to get."""
+        return 1
+
     def streams(self, input_bytes: int, output_bytes: int) -> bool:
         """Whether the results would only flush the shared cache, and are better stored past it."""
         return input_bytes + output_bytes > SHARED_CACHE * 1.5 and output_bytes > SHARED_CACHE / 2

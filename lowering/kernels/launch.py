@@ -16,6 +16,7 @@ from iree.compiler.dialects import flow
 from opkiln.dialects import hlo, mlir, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code, executable
+from opkiln.lowering.kernels.executable import Executable
 from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
 from opkiln.lowering.kernels.join import Join
 from opkiln.lowering.kernels.kernel import USUAL_BATCH, Kernel
@@ -45,8 +46,8 @@ class Launcher:
         self.nodes: dict[str, list[str]] = {}
         self._module = module
         self._kernels: list[tuple[Kernel, int]] = []
-        self._cycles = 0.0
-        self._executables: dict[Any, str] = {}
+        self._dispatched: list[Kernel] = []
+        self._executables: dict[Executable, str] = {}
 
     def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType, offset: int = 0) -> Tensor:
         """What `kernel` writes. It sees its first operand from `offset` on."""
@@ -59,8 +60,8 @@ class Launcher:
         op = hlo.producer(x.value, "custom_call")
         return op is not None and op.attributes["call_target_name"].value == _STAND_IN
 
-    def finish(self) -> float:
-        """Gives about how many cycles all the kernels take."""
+    def finish(self) -> list[Kernel]:
+        """Gives the kernel of each dispatch."""
         ops = [op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"]
         # Last first, so that the sum of two branches joins the later one.
         for op in reversed([op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]):
@@ -70,8 +71,8 @@ class Launcher:
             if op.operation.name == "flow.dispatch":
                 _take_signs_off(op.operation)
         if self.nodes:
-            executable.define_workers(self._module)
-        return self._cycles
+            executable.define_globals(self._module)
+        return self._dispatched
 
     def _replace_stand_in(self, op: Any) -> None:
         (kernel, offset), users = self._kernels[op.attributes["index"].value], driver.users(op.result)
@@ -105,7 +106,7 @@ class Launcher:
         self, op: Any, kernel: Kernel, operands: list[Tensor], offset: int, fusion: Fusion, values: Sequence[Any]
     ) -> list[Any]:
         """Put the kernel in the place of the fused ops. Gives the values that are gone."""
-        self._cycles += kernel.cycles
+        self._dispatched.append(kernel)
         with ir.InsertionPoint([op, *fusion.ops][-1]), op.location:
             inputs, epilogue = [*operands, *fusion.tensors], fusion.epilogue(values)
             outputs = [Tensor.of(value) for value in values]
@@ -114,18 +115,20 @@ class Launcher:
             # Streaming only some lines of each pixel is slower than streaming none.
             is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
             streams = is_lines and kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
-            key = (kernel, replace(epilogue, streams=streams), tuple(x.dtype for x in inputs))
+            key = Executable(self.unit, kernel, replace(epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
-                    executable.define(self._executables[key], self.unit, *key)
+                    key.define(self._executables[key])
             name = self._executables[key]
             self.nodes.setdefault(name, []).insert(0, program.name_of(op))
+            team = executable.load(executable.TEAM) if executable.is_shared(kernel) else code.raw(0)
+            words = [*(code.from_index(size).value for size in batch), code.raw(offset), team]
             dispatch = flow.DispatchOp(
                 [y.value.type for y in outputs],
-                [executable.workers(), *batch],
+                [executable.load(executable.WORKERS), *batch],
                 ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-                [*batch, code.to_index(offset), *numbers, *(x.value for x in inputs)],
+                [*words, *numbers, *(x.value for x in inputs)],
                 batch * sum(None in x.shape for x in inputs),
                 batch * sum(None in y.shape for y in outputs),
             )

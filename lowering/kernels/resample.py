@@ -116,6 +116,11 @@ class Resample(Kernel):
         moved = hlo.transpose(hlo.reshape(weights, (*self.taps, self.image[2], slabs, self.slab)), (3, 2, 1, 0, 4))
         return self.tile.pack(hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab)))
 
+    @property
+    def grain(self) -> int:
+        """A range starts by filling the ring."""
+        return min(self.result[0], 16 * (self.ring - 1) * ceil_div(self.result[0], self.image[0]) + 1)
+
     def items(self, batch: Index) -> Index:
         return batch * math.prod(self.lines) * self.result[0]
 
@@ -150,9 +155,9 @@ class _Body:
     def __init__(self, plan: Resample, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
         self.image, self.rows, self.columns, self.starts, self.row_shares, self.column_shares, *self.weights = operands
-        self.ring = self.products = code.scratch((plan.ring + 1) * plan.row_pitch, self.image)
+        self.ring = self.products = output.scratch.take((plan.ring + 1) * plan.row_pitch, self.image.dtype)
         if plan.tile:
-            self.products = code.scratch((plan.product_columns + 1) * plan.pixel_pitch, self.image)
+            self.products = output.scratch.take((plan.product_columns + 1) * plan.pixel_pitch, self.image.dtype)
             lanes = plan.unit.lanes(plan.dtype)
             code.fill(self.ring + plan.ring * plan.row_pitch, plan.row_pitch, 0, lanes)
             code.fill(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch, 0, lanes)

@@ -59,7 +59,7 @@ class InputTransform(Kernel):
         return batch * self.tiling.patches
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        zeros = code.filled_scratch(self.channels, operands[0])
+        zeros = output.scratch.filled(self.channels, operands[0].dtype)
         for patch in loop(start, stop):
             # These lines may still be in the cache of the core that read them in the last call.
             upcoming = self._place(output.memory, patch + 1)

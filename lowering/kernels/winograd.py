@@ -128,6 +128,10 @@ class Winograd(Kernel):
     def tiles(self, batch: Index) -> Index:
         return ceil_div(batch * self.tiling.patches, self.tile.rows)
 
+    @property
+    def grain(self) -> int:
+        return 1 if self.weights_stay else code.even_part(self.planned_tiles, self.block_tiles)
+
     def items(self, batch: Index) -> Index:
         return self.tiles(batch) * (1 if self.shares_weights else self.direct.panels)
 
@@ -153,10 +157,10 @@ class _Body:
         self.image, self.weights, *rest = operands
         self.direct = None if plan.is_integer else DirectBody(plan.direct, self.image, rest[0], output, 1)
         count = plan.block_tiles * plan.tile.rows * plan.patch_pitch
-        self.products = code.scratch(count, self.image, plan.tile.multiplier.sum)
+        self.products = output.scratch.take(count, plan.tile.multiplier.sum)
         if plan.is_fused:
-            self.zeros = code.filled_scratch(plan.inputs.channels, self.image)
-            self.inputs = code.scratch(plan.block_tiles * plan.inputs.tile_pitch, self.image)
+            self.zeros = output.scratch.filled(plan.inputs.channels, self.image.dtype)
+            self.inputs = output.scratch.take(plan.block_tiles * plan.inputs.tile_pitch, self.image.dtype)
         else:
             self.inputs = rest[-1]
 

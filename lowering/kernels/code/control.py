@@ -1,0 +1,104 @@
+"""Loops and branches, which emit nothing of their own where the outcome is known while generating."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import scf
+
+from opkiln.lowering.kernels.code.integers import (
+    Condition,
+    Flag,
+    Index,
+    Int,
+    ceil_div,
+    even_part,
+    larger,
+    raw,
+    smaller,
+)
+from opkiln.lowering.kernels.code.vectors import Vec
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+    """`for i in loop(...)` emits the block under it once, as the body of a loop."""
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start + step >= stop:
+        yield from range(start, stop, step)
+        return
+    op = scf.ForOp(raw(start), raw(stop), raw(step))
+    with ir.InsertionPoint(op.body):
+        yield Int(op.induction_variable)
+        scf.YieldOp([])
+
+
+def repeat(step: Callable[[], Condition]) -> None:
+    """Take a step, and another for as long as it says so."""
+    op = scf.WhileOp([], [])
+    with ir.InsertionPoint(op.before.blocks.append()):
+        again = step()
+        assert isinstance(again, Flag)
+        scf.ConditionOp(again.value, [])
+    with ir.InsertionPoint(op.after.blocks.append()):
+        scf.YieldOp([])
+
+
+def rows(start: Index, stop: Index, length: Index) -> Iterator[tuple[Index, Index, Index]]:
+    """Loop over a range of items that lie in rows of `length`: each row, with the range of it that is taken."""
+    for row in loop(start // length, ceil_div(stop, length)):
+        yield row, *taken(start, stop, row, length)
+
+
+def taken(start: Index, stop: Index, row: Index, length: Index) -> tuple[Index, Index]:
+    """The part of a row that lies within a range of items."""
+    return larger(start - row * length, 0), smaller(stop - row * length, length)
+
+
+def blocks(start: Index, stop: Index, most: int) -> Iterator[tuple[Index, Index]]:
+    """Loop over a range that is not empty in even blocks of at most `most`: each start and length."""
+    size = even_part(stop - start, most)
+    for first in loop(start, stop, size):
+        yield first, smaller(size, stop - first)
+
+
+def cover(count: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """Loop over `count` elements in vectors: each start and width. The last may overlap the one before."""
+    width = min(count, lanes)
+    for start in loop(0, count, lanes):
+        yield (smaller(start, count - width) if count % width else start), width
+
+
+def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:
+    return [replace(vector, value=value) for vector, value in zip(state, values, strict=True)]
+
+
+def fold(start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]]) -> list[Vec]:
+    """A loop that carries vectors, in registers, from each step to the next."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+        return step(start, state) if stop > start else state
+    op = scf.ForOp(raw(start), raw(stop), raw(1), [vector.value for vector in state])
+    with ir.InsertionPoint(op.body):
+        after = step(Int(op.induction_variable), _rebound(state, op.inner_iter_args))
+        scf.YieldOp([vector.value for vector in after])
+    return _rebound(state, op.results)
+
+
+def update_if(condition: Condition, state: list[Vec], update: Callable[[], list[Vec]]) -> list[Vec]:
+    if isinstance(condition, bool):
+        return update() if condition else state
+    op = scf.IfOp(condition.value, [vector.value.type for vector in state], has_else=True)
+    for block, vectors in ((op.then_block, update), (op.else_block, lambda: state)):
+        with ir.InsertionPoint(block):
+            scf.YieldOp([vector.value for vector in vectors()])
+    return _rebound(state, op.results)
+
+
+def branch(condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    op = scf.IfOp(condition.value, has_else=True)
+    for block, emit in ((op.then_block, then), (op.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            emit()
+            scf.YieldOp([])
+    return None

@@ -1,0 +1,159 @@
+"""Vectors, with the operators of numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from opkiln.dialects import mlir
+from opkiln.dialects.mlir import create
+from opkiln.lowering.kernels.code.integers import Flag
+from opkiln.signature import BFLOAT16, DType
+
+BOOL = np.dtype(np.bool_)
+
+
+def _stored_as(dtype: DType) -> DType:
+    # `Vec` remembers the sign, and that 16 bits are a bfloat16.
+    return np.dtype(np.int16) if dtype == BFLOAT16 else mlir.signed(dtype)
+
+
+def scalar_type(dtype: DType) -> Any:
+    return mlir.element_type(_stored_as(dtype))
+
+
+def vector_type(dtype: DType, lanes: int) -> Any:
+    return ir.VectorType.get([lanes], scalar_type(dtype))
+
+
+@dataclass(frozen=True)
+class Vec:
+    """A vector of any length, which LLVM cuts into registers.
+
+    One that is longer than a register must have a power of two lanes to live across a branch or a loop. LLVM
+    would take any other apart into single elements.
+    """
+
+    value: Any
+    dtype: DType
+    lanes: int
+
+    @classmethod
+    def splat(cls, scalar: Any, dtype: DType, lanes: int) -> "Vec":
+        """From an IR scalar."""
+        return cls(create("vector.broadcast", vector_type(dtype, lanes), scalar), dtype, lanes)
+
+    @classmethod
+    def full(cls, number: Any, dtype: DType, lanes: int) -> "Vec":
+        return cls.splat(scalar_constant(number, dtype), dtype, lanes)
+
+    @classmethod
+    def join(cls, parts: Sequence["Vec"]) -> "Vec":
+        if len(parts) == 1:
+            return parts[0]
+        half = (len(parts) + 1) // 2
+        first, second = cls.join(parts[:half]), cls.join(parts[half:])
+        return first.pick(range(first.lanes + second.lanes), second.widened(first.lanes))
+
+    def widened(self, lanes: int) -> "Vec":
+        """With further lanes, of any value."""
+        return self.pick([*range(self.lanes), *[-1] * (lanes - self.lanes)])
+
+    def pick(self, lanes: Sequence[int], following: "Vec | None" = None) -> "Vec":
+        """Those lanes of this vector and the one following it. Lane -1 is any value."""
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        type_, mask = vector_type(self.dtype, len(lanes)), ir.DenseI32ArrayAttr.get(list(lanes))
+        value = create("llvm.shufflevector", type_, self.value, (following or self).value, mask=mask)
+        return Vec(value, self.dtype, len(lanes))
+
+    def is_finite(self) -> Flag:
+        """Whether every lane is."""
+        zero = self - self
+        ordered = arith.cmpf(arith.CmpFPredicate.ORD, zero.value, zero.value)
+        return Flag(create("llvm.intr.vector.reduce.and", scalar_type(BOOL), ordered))
+
+    def apply(self, name: str, *others: "Vec", dtype: DType | None = None) -> "Vec":
+        """An elementwise MLIR op."""
+        dtype = dtype or self.dtype
+        operands = [x.value for x in (self, *others)]
+        return Vec(create(name, vector_type(dtype, self.lanes), *operands), dtype, self.lanes)
+
+    def bitcast(self, dtype: DType) -> "Vec":
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        if scalar_type(dtype) == scalar_type(self.dtype):
+            return replace(self, dtype=dtype)
+        return Vec(create("llvm.bitcast", vector_type(dtype, lanes), self.value), dtype, lanes)
+
+    def like(self, number: "Vec | float") -> "Vec":
+        return number if isinstance(number, Vec) else Vec.full(number, self.dtype, self.lanes)
+
+    def _arithmetic(self, name: str, other: "Vec | float") -> "Vec":
+        return self.apply(f"arith.{name}{'f' if self.dtype.kind == 'f' else 'i'}", self.like(other))
+
+    def __add__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: "Vec | float") -> "Vec":
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: "Vec | float") -> "Vec":
+        return self.apply("arith.divf", self.like(other))
+
+    def __neg__(self) -> "Vec":
+        return self.apply("arith.negf")
+
+    def compare(self, predicate: str, other: "Vec") -> "Vec":
+        """By one of `arith`'s predicates for the dtype."""
+        if self.dtype.kind == "f":
+            return Vec(arith.cmpf(getattr(arith.CmpFPredicate, predicate), self.value, other.value), BOOL, self.lanes)
+        return Vec(arith.cmpi(getattr(arith.CmpIPredicate, predicate), self.value, other.value), BOOL, self.lanes)
+
+    def select(self, a: "Vec", b: "Vec") -> "Vec":
+        return self.apply("arith.select", a, b, dtype=a.dtype)
+
+    def _extreme(self, name: str, predicate: str, other: "Vec", is_number: bool) -> "Vec":
+        if self.dtype.kind != "f":
+            return self.apply(f"arith.{name}{'u' if self.dtype.kind == 'u' else 's'}i", other)
+        # One instruction, which passes on a NaN in this vector. One in the other takes two more.
+        chosen = other.compare(predicate, self).select(other, self)
+        return chosen if is_number else other.compare("UNO", other).select(other, chosen)
+
+    def maximum(self, other: "Vec", is_number: bool = False) -> "Vec":
+        return self._extreme("max", "OGT", other, is_number)
+
+    def minimum(self, other: "Vec", is_number: bool = False) -> "Vec":
+        return self._extreme("min", "OLT", other, is_number)
+
+    def add_product(self, a: "Vec", b: "Vec") -> "Vec":
+        return a.apply("vector.fma", b, self) if self.dtype.kind == "f" else self + a * b
+
+
+def total(vectors: Sequence[Vec]) -> Vec:
+    """Added in pairs, so that the additions need not wait for each other."""
+    half = len(vectors) // 2
+    return total(vectors[:half]) + total(vectors[half:]) if half else vectors[0]
+
+
+def scalar_constant(number: Any, dtype: DType) -> Any:
+    return arith.constant(scalar_type(dtype), np.array(number, dtype).view(_stored_as(dtype)).item())
+
+
+def intrinsic(name: str, like: Vec, *operands: Vec) -> Vec:
+    """An instruction that LLVM does not find by itself."""
+    sizes = ir.DenseI32ArrayAttr.get
+    value = create(
+        "llvm.call_intrinsic",
+        like.value.type,
+        *(x.value for x in operands),
+        intrin=ir.StringAttr.get(name),
+        operandSegmentSizes=sizes([len(operands), 0]),
+        op_bundle_sizes=sizes([]),
+    )
+    return replace(like, value=value)

@@ -1,0 +1,265 @@
+"""Threads that share a kernel's items with the thread that calls it.
+
+IREE's own workers take about 60 microseconds to be handed a call and to hand it back, while the caller sleeps. Here
+the caller starts at once, and helpers that are awake join within a microsecond. Each member has a share of the items,
+the same from call to call, and then takes what is left of the others'. So nobody waits for a helper that is late.
+
+`scripts/generate.py` compiles this for `runtime/`. All that a kernel knows of it is `Job`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import func, llvm
+
+from opkiln.dialects import mlir, program
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering import iree
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.executable import Job
+from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.targets import Target
+
+_LIBC = ("calloc", "clock_gettime", "pthread_create", "sched_yield", "sem_init", "sem_post", "sem_wait")
+_CLOCK_MONOTONIC = 1
+_STAND_IN = "llvm.opkiln.call"
+# How long a thread looks for work before it sleeps: enough to span the Python between two calls.
+_AWAKE_NANOSECONDS = 300_000
+# In the threads that it is worth, each of which stands for about 8 microseconds.
+_SHORT_JOB = 8
+# Words that different threads write lie this far apart, since cores fetch lines in pairs.
+_APART = 2 * code.LINE
+
+
+def _call(address: Index, *words: Index) -> Int:
+    """A stand-in for a call by address, which `_make_calls` puts in once IREE's checks are past."""
+    return Int(
+        mlir.create(
+            "llvm.call_intrinsic",
+            code.word_type(),
+            Pointer.at(address).value,
+            *map(code.raw, words),
+            intrin=ir.StringAttr.get(_STAND_IN),
+            **_segments(1 + len(words)),
+        )
+    )
+
+
+def _segments(operands: int) -> dict[str, Any]:
+    return {
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([operands, 0]),
+        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+    }
+
+
+def _make_calls(bytecode: bytes) -> bytes:
+    with program.new_context(), ir.Location.unknown():
+        module = ir.Module.parse(bytecode)
+        for op in ir.get_ops_of_type(module, llvm.CallIntrinsicOp):
+            with ir.InsertionPoint(op):
+                op.results[0].replace_all_uses_with(
+                    mlir.create("llvm.call", code.word_type(), *op.operands, **_segments(len(op.operands)))
+                )
+            op.erase()
+        return program.bytecode(module)
+
+
+class _Record:
+    """Named words at an address."""
+
+    groups: tuple[tuple[str, ...], ...]
+
+    def __init__(self, address: Index) -> None:
+        self.address = address
+
+    def __getattr__(self, name: str) -> Word:
+        place = next((i, group.index(name)) for i, group in enumerate(self.groups) if name in group)
+        return Word(self.address + (place[0] * _APART + place[1] * 8))
+
+
+class _Member(_Record):
+    """Its share is the `left` items before `end`. A helper's scratch follows this record."""
+
+    groups = (("left", "end"), ("is_asleep", "team", "rank", "thread"), ("seconds", "nanoseconds"), ("semaphore",))
+    size = len(groups) * _APART
+
+
+class _Team(_Record):
+    """Its members follow this record, `pitch` apart. The first is whichever thread has taken the team."""
+
+    groups = (
+        ("fork", "size", "pitch", *_LIBC),
+        ("is_taken", "last_end"),
+        ("body", "arguments", "members", "grain"),
+        ("undone",),
+    )
+
+    def member(self, rank: Index) -> _Member:
+        return _Member(self.address + len(self.groups) * _APART + rank * self.pitch.load())
+
+    def work(self, rank: Index, scratch: Index) -> None:
+        """A late helper may see parts of two jobs. Once it holds items, their job cannot end, and so stays as it is."""
+        members = self.members.load()
+        for turn in loop(0, members):
+            code.repeat(partial(self._take, self.member((rank + turn) % members), scratch))
+
+    def _take(self, owner: _Member, scratch: Index) -> Condition:
+        """Half of what is left: few pieces, of which the last are short."""
+        left = owner.left.load()
+        grain = self.grain.load()
+        count = code.choose(less(left, 2 * grain), left, left // 2 // grain * grain)
+
+        def run() -> None:
+            start = owner.end.load() - left
+            _call(self.body.load(), self.arguments.load(), scratch, start, start + count)
+            branch(less(count, self.undone.subtract(count)), lambda: None, partial(self.wake, self.member(0)))
+
+        branch(less(0, left), lambda: branch(owner.left.replace(left, left - count), run))
+        return less(0, left)
+
+    def wake(self, member: _Member) -> None:
+        def post() -> None:
+            _call(self.sem_post.load(), member.semaphore.address)
+
+        branch(less(0, member.is_asleep.load()), lambda: branch(member.is_asleep.replace(1, 0), post))
+
+    def wait(self, member: _Member, must: Callable[[], Condition], yields: bool) -> None:
+        """Watch for a while, and then sleep until woken. The wait may not be over even then."""
+        deadline = self.now(member) + _AWAKE_NANOSECONDS
+
+        def watch() -> Condition:
+            if yields:
+                _call(self.sched_yield.load())
+            return less(self.now(member), deadline) & must()
+
+        def block() -> None:
+            _call(self.sem_wait.load(), member.semaphore.address)
+
+        def sleep() -> None:
+            member.is_asleep.store(1)
+            # Either `must` now sees the news, or the thread that brings it sees that this one sleeps.
+            code.fence()
+            branch(must(), block)
+            member.is_asleep.store(0)
+
+        code.repeat(watch)
+        branch(must(), sleep)
+
+    def now(self, member: _Member) -> Index:
+        _call(self.clock_gettime.load(), _CLOCK_MONOTONIC, member.seconds.address)
+        return member.seconds.load() * 1_000_000_000 + member.nanoseconds.load()
+
+
+def _fork(address: Index) -> None:
+    job = Job(*((Pointer.at(address) + i).load_index() for i in range(len(Job._fields))))
+    team, (body, arguments, scratch, items, threads, grain) = _Team(job.team), job[2:]
+    members = code.smaller(team.size.load(), threads)
+
+    def alone() -> None:
+        _call(body, arguments, scratch, 0, items)
+
+    def is_undone() -> Condition:
+        return less(0, team.undone.load())
+
+    def wait() -> Condition:
+        # To yield here would give a whole time slice to any other process on this core.
+        team.wait(team.member(0), is_undone, yields=False)
+        return is_undone()
+
+    def together() -> None:
+        for word, value in ((team.body, body), (team.arguments, arguments), (team.members, members)):
+            word.store(value)
+        team.grain.store(grain)
+        team.undone.store(items)
+        for rank in loop(0, members):
+            member, end = team.member(rank), (rank + 1) * items // members
+            member.end.store(end)
+            member.left.store(end - rank * items // members)
+        code.fence()
+        # A short job would be over before a helper woke. It wakes them only for the jobs that seem about to follow.
+        is_busy = less(team.now(team.member(0)), team.last_end.load() + _AWAKE_NANOSECONDS)
+        for rank in loop(1, code.choose(code.some([is_busy, less(_SHORT_JOB, threads)]), members, 1)):
+            team.wake(team.member(rank))
+        team.work(0, scratch)
+        branch(is_undone(), partial(code.repeat, wait))
+        team.last_end.store(team.now(team.member(0)))
+        team.is_taken.store(0)
+
+    branch(less(1, members), lambda: branch(team.is_taken.replace(0, 1), together, alone), alone)
+
+
+def _help(address: Index) -> None:
+    """A helper's whole life."""
+    member = _Member(address)
+    team = _Team(member.team.load())
+
+    def turn() -> Condition:
+        team.wait(member, lambda: less(member.left.load(), 1), yields=True)
+        branch(less(0, member.left.load()), partial(team.work, member.rank.load(), address + _Member.size))
+        return less(0, team.size.load())
+
+    code.repeat(turn)
+
+
+@dataclass(frozen=True)
+class _Start(Kernel):
+    """Operand: the team's size, a helper's bytes of scratch, and the address of each of `_LIBC`.
+
+    Gives the team's address, or 0 without the memory. Helpers inherit how IREE's dispatches treat subnormal numbers.
+    One that cannot be started is only ever late.
+    """
+
+    batch: int | None = 1
+    name = "team"
+    fuses = False
+
+    @property
+    def cycles(self) -> float:
+        return 1
+
+    def items(self, batch: Index) -> Index:
+        return 1
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        size, scratch, *addresses = [(operands[0] + i).load_index() for i in range(2 + len(_LIBC))]
+        libc, pitch = dict(zip(_LIBC, addresses, strict=True)), scratch + _Member.size
+        memory = _call(libc["calloc"], size + 1, pitch)
+        team = _Team(code.ceil_div(memory, _APART) * _APART)
+
+        def begin() -> None:
+            fork = Function.define("fork", 1, _fork).address
+            for name, value in {"fork": fork, "size": size, "pitch": pitch, **libc}.items():
+                getattr(team, name).store(value)
+            helping = Function.define("help", 1, _help).address
+            for rank in loop(0, size):
+                member = team.member(rank)
+                member.team.store(team.address)
+                member.rank.store(rank)
+                _call(libc["sem_init"], member.semaphore.address, 0, 0)
+            for rank in loop(1, size):
+                member = team.member(rank)
+                _call(libc["pthread_create"], member.thread.address, 0, helping, member.address)
+
+        branch(less(0, memory), begin)
+        output.memory.store_index(team.address)
+
+
+def compiled(target: Target) -> bytes:
+    """A module whose `main` starts a team. Its reflection names the C library's functions that it takes."""
+    assert target.unit
+    with program.new_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        launcher = Launcher(module, target.unit)
+        with ir.InsertionPoint(module.body):
+            main = func.FuncOp("main", ([mlir.tensor_type((2 + len(_LIBC),), INT64)], [mlir.tensor_type((1,), INT64)]))
+        main.attributes["iree.reflection"] = ir.DictAttr.get({"libc": ir.StringAttr.get(" ".join(_LIBC))})
+        with ir.InsertionPoint(main.add_entry_block()):
+            func.ReturnOp([launcher.call(_Start(), [Tensor.of(main.arguments[0])], (1,), INT64).value])
+        launcher.finish()
+        return iree.compile_bytecode(program.bytecode(module), target.flags, _make_calls)
