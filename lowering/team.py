@@ -31,8 +31,8 @@ _CLOCK_MONOTONIC = 1
 _STAND_IN = "llvm.opkiln.call"
 # How long a thread looks for work before it sleeps: enough to span the Python between two calls.
 _AWAKE_NANOSECONDS = 300_000
-# In the threads that it is worth, each of which stands for about 8 microseconds.
-_SHORT_JOB = 8
+# In the threads that it is worth, each of which stands for about 2 microseconds.
+_SHORT_JOB = 32
 # Words that different threads write lie this far apart, since cores fetch lines in pairs.
 _APART = 2 * code.LINE
 

@@ -1,10 +1,12 @@
 """Host memory laid out as compiled code wants it."""
 
+import ctypes
 import math
 import os
 import sys
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,42 +31,64 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-class _Recycler:
-    """Keeps large blocks for reuse, since touching fresh memory can take longer than the op that fills it."""
+class Block:
+    """Memory that is lent out for one array at a time."""
 
-    LEAST, CAPACITY, MOST_BLOCKS = 128 << 10, 256 << 20, 32
+    __slots__ = ("imported", "start", "storage", "turn")
+
+    def __init__(self, size: int) -> None:
+        self.storage = np.empty(size + ALIGNMENT, np.uint8)
+        self.start, self.turn = -address(self.storage) % ALIGNMENT, 0
+        self.imported: Any = None  # `alias`, as IREE's buffer.
+
+    def alias(self) -> Any:
+        """The same bytes, with no reference that would make the block look taken."""
+        return (ctypes.c_char * (self.storage.size - ALIGNMENT)).from_address(address(self.storage) + self.start)
+
+
+class _Recycler:
+    """Keeps blocks for reuse, since touching fresh memory can take longer than the op that fills it."""
+
+    LEAST, CAPACITY, MOST_BLOCKS = 32 << 10, 256 << 20, 256
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._blocks: list[tuple[Array, int]] = []  # With their aligned starts; the last used last.
+        self._lock, self._turn = threading.Lock(), 0
+        self._blocks: dict[int, list[Block]] = {}  # By size, and the last used first.
 
-    def empty(self, shape: Sequence[int], dtype: DType) -> Array:
-        size = math.prod(shape) * dtype.itemsize + ALIGNMENT
-        if not self.LEAST <= size <= self.CAPACITY:
-            return aligned_empty(shape, dtype)
+    def empty(self, shape: Sequence[int], dtype: DType) -> tuple[Array, Block]:
+        size = math.prod(shape) * dtype.itemsize
         with self._lock:
-            blocks = self._blocks
-            for i in reversed(range(len(blocks))):
-                # Every view of a block refers to the block itself, so one with only our reference is free.
-                if blocks[i][0].size == size and _references(blocks[i]) == _UNSHARED:
-                    blocks.append(blocks.pop(i))
+            for block in (blocks := self._blocks.get(size, [])):
+                # Every view of a block refers to its storage, so one with only our reference is free.
+                if sys.getrefcount(block.storage) == _UNSHARED:
+                    blocks.remove(block)
+                    blocks.insert(0, block)
                     break
             else:
-                storage = np.empty(size, np.uint8)
-                blocks.append((storage, -address(storage) % ALIGNMENT))
-                while len(blocks) > self.MOST_BLOCKS or sum(block.size for block, _ in blocks) > self.CAPACITY:
-                    del blocks[0]
-            return np.ndarray(shape, dtype, *blocks[-1])
+                block = self._add(size)
+            block.turn = self._turn = self._turn + 1
+            return np.ndarray(shape, dtype, block.storage, block.start), block
+
+    def _add(self, size: int) -> Block:
+        block, by_size = Block(size), self._blocks
+        if self.LEAST <= size <= self.CAPACITY:
+            while by_size and (
+                sum(map(len, by_size.values())) >= self.MOST_BLOCKS
+                or size + sum(each * len(blocks) for each, blocks in by_size.items()) > self.CAPACITY
+            ):
+                oldest = min(by_size, key=lambda each: by_size[each][-1].turn)
+                by_size[oldest].pop()
+                if not by_size[oldest]:
+                    del by_size[oldest]
+            by_size.setdefault(size, []).insert(0, block)
+        return block
 
 
-def _references(entry: tuple[Array, int]) -> int:
-    return sys.getrefcount(entry[0])
-
-
-_UNSHARED = _references((np.empty(0), 0))
+_unused = Block(0)
+_UNSHARED = sys.getrefcount(_unused.storage)
 _recycler = _Recycler()
 recycled_empty = _recycler.empty
 if hasattr(os, "register_at_fork"):
@@ -76,6 +100,6 @@ def importable(array: Array, alignment: int) -> Array:
     flags = array.flags
     if flags.c_contiguous and flags.writeable and (alignment == 1 or address(array) % alignment == 0):
         return array
-    copy = recycled_empty(array.shape, array.dtype)
+    copy, _ = recycled_empty(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -40,52 +40,63 @@ class CpuSession:
         self._import = device.allocator.import_host_allocation
         functions = _loaded(code, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
-        # Kept from call to call, for the largest batch so far.
-        self._workspace: _Staging | None = None
-        self._largest_batch = 0
         if has_team:
             (address := rt.VmVariantList(1)).push_int(devices.team(threads))
             functions["join_team"](address, rt.VmVariantList(0))
         if has_workers:
             self._invoke = partial(devices.politely, self._invoke)
+        # Kept from call to call, for the largest batch so far.
+        self._workspace: _Staging | None = None
+        self._largest_batch = 0
         self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
         self._outputs = [self._staging(spec, is_input=False) for spec in manifest.outputs]
-        self._staged_inputs, self._staged_outputs = (
-            [s.array for s in side if s] for side in (self._inputs, self._outputs)
-        )
-        self._is_staged = all(self._inputs + self._outputs) and not manifest.workspace
-        if self._is_staged:
-            refs = [staging.ref for staging in self._inputs + self._outputs if staging]
-            self._invoke = partial(self._invoke, _variants(refs), rt.VmVariantList(0))
+        self._element_types = [map_dtype_to_hal_element_type(spec.dtype) for spec in manifest.inputs]
+        is_staged = all(self._inputs + self._outputs) and not manifest.workspace
+        self.run = self._staged_run() if is_staged else self._run_in_place
 
-    def run(self, arrays: Sequence[Array], batch: int) -> list[Array]:
-        if not self._is_staged:
-            return self._run_in_place(arrays, batch)
-        for i, staged in enumerate(self._staged_inputs):
-            staged[...] = arrays[i]
-        self._invoke()
-        return list(map(np.ndarray.copy, self._staged_outputs))
+    def _staged_run(self) -> Callable[[Sequence[Array], int], list[Array]]:
+        """A call whose arguments are all bound beforehand."""
+        inputs, outputs = ([staging for staging in side if staging] for side in (self._inputs, self._outputs))
+        invoke = partial(self._invoke, _variants([staging.ref for staging in inputs + outputs]), rt.VmVariantList(0))
+        targets, sources = list(enumerate(staging.array for staging in inputs)), [staging.array for staging in outputs]
+
+        def run(arrays: Sequence[Array], batch: int) -> list[Array]:
+            for i, target in targets:
+                target[...] = arrays[i]
+            invoke()
+            return [*map(np.ndarray.copy, sources)]
+
+        return run
 
     def _run_in_place(self, arrays: Sequence[Array], batch: int) -> list[Array]:
         # `bound` keeps copies alive: a buffer view does not hold the array under it.
-        refs, bound, results = [], [], []
-        for array, staging, alignment in zip(arrays, self._inputs, self._manifest.input_alignments, strict=True):
+        manifest, refs, bound, results = self._manifest, [], [], []
+        for i, staging in enumerate(self._inputs):
             if staging:
-                staging.array[...] = array
+                staging.array[...] = arrays[i]
                 refs.append(staging.ref)
             else:
-                bound.append(importable(array, alignment))
-                refs.append(self._view(bound[-1]))
-        for spec, staging in zip(self._manifest.outputs, self._outputs, strict=True):
-            shape = [batch if size is None else size for size in spec.shape]
-            results.append(staging.array if staging else recycled_empty(shape, spec.dtype))
-            refs.append(staging.ref if staging else self._buffer(results[-1]))
-        if self._manifest.workspace:
+                bound.append(array := importable(arrays[i], manifest.input_alignments[i]))
+                refs.append(rt.HalBufferView(self._buffer(array), array.shape, self._element_types[i]))
+        for spec, staging in zip(manifest.outputs, self._outputs, strict=True):
+            array, ref = staging or self._result(spec, batch)
+            results.append(array)
+            refs.append(ref)
+        if manifest.workspace:
             if self._workspace is None or batch > self._largest_batch:
                 self._workspace, self._largest_batch = self._new_workspace(refs), batch
             refs.append(self._workspace.ref)
         self._invoke(_variants(refs), rt.VmVariantList(len(results)))
-        return [y.copy() if staging else y for y, staging in zip(results, self._outputs, strict=True)]
+        if any(self._outputs):
+            return [y.copy() if staging else y for y, staging in zip(results, self._outputs, strict=True)]
+        return results
+
+    def _result(self, spec: TensorSpec, batch: int) -> tuple[Array, Any]:
+        shape: Any = [batch if size is None else size for size in spec.shape] if None in spec.shape else spec.shape
+        array, block = recycled_empty(shape, spec.dtype)
+        if block.imported is None:
+            block.imported = self._import(block.alias(), _MEMORY, _USAGE)
+        return array, block.imported
 
     def _new_workspace(self, refs: Sequence[Any]) -> _Staging:
         size = 1
@@ -102,14 +113,14 @@ class CpuSession:
         if None in spec.shape or math.prod(shape) * spec.dtype.itemsize > _COPY_LIMIT:
             return None
         array = aligned_empty(shape, spec.dtype)
-        return _Staging(array, self._view(array) if is_input else self._buffer(array))
+        buffer = self._buffer(array)
+        return _Staging(
+            array, rt.HalBufferView(buffer, shape, map_dtype_to_hal_element_type(spec.dtype)) if is_input else buffer
+        )
 
     def _buffer(self, array: Array) -> Any:
-        # As bytes, since the buffer protocol knows no bfloat16.
-        return self._import(array.reshape(-1).view(np.uint8), _MEMORY, _USAGE)
-
-    def _view(self, array: Array) -> Any:
-        return rt.HalBufferView(self._buffer(array), array.shape, map_dtype_to_hal_element_type(array.dtype))
+        # The buffer protocol knows no bfloat16.
+        return self._import(array.reshape(-1).view(np.uint8) if array.dtype.kind == "V" else array, _MEMORY, _USAGE)
 
 
 class GpuSession:

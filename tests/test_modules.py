@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import multiprocessing
 import pickle
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -193,6 +194,14 @@ def test_results_belong_to_the_caller(size):
     for result, view, expected in zip(kept, views, [x, x, constant, *np.split(x, 2)], strict=True):
         assert type(result) is np.ndarray and np.array_equal(result, expected) and np.array_equal(view, expected[1:])
     assert np.array_equal(x, normal(size)) and not np.shares_memory(kept[0], kept[1])
+
+
+def test_a_result_that_is_dropped_lends_its_memory_to_the_next():
+    x = normal(12_345)
+    module = opkiln.compile(lambda x: x + x, x)
+    storage = weakref.ref(module(x).base)
+    kept = module(x)
+    assert kept.base is storage() and module(x).base is not kept.base
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

@@ -28,7 +28,7 @@ WORKERS, TEAM = "workers", "team"
 # of the caches. From eight on, IREE hands workgroups out eight at a time, which balances badly.
 _ROUNDS, _ROUND_CYCLES = (1, 2, 4), 4_000_000
 # The least work that is worth handing to another thread of a team.
-_SHARE_CYCLES = 30_000
+_SHARE_CYCLES = 8_000
 
 
 class Job(NamedTuple):
