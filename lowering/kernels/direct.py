@@ -13,13 +13,14 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, lo
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Geometry, Pixel
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.tile import Chunks, Tile
+from opkiln.lowering.kernels.tile import Chunks, Fetch, Tile
 
 # Each row of a tile has a pointer of its own, and x86 has few registers for those.
 MOST_ROWS = 8
 # A chunk's weights stay in the L1 cache while a block of tiles uses them.
 _CHUNK_BYTES = 32 << 10
 _BLOCK_TILES = 16
+_SLOW_READING = 1.2  # Bytes in a cycle.
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,16 @@ class Direct(Kernel):
         assert isinstance(tiles, int)
         return self.block_tiles // 2 if self.shares_weights else code.even_part(tiles, self.block_tiles)
 
+    @cached_property
+    def image_pace(self) -> int:
+        """Elements of the next block's image to fetch at each step, or 0 if it is read slowly enough without."""
+        geometry, itemsize = self.geometry, self.tile.multiplier.input.itemsize
+        elements = self.planned_batch * geometry.batch_pitch
+        if not self.shares_weights or elements * itemsize < max(self.cycles * _SLOW_READING, 2 * self.tile.unit.cache):
+            return 0
+        steps = self.tiles(self.planned_batch) * self.panels * geometry.taps * self.chunks.steps
+        return min(ceil_div(elements, steps), code.LINE // itemsize)
+
     def items(self, batch: Index) -> Index:
         return self.tiles(batch) * (1 if self.shares_weights else self.panels)
 
@@ -102,10 +113,14 @@ class Direct(Kernel):
         panels = self.panels if self.shares_weights else 1
         for first_panel, first, end in code.rows(start, stop, self.tiles(batch)):
             for block, count in code.blocks(first, end, self.block_tiles):
+                edge = self.geometry.corner(self._pixels(block + count - 1, batch)[-1]).offset
+                edge += self.geometry.tap(self.geometry.taps - 1).offset + self.run
                 for panel in loop(0, panels):
                     for chunk in loop(0, self.chunks.count):
                         for slot in loop(0, count):
-                            body.tile(self._pixels(block + slot, batch), first_panel + panel, chunk, slot, count)
+                            turn = code.ravel([panel, chunk], [self.chunks.count]) * count + slot
+                            ahead = edge + turn * (self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace)
+                            body.tile(self._pixels(block + slot, batch), first_panel + panel, chunk, slot, count, ahead)
 
     def _pixels(self, index: Index, batch: Index) -> list[Pixel]:
         """Where a tile runs out of pixels, it repeats the last one."""
@@ -133,7 +148,15 @@ class DirectBody:
             count = plan.chunks.chunk_steps * plan.tile.multiplier.depth
             self.fillers = output.scratch.filled(count, image.dtype, plan.filler)
 
-    def tile(self, pixels: Sequence[Pixel], panel: Index, chunk: Index, slot: Index = 0, slots: Index = 1) -> None:
+    def tile(
+        self,
+        pixels: Sequence[Pixel],
+        panel: Index,
+        chunk: Index,
+        slot: Index = 0,
+        slots: Index = 1,
+        ahead: Index | None = None,
+    ) -> None:
         plan, tile = self.plan, self.plan.tile
         phase, group, column = code.unravel(panel, [plan.groups, plan.columns])
         channel, is_last = group * plan.outputs + column * tile.width, less(plan.chunks.count - 2, chunk)
@@ -153,14 +176,21 @@ class DirectBody:
 
         def emit(width: int) -> None:
             code.branch(is_last, partial(prefetch, width))
-            fresh = self._add_chunk(tile.zeros(width), pixels, panel, chunk, slot, slots)
+            fresh = self._add_chunk(tile.zeros(width), pixels, panel, chunk, slot, slots, ahead)
             sums = tile.plus_kept(fresh, kept, tile.width, less(0, chunk))
             code.branch(is_last, partial(write, sums, width), partial(tile.keep, sums, kept, tile.width))
 
         tile.by_width(plan.outputs, column, emit)
 
     def _add_chunk(
-        self, sums: list[Vec], pixels: Sequence[Pixel], panel: Index, chunk: Index, slot: Index, slots: Index
+        self,
+        sums: list[Vec],
+        pixels: Sequence[Pixel],
+        panel: Index,
+        chunk: Index,
+        slot: Index,
+        slots: Index,
+        ahead: Index | None,
     ) -> list[Vec]:
         plan, tile, geometry = self.plan, self.plan.tile, self.plan.geometry
         phase, group, _ = code.unravel(panel, [plan.groups, plan.columns])
@@ -174,8 +204,10 @@ class DirectBody:
             insides = [geometry.is_inside(corner, tap) for corner in corners]
             places = [image + (corner.offset + tap.offset) for corner in corners]
             rows = [place.where(inside, self.fillers) for place, inside in zip(places, insides, strict=True)]
-            fetch = tile.fetching(weights + taps * steps * tile.step_weights, steps, slot, slots)
+            fetches = [tile.fetching(weights + taps * steps * tile.step_weights, steps, slot, slots)]
+            if ahead is not None and plan.image_pace:
+                fetches.append(Fetch(self.image + (ahead + i * steps * plan.image_pace), plan.image_pace))
             counts = geometry.has_tap(tap, phase) & (bool(plan.filler) or code.some(insides))
-            return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, weights, steps, [fetch]))
+            return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, weights, steps, fetches))
 
         return code.fold(0, taps, sums, add_tap)
