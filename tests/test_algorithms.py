@@ -107,23 +107,41 @@ def test_extreme_pixels_reach_only_their_own_outputs(name, arch):
         assert_close(module(spoiled), layer(opkiln.reference, spoiled))
 
 
-@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith(("vnni", "dotprod"))])
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_integer_winograd_is_exact(arch, dtype):
-    """With all codes at their limits."""
-    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
-    x = rng.choice([limits.min, limits.max], (2, 21, 30, 128)).astype(dtype)
-    weights = rng.choice([-128, 127], (3, 3, 128, 70)).astype(np.int8)
-
+def check_integer_sums(x, weights, arch=None, strides=(1, 1), dilation=(1, 1), groups=1):
     def sums(x):
-        window = Window((1, 1), ((1, 1), (1, 1)), (1, 1), (1, 1))
-        return hlo.convolution(
-            x, hlo.constant(weights), Convolution(ConvDimensions.channels_last(2), window), np.dtype("i4")
-        )
+        window = Window(strides, ((1, 1), (1, 1)), (1, 1), dilation)
+        form = Convolution(ConvDimensions.channels_last(2), window, groups)
+        return hlo.convolution(x, hlo.constant(weights), form, np.dtype("i4"))
 
-    module = opkiln.compile(sums, x, arch=arch)
-    assert module.manifest.layers[0].kernel == "winograd"
-    assert np.array_equal(module(x), xla_conv(opkiln.reference, x.astype(np.float64), weights.astype(np.float64)))
+    module, wide = opkiln.compile(sums, x, arch=arch), (array.astype(np.float64) for array in (x, weights))
+    changes = {"window_strides": strides, "rhs_dilation": dilation, "feature_group_count": groups}
+    assert np.array_equal(module(x), xla_conv(opkiln.reference, *wide, **changes))
+    return module.manifest.layers[0].detail
+
+
+def extreme_codes(rng, shape, dtype):
+    return rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max], shape).astype(dtype)
+
+
+@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith("dotprod")])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("channels", [112, 128])
+def test_integer_winograd_is_exact(arch, dtype, channels):
+    """One image and one filter give the largest sum there is, which leaves room for F(4x4) with 112 channels only."""
+    rng = np.random.default_rng(0)
+    x, weights = extreme_codes(rng, (4, 24, 32, channels), dtype), extreme_codes(rng, (3, 3, channels, 70), np.int8)
+    x[0], weights[..., 0] = np.iinfo(dtype).max, -128
+    assert check_integer_sums(x, weights, arch).startswith("F(4x4") == (channels == 112)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_any_integer_candidate(seed, any_kernel):
+    rng = np.random.default_rng(seed)
+    groups, depth, outputs, *taps = rng.integers((1, 1, 1, 2, 2), (3, 20, 40, 7, 7)).tolist()
+    x = extreme_codes(rng, (2, 17, 14, groups * depth * 2), rng.choice([np.uint8, np.int8]))
+    weights = extreme_codes(rng, (*taps, depth * 2, groups * outputs), rng.choice([np.uint8, np.int8, np.int8]))
+    strides, dilation = (tuple(rng.choice([1, 1, 2], 2).tolist()) for _ in range(2))
+    check_integer_sums(x, weights, runnable_archs()[-1 - seed % 2], strides, dilation, groups)
 
 
 def test_highest_precision_takes_the_direct_sum():

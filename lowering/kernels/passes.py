@@ -13,8 +13,8 @@ from opkiln.lowering.kernels.code import INT64
 from opkiln.lowering.kernels.copy import MOVES, Copy, View
 from opkiln.lowering.kernels.join import Join
 from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
-from opkiln.lowering.kernels.planner import Planner
-from opkiln.lowering.kernels.select import narrowest, resampling
+from opkiln.lowering.kernels.planner import Planner, narrowest
+from opkiln.lowering.kernels.select import resampling
 from opkiln.lowering.kernels.take import Take
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite

@@ -21,11 +21,12 @@ from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.resample import Samples
-from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, WeightCost
+from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.transforms import FilterTransform
-from opkiln.lowering.kernels.units import FLOAT32, Multiplier, VectorUnit
+from opkiln.lowering.kernels.units import FLOAT32, INT32, Multiplier, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
+from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType
 
 Lowered = tuple[Tensor, Kernel]
@@ -33,6 +34,12 @@ Lowered = tuple[Tensor, Kernel]
 
 def spatial(x: Tensor) -> list[int]:
     return [x.size(axis) for axis in range(1, x.ndim - 1)]
+
+
+def narrowest(x: Tensor, dtype: DType) -> Tensor:
+    """What `x` was widened from, if a kernel that computes in `dtype` can widen that as it reads."""
+    narrow = driver.before_widening(x)
+    return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
 
 
 @dataclass(frozen=True)
@@ -72,15 +79,18 @@ class Planner:
 
     def _dense(self, x: Tensor, w: Tensor, window: Window, groups: int, multiplier: Multiplier, exact: bool) -> Lowered:
         *taps, depth, outputs = w.sizes
-        is_widened = multiplier.input.itemsize > x.dtype.itemsize == w.dtype.itemsize == 1 and w.array is not None
-        may_transform = (multiplier.sum == FLOAT32 or is_widened) and taps and not exact
+        is_bytes = x.dtype.itemsize == w.dtype.itemsize == 1 and multiplier.sum == INT32
+        limits = CodeLimits.of(w.array) if is_bytes and w.array is not None and math.prod(taps) > 1 else None
+        may_transform = (multiplier.sum == FLOAT32 or limits) and taps and not exact
         if shift := _shift(x, multiplier):
             x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
         x, geometry, run = _lay_out(hlo.convert(x, multiplier.input), taps, window, groups, multiplier.depth, shift)
         runs, any_tile = geometry.with_last(taps=1) if run > depth else geometry, Tile(self.unit, multiplier, 1, 1)
         plain = search.best_direct(Direct(any_tile, runs, x.shape[0], run, groups, depth, outputs // groups, shift))
-        kernel = search.best_convolution(plain, geometry, self._weight_cost(w)) if may_transform else plain
+        kernel = search.best_convolution(plain, geometry, self._weight_cost(w), limits) if may_transform else plain
 
+        if isinstance(kernel, Winograd) and kernel.is_integer:
+            x = narrowest(x, kernel.tile.multiplier.input)
         weights, operands = _phases_as_groups(w, geometry, groups), [x]
         if isinstance(kernel, Winograd):
             operands.append(self._transformed_weights(kernel, weights, geometry))
@@ -91,7 +101,7 @@ class Planner:
         if isinstance(kernel, Winograd) and not kernel.is_fused:
             tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
             size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
-            operands.append(self.launcher.call(kernel.inputs, [x], size, x.dtype))
+            operands.append(self.launcher.call(kernel.inputs, [x], size, kernel.tile.multiplier.input))
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
         if shift:
             y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * shift
@@ -116,7 +126,7 @@ class Planner:
         if packed.array is None:
             transform = FilterTransform(tiling, panels, elements, kernel.tile.lanes)
             return self.launcher.call(transform, [packed], (panels, tiling.points, elements), FLOAT32)
-        matrix = functools.reduce(np.kron, tiling.matrices("filter")) * kernel.weight_scale
+        matrix = functools.reduce(np.kron, tiling.matrices("filter"))
         with np.errstate(all="ignore"):
             return hlo.constant(np.stack([(matrix @ panel).astype(packed.dtype) for panel in packed.array]))
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import direct, winograd
 from opkiln.lowering.kernels.code import ceil_div, even_part
@@ -20,6 +22,7 @@ from opkiln.lowering.kernels.tiling import Tiling
 from opkiln.lowering.kernels.transforms import InputTransform
 from opkiln.lowering.kernels.units import FLOAT32, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
+from opkiln.signature import Array
 
 # Below this many input channels, a tap on its own is too short a loop.
 FEW_CHANNELS = 16
@@ -37,6 +40,25 @@ class WeightCost(NamedTuple):
     fetching: float
 
 
+class CodeLimits(NamedTuple):
+    """For a convolution of bytes: what no weight and no sum exceeds in magnitude."""
+
+    weight: int
+    sum: int
+
+    @classmethod
+    def of(cls, weights: Array) -> "CodeLimits":
+        """In powers of two, so that like layers share a search."""
+        columns = weights.reshape(-1, weights.shape[-1])
+        largest = max(abs(part.sum(0, np.int64)).max() for part in (columns.clip(min=0), columns.clip(max=0)))
+        return cls(128 if weights.dtype.kind == "i" else 256, 256 << int(largest).bit_length())
+
+    def allow(self, tiling: Tiling) -> bool:
+        """Whether the transforms fit 16 bits, and the sums what the scale leaves of 32."""
+        transformed = max(256 * tiling.growth("input"), self.weight * tiling.growth("filter"))
+        return transformed < 2**15 and self.sum * (tiling.scale & -tiling.scale) <= 2**31
+
+
 def fastest(options: Iterable[_Kernel], cost: Callable[[_Kernel], float] = lambda kernel: kernel.cycles) -> _Kernel:
     return min(options, key=cost)
 
@@ -49,7 +71,9 @@ def best_direct(any_tile: Direct) -> Direct:
 
 
 @functools.lru_cache(1024)
-def best_convolution(plain: Direct, geometry: Geometry, weights: WeightCost) -> Direct | Winograd:
+def best_convolution(
+    plain: Direct, geometry: Geometry, weights: WeightCost, limits: CodeLimits | None
+) -> Direct | Winograd:
     """`plain`, or a Winograd kernel for the same job. `geometry` has the taps that `plain` may read as one."""
 
     def cost(kernel: Direct | Winograd) -> float:
@@ -62,37 +86,29 @@ def best_convolution(plain: Direct, geometry: Geometry, weights: WeightCost) -> 
 
     options: list[Direct | Winograd] = [plain]
     if plain.cycles >= _LEAST_WINOGRAD_CYCLES:
-        options += _winograds(plain, geometry)
+        options += _winograds(plain, geometry, limits)
     return fastest(options, cost)
 
 
-def _winograds(plain: Direct, geometry: Geometry) -> Iterator[Winograd]:
+def _winograds(plain: Direct, geometry: Geometry, limits: CodeLimits | None) -> Iterator[Winograd]:
     last, depth = geometry.axes[-1], plain.group_pitch
     views = [(geometry, depth * plain.groups)]
     if plain.run > depth and depth < FEW_CHANNELS and 1 < last.stride < last.taps:
         # With few channels, the pixels of one stride fill a vector better together.
         size, taps, channels = last.size // last.stride, ceil_div(last.taps, last.stride), depth * last.stride
         views.append((geometry.with_last(stride=1, size=size, taps=taps, pitch=channels), channels))
-    tiles = list(Tile.options(plain.tile.unit, plain.tile.multiplier, winograd.MOST_ROWS))
+    multiplier = plain.tile.unit.words if limits else plain.tile.multiplier
+    tiles = list(Tile.options(plain.tile.unit, multiplier, winograd.MOST_ROWS))
     for view, channels in views:
-        for tiling in itertools.islice(Tiling.options(view), 1, None):
-            if plain.tile.multiplier.sum != FLOAT32 and not _is_exact_for_bytes(
-                tiling, channels // plain.groups, plain
-            ):
+        for tiling in itertools.islice(Tiling.options(view, limits is not None), 1, None):
+            if limits and (channels // plain.groups % multiplier.depth or not limits.allow(tiling)):
                 continue
             patches = plain.planned_batch * tiling.patches
             for tile in sorted(tiles, key=lambda tile: tile.cycles(patches, plain.outputs, 1))[:10]:
-                inputs = InputTransform(tile, tiling, plain.batch, channels)
+                inputs = InputTransform(tile, tiling, plain.batch, channels, plain.filler)
                 redo = replace(plain, tile=replace(tile, rows=1), by_rows=False)
                 kernels = [Winograd(inputs, redo, plain.batch, is_fused) for is_fused in (True, False)]
                 yield from (kernel for kernel in kernels if kernel.block_tiles)
-
-
-def _is_exact_for_bytes(tiling: Tiling, channels: int, plain: Direct) -> bool:
-    """Whether the transforms fit 16 bits and the scaled sums 32, whatever the codes."""
-    shapes = [(cut.size, cut.taps) for cut in tiling.cuts if cut.size > 1]
-    largest_sum = (255 * 255 * tiling.geometry.taps * channels) << len(shapes)
-    return set(shapes) == {(2, 3)} and largest_sum < 2**31 and channels % plain.tile.multiplier.depth == 0
 
 
 def best_gradient(

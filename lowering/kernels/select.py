@@ -13,11 +13,11 @@ from opkiln.dialects.ops import images
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.geometry import Geometry
-from opkiln.lowering.kernels.planner import Lowered, Planner, spatial
+from opkiln.lowering.kernels.planner import Lowered, Planner, narrowest, spatial
 from opkiln.lowering.kernels.resample import Samples
 from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import HALVES, DType
+from opkiln.signature import HALVES
 
 
 class Declined(Exception):
@@ -108,12 +108,6 @@ class Selector:
         )
         y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), dtype)
         return hlo.transpose(hlo.convert(y, start.dtype), np.argsort(order).tolist()), kernel
-
-
-def narrowest(x: Tensor, dtype: DType) -> Tensor:
-    """What `x` was widened from, if a kernel that computes in `dtype` can widen that as it reads."""
-    narrow = driver.before_widening(x)
-    return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
 
 
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:

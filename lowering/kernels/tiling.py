@@ -36,19 +36,20 @@ class Cut:
     axis: Axis
     size: int
     phases: int
+    is_whole: bool = False  # Whether it computes in integers.
 
     @classmethod
-    def options(cls, axis: Axis) -> list["Cut"]:
+    def options(cls, axis: Axis, is_whole: bool = False) -> list["Cut"]:
         """The first one transforms nothing."""
         cuts = [cls(axis, 1, axis.taps)]
         if axis.stride == 1:
             splits = {ceil_div(axis.taps, most) for most in (3, 4, 5)}
         else:
             splits = {axis.stride} if axis.dilation == 1 else set()
-        for phases, points in itertools.product(sorted(splits), toom_cook.SIZES):
+        for phases, points in itertools.product(sorted(splits), toom_cook.WHOLE_SIZES if is_whole else toom_cook.SIZES):
             taps = ceil_div(axis.taps, phases)
             if 1 < taps < points and points - taps <= axis.outputs:
-                cuts.append(cls(axis, points - taps + 1, phases))
+                cuts.append(cls(axis, points - taps + 1, phases, is_whole))
         return cuts
 
     @property
@@ -74,7 +75,7 @@ class Cut:
 
     @property
     def algorithm(self) -> toom_cook.Algorithm:
-        return toom_cook.algorithm(self.size, self.taps)
+        return toom_cook.algorithm(self.size, self.taps, self.is_whole)
 
     @property
     def step(self) -> int:
@@ -99,11 +100,11 @@ class Tiling:
     cuts: tuple[Cut, ...]
 
     @classmethod
-    def options(cls, geometry: Geometry) -> Iterator["Tiling"]:
+    def options(cls, geometry: Geometry, is_whole: bool = False) -> Iterator["Tiling"]:
         """The first one transforms nothing."""
-        for cuts in itertools.product(*map(Cut.options, geometry.axes[-3:])):
+        for cuts in itertools.product(*(Cut.options(axis, is_whole) for axis in geometry.axes[-3:])):
             tiling = cls(geometry, (*(Cut.options(axis)[0] for axis in geometry.axes[:-3]), *cuts))
-            if tiling.points <= _MOST_POINTS and tiling.most_terms >= 32:
+            if tiling.points <= _MOST_POINTS and (is_whole or tiling.most_terms >= 32):
                 yield tiling
 
     @cached_property
@@ -133,6 +134,14 @@ class Tiling:
     def most_terms(self) -> int:
         """How many products may be added in a row without leaving the tolerance."""
         return int((_ERROR_BUDGET / math.prod(cut.algorithm.amplification for cut in self.cuts)) ** 2) - 12
+
+    @property
+    def scale(self) -> int:
+        return math.prod(cut.algorithm.scale for cut in self.cuts)
+
+    def growth(self, role: str) -> float:
+        """The most that a transform multiplies the largest of its values by."""
+        return math.prod(abs(matrix).sum(1).max() for matrix in self.matrices(role))
 
     def matrices(self, role: str) -> list[Array]:
         return [getattr(cut.algorithm, role) for cut in self.cuts]

@@ -19,16 +19,18 @@ _POINTS = {
     7: (1 / 4, 7 / 8, 7 / 4),
     8: (0, 1 / 2, 1, 2),
 }
-SIZES = tuple(_POINTS)
+_WHOLE_POINTS = {4: (0, 1), 6: (0, 1, 2)}
+SIZES, WHOLE_SIZES = tuple(_POINTS), tuple(_WHOLE_POINTS)
 
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
-    """outputs = output @ ((filter @ taps) * (input @ pixels))."""
+    """scale * outputs = output @ ((filter @ taps) * (input @ pixels))."""
 
     input: Array
     filter: Array
     output: Array
+    scale: int = 1
 
     @property
     def amplification(self) -> float:
@@ -38,10 +40,12 @@ class Algorithm:
 
 
 @cache
-def algorithm(outputs: int, taps: int) -> Algorithm:
+def algorithm(outputs: int, taps: int, is_whole: bool = False) -> Algorithm:
+    """If `is_whole`, with nothing but integers."""
     if outputs == taps == 1:
         return Algorithm(*[np.ones((1, 1))] * 3)
-    points = list(dict.fromkeys(sign * point for point in _POINTS[outputs + taps - 1] for sign in (1, -1)))
+    positive = (_WHOLE_POINTS if is_whole else _POINTS)[outputs + taps - 1]
+    points = list(dict.fromkeys(sign * point for point in positive for sign in (1, -1)))
 
     def powers(count: int) -> Array:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
@@ -50,7 +54,12 @@ def algorithm(outputs: int, taps: int) -> Algorithm:
     others = [[other for other in points if other != point] for point in points]
     denominators = [math.prod(point - other for other in rest) for point, rest in zip(points, others, strict=True)]
     numerators = [np.append(np.poly(rest)[::-1], 0) for rest in others] + [np.poly(points)[::-1]]
-    return Algorithm(np.array(numerators), powers(taps) / np.array([*denominators, 1])[:, None], powers(outputs).T)
+    scale = math.lcm(*map(int, denominators)) if is_whole else 1
+    # Infinity's weights would be the largest, so its share of the scale is left in part to the outputs.
+    twos = scale & -scale
+    weights, results = powers(taps) * scale / np.array([*denominators, twos])[:, None], powers(outputs)
+    results[-1] *= twos
+    return Algorithm(np.array(numerators), weights, results.T, scale)
 
 
 # Anything that adds, subtracts and scales: vectors when generating code, `_Tally` when estimating it.

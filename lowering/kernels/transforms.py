@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.tile import Tile
@@ -20,6 +21,7 @@ class InputTransform(Kernel):
     tiling: Tiling
     batch: int | None
     channels: int
+    filler: int
     name = "winograd_input"
     fuses = False
 
@@ -59,7 +61,7 @@ class InputTransform(Kernel):
         return batch * self.tiling.patches
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        zeros = output.scratch.filled(self.channels, operands[0].dtype)
+        zeros = output.scratch.filled(self.channels, operands[0].dtype, self.filler)
         for patch in loop(start, stop):
             # These lines may still be in the cache of the core that read them in the last call.
             upcoming = self._place(output.memory, patch + 1)
@@ -69,16 +71,16 @@ class InputTransform(Kernel):
 
     def transform(self, image: Pointer, zeros: Pointer, patch: Index, memory: Pointer, slot: Index) -> None:
         tiling, lanes, place = self.tiling, self.lanes, self._place(memory, slot)
-        matrices = tiling.matrices("input")
+        matrices, widen = tiling.matrices("input"), partial(convert, dtype=memory.dtype)
         if self.is_narrow:
             phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]
             values = [Vec.join([at.load(self.channels) for at in point]) for point in zip(*phases, strict=True)]
-            transform_into(matrices, [value.widened(lanes) for value in values], place, self.point_pitch)
+            transform_into(matrices, [widen(value.widened(lanes)) for value in values], place, self.point_pitch)
             return
         for phase in loop(0, tiling.phases):
             pixels = tiling.inputs(image, zeros, patch, phase)
             for channel, width in code.cover(self.channels, lanes):
-                values = [(pixel + channel).load(width) for pixel in pixels]
+                values = [widen((pixel + channel).load(width)) for pixel in pixels]
                 transform_into(matrices, values, place + (phase * self.channels + channel), self.point_pitch)
 
     def _place(self, memory: Pointer, slot: Index) -> Pointer:

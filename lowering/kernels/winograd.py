@@ -1,7 +1,7 @@
 """Winograd's convolution: transform patches, multiply at each point, and transform back.
 
 In float32, the transforms would spread a NaN or an infinity over its patch, so such a patch is done again directly.
-For bytes, F(2, 3) is exact in 16-bit integers, with weights that are scaled to whole numbers.
+For bytes, the transforms are scaled to whole numbers and fit 16 bits. Sums may wrap: the results are still exact.
 """
 
 from collections.abc import Sequence
@@ -43,11 +43,6 @@ class Winograd(Kernel):
     @property
     def is_integer(self) -> bool:
         return self.tile.multiplier.sum.kind == "i"
-
-    @property
-    def weight_scale(self) -> int:
-        """F(2, 3) has halves in its filter matrix."""
-        return 1 << sum(cut.size > 1 for cut in self.tiling.cuts) if self.is_integer else 1
 
     @property
     def tile_bytes(self) -> int:
@@ -151,6 +146,13 @@ class Winograd(Kernel):
         return f"{self.tiling}, {self.tile}, {'one pass' if self.is_fused else 'two passes'}"
 
 
+def _divide_wrapped(x: Vec, scale: int) -> Vec:
+    """From a multiple of `scale` modulo 2 ** 32. An odd factor has an inverse, and each factor of two costs a bit."""
+    twos = scale & -scale
+    inverse = (pow(scale // twos, -1, 1 << 32) + (1 << 31)) % (1 << 32) - (1 << 31)
+    return (x * inverse).apply("arith.shrsi", x.like(twos.bit_length() - 1))
+
+
 class _Body:
     def __init__(self, plan: Winograd, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
@@ -159,8 +161,8 @@ class _Body:
         count = plan.block_tiles * plan.tile.rows * plan.patch_pitch
         self.products = output.scratch.take(count, plan.tile.multiplier.sum)
         if plan.is_fused:
-            self.zeros = output.scratch.filled(plan.inputs.channels, self.image.dtype)
-            self.inputs = output.scratch.take(plan.block_tiles * plan.inputs.tile_pitch, self.image.dtype)
+            self.zeros = output.scratch.filled(plan.inputs.channels, self.image.dtype, plan.inputs.filler)
+            self.inputs = output.scratch.take(plan.block_tiles * plan.inputs.tile_pitch, plan.tile.multiplier.input)
         else:
             self.inputs = rest[-1]
 
@@ -223,7 +225,7 @@ class _Body:
             values = [(source + point * tile.width).load(tile.lanes) for point in range(tiling.points)]
             results = toom_cook.transform(tiling.matrices("output"), values)
             if plan.is_integer:
-                results = [x.apply("arith.shrsi", x.like(plan.weight_scale.bit_length() - 1)) for x in results]
+                results = [_divide_wrapped(x, tiling.scale) for x in results]
             for result, (inside, pixel, exists) in zip(results, places, strict=True):
                 code.branch(inside & exists, partial(self.output.write, result.pick(range(width)), pixel, channel))
             return [totals[0] + code.total(results)]
