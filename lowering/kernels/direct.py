@@ -81,9 +81,14 @@ class Direct(Kernel):
         return ceil_div(batch * self.geometry.pixels, self.tile.rows)
 
     @cached_property
-    def cycles(self) -> float:
-        geometry, tile, tiles = self.geometry, self.tile, self.tiles(self.planned_batch)
+    def planned_tiles(self) -> int:
+        tiles = self.tiles(self.planned_batch)
         assert isinstance(tiles, int)
+        return tiles
+
+    @cached_property
+    def cycles(self) -> float:
+        geometry, tile, tiles = self.geometry, self.tile, self.planned_tiles
         steps = math.prod(axis.real.taps for axis in geometry.axes) * (self.chunks.steps + 1)
         products = self.groups * tile.cycles(tile.rows, self.outputs, steps + 2 * self.chunks.count * geometry.phases)
         addresses = 0 if geometry.is_pointwise else len(geometry.axes) * (8 if self.by_rows else 4 * tile.rows)
@@ -91,9 +96,7 @@ class Direct(Kernel):
 
     @property
     def grain(self) -> int:
-        tiles = self.tiles(self.planned_batch)
-        assert isinstance(tiles, int)
-        return self.block_tiles // 2 if self.shares_weights else code.even_part(tiles, self.block_tiles)
+        return self.block_tiles // 2 if self.shares_weights else code.even_part(self.planned_tiles, self.block_tiles)
 
     @cached_property
     def image_pace(self) -> int:
@@ -102,7 +105,7 @@ class Direct(Kernel):
         elements = self.planned_batch * geometry.batch_pitch
         if not self.shares_weights or elements * itemsize < max(self.cycles * _SLOW_READING, 2 * self.tile.unit.cache):
             return 0
-        steps = self.tiles(self.planned_batch) * self.panels * geometry.taps * self.chunks.steps
+        steps = self.planned_tiles * self.panels * geometry.taps * self.chunks.steps
         return min(ceil_div(elements, steps), code.LINE // itemsize)
 
     def items(self, batch: Index) -> Index:

@@ -166,6 +166,13 @@ class Tiling:
         steps = zip(self.cuts, first.at, coordinates(index, [cut.size for cut in self.cuts]), strict=True)
         return self.geometry.pixel_at(first.image, [at + i * cut.step for cut, at, i in steps])
 
+    def fetch_inputs(self, image: Pointer, patch: Index, turn: Index, turns: int, patches: int) -> None:
+        """One of `turns` parts of what `patches` patches newly read, a row of patches after `patch`."""
+        cut, pitch = self.cuts[0], self.geometry.batch_pitch
+        lead = ((cut.points + cut.size) * cut.step * cut.axis.stride - cut.axis.before) * cut.axis.pitch
+        part = ceil_div(patches * pitch, self.patches * turns)
+        (image + (patch * pitch // self.patches + lead + turn * part)).prefetch_run(part)
+
     def inputs(self, image: Pointer, zeros: Pointer, patch: Index, phase: Index) -> list[Pointer]:
         """The pixel at each point of a patch, or `zeros` where that is padding or no window reads it."""
         _, index, first = self.locate(patch)

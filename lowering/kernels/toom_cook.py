@@ -43,7 +43,7 @@ class Algorithm:
 def algorithm(outputs: int, taps: int, is_whole: bool = False) -> Algorithm:
     """If `is_whole`, with nothing but integers."""
     if outputs == taps == 1:
-        return Algorithm(*[np.ones((1, 1))] * 3)
+        return Algorithm(one := np.ones((1, 1)), one, one)
     positive = (_WHOLE_POINTS if is_whole else _POINTS)[outputs + taps - 1]
     points = list(dict.fromkeys(sign * point for point in positive for sign in (1, -1)))
 

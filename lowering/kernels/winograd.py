@@ -19,6 +19,8 @@ from opkiln.lowering.kernels.tiling import Tiling, odd_pitch
 from opkiln.lowering.kernels.transforms import InputTransform
 
 MOST_ROWS = 14
+# With no more than this many, fetching their lines costs more than it saves.
+_CACHED_RESULTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class Winograd(Kernel):
                 patches = smaller(tiles * rows, batch * self.tiling.patches - block * rows)
                 inputs = body.transformed(block, patches)
                 for panel in loop(0, self.direct.panels if self.shares_weights else 1):
-                    body.multiply(inputs, tiles, first_panel + panel)
+                    body.multiply(inputs, block, tiles, first_panel + panel)
                     for slot in loop(0, patches):
                         body.finish(block * rows + slot, slot, first_panel + panel)
 
@@ -174,13 +176,14 @@ class _Body:
             plan.inputs.transform(self.image, self.zeros, block * plan.tile.rows + slot, self.inputs, slot)
         return self.inputs
 
-    def multiply(self, inputs: Pointer, tiles: Index, panel: Index) -> None:
+    def multiply(self, inputs: Pointer, block: Index, tiles: Index, panel: Index) -> None:
         plan, tile = self.plan, self.plan.tile
         _, group, column = code.unravel(panel, [plan.direct.groups, plan.direct.columns])
         inputs += group * plan.direct.group_pitch
 
         def emit(width: int) -> None:
             for point in loop(0, plan.tiling.points):
+                self.fetch_ahead(block, tiles, panel, point, width)
                 weights = self.weights + (panel * plan.tiling.points + point) * (plan.depth * tile.width)
                 for chunk in loop(0, plan.chunks.count):
                     for slot in loop(0, tiles):
@@ -190,6 +193,21 @@ class _Body:
                         tile.keep(sums, place, plan.patch_pitch, adds=code.less(0, chunk))
 
         tile.by_width(plan.direct.outputs, column, emit)
+
+    def fetch_ahead(self, block: Index, tiles: Index, panel: Index, point: Index, width: int) -> None:
+        """The transforms would wait for memory, so each point's products overlap a part of that."""
+        plan, tiling, direct, rows = self.plan, self.plan.tiling, self.plan.direct, self.plan.tile.rows
+        if plan.is_fused:
+            for slot in loop(0, tiles):
+                turn = (panel * tiling.points + point) * tiles + slot
+                tiling.fetch_inputs(self.image, block * rows, turn, direct.panels * tiling.points, rows)
+        if plan.planned_batch * tiling.geometry.pixels * direct.panels * plan.tile.width > _CACHED_RESULTS:
+            phase, group, column = code.unravel(panel, [direct.groups, direct.columns])
+            for slot in loop(point, tiles * rows, tiling.points):
+                first = tiling.locate(block * rows + slot)
+                for i in loop(0, tiling.outputs):
+                    pixel, _ = tiling.geometry.destination(tiling.output(first, i), phase)
+                    self.output.prefetch(pixel, group * direct.outputs + column * plan.tile.width, width)
 
     def add_chunk(
         self, sums: list[Vec], inputs: Pointer, weights: Pointer, point: Index, chunk: Index, slot: Index, slots: Index
