@@ -119,6 +119,14 @@ class Window:
         return cls(listed("window_strides"), padding, listed(lhs_dilation), listed(rhs_dilation))
 
 
+def precision_attributes(precision: tuple[str, ...]) -> dict[str, Any]:
+    return {"precision_config": ir.ArrayAttr.get([enum("precision", p) for p in precision])} if precision else {}
+
+
+def precision_of(op: Any) -> tuple[str, ...]:
+    return tuple(map(enum_case, op.attributes["precision_config"])) if "precision_config" in op.attributes else ()
+
+
 @dataclass(frozen=True)
 class Convolution:
     """All the attributes of a `stablehlo.convolution`, but for `window_reversal`."""
@@ -135,9 +143,7 @@ class Convolution:
             "feature_group_count": mlir.integer(self.feature_groups),
             "batch_group_count": mlir.integer(self.batch_groups),
         }
-        if self.precision:
-            attributes["precision_config"] = ir.ArrayAttr.get([enum("precision", p) for p in self.precision])
-        return attributes
+        return attributes | precision_attributes(self.precision)
 
     @classmethod
     def from_op(cls, op: Any) -> "Convolution":
@@ -148,7 +154,7 @@ class Convolution:
             Window.from_op(op, len(dimensions.lhs.spatial), "lhs_dilation", "rhs_dilation"),
             attributes["feature_group_count"].value,
             attributes["batch_group_count"].value,
-            tuple(map(enum_case, attributes["precision_config"])) if "precision_config" in attributes else (),
+            precision_of(op),
         )
 
 

@@ -522,14 +522,16 @@ def convolution(lhs: Tensor, rhs: Tensor, conv: Convolution, dtype: DType) -> Te
     return _contraction("convolution", lhs, rhs, shape, dtype, conv.to_attributes())
 
 
-def dot(a: Tensor, b: Tensor, numbers: DotDimensions, dtype: DType) -> Tensor:
+def dot(a: Tensor, b: Tensor, numbers: DotDimensions, dtype: DType, precision: tuple[str, ...] = ()) -> Tensor:
     """A product that sums in `dtype`. Its axes are the batch axes, then the others of `a`, then those of `b`."""
     a_taken = numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions
     b_taken = numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions
     shape = tuple(a.shape[axis] for axis in numbers.lhs_batching_dimensions)
     for x, taken in ((a, a_taken), (b, b_taken)):
         shape += tuple(size for axis, size in enumerate(x.shape) if axis not in taken)
-    attrs = {"dot_dimension_numbers": ir.Attribute.parse(numbers.to_text())}
+    attrs = {"dot_dimension_numbers": ir.Attribute.parse(numbers.to_text())} | attributes.precision_attributes(
+        precision
+    )
     return _contraction("dot_general", a, b, shape, dtype, attrs)
 
 

@@ -1,7 +1,7 @@
 """What can be compiled for, each with its own flags and rewrites."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opkiln.errors import InvalidValueError, UnsupportedError, suggestion
@@ -47,6 +47,9 @@ class Target:
     # Changes IREE's own module, as bytecode, once it has generated the executables.
     mend: Callable[[bytes], bytes] | None = None
 
+    # The only processors for which it is the default, where it would be slower on others.
+    tuned_for: str | None = None
+
     @property
     def stages(self) -> tuple[tuple[Rewrite, ...], ...]:
         return (self.workarounds, *self.last)
@@ -77,6 +80,7 @@ CPUS = {
         _cpu("x86-64-v3", "x86_64", "x86-64-v3", _V3, units.AVX2),
         _cpu("x86-64-v4", "x86_64", "x86-64-v4", _V4, units.AVX512),
         _cpu("x86-64-v4-vnni", "x86_64", "x86-64-v4", f"{_V4} avx512vnni", units.AVX512_VNNI),
+        replace(_cpu("znver5", "x86_64", "x86-64-v4", f"{_V4} avx512vnni", units.ZEN5), tuned_for="zen5"),
         _cpu("aarch64", "aarch64", "generic", "neon", units.NEON),
         _cpu("aarch64-dotprod", "aarch64", "generic", "neon dotprod", units.NEON_DOT),
     )
@@ -176,7 +180,7 @@ def find(name: str, arch: str | None, machine: str, features: Collection[str]) -
     if arch in (None, "host"):
         if not (options := runnable(machine, features)):
             raise UnsupportedError(f"cannot compile for this {machine} processor; pick an arch from {', '.join(CPUS)}")
-        return options[-1]
+        return [cpu for cpu in options if cpu.tuned_for in (None, *features)][-1]
     if arch not in CPUS:
         raise InvalidValueError(f"arch must be one of {', '.join(CPUS)}, got {arch!r}{suggestion(str(arch), CPUS)}")
     return CPUS[arch]

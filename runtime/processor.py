@@ -3,6 +3,8 @@
 import math
 import os
 import platform
+import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -19,8 +21,15 @@ def machine() -> str:
 
 @cache
 def features() -> frozenset[str]:
-    """The instruction sets that may be used, by LLVM's names."""
-    return frozenset(_LLVM_NAMES.get(name, name.lower()) for name, there in __cpu_features__.items() if there)
+    """The instruction sets that may be used, by LLVM's names, and "zen5" for that design."""
+    names = {_LLVM_NAMES.get(name, name.lower()) for name, there in __cpu_features__.items() if there}
+    return frozenset(names | {"zen5"} if _is_zen5() else names)
+
+
+def _is_zen5() -> bool:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as stream:
+        return re.search(r"AuthenticAMD\s+cpu family\s+: 26\n", stream.read(200)) is not None
+    return False
 
 
 def allowed_cores() -> int:

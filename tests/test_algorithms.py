@@ -23,7 +23,7 @@ def any_kernel(monkeypatch):
         monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[-3::2])
+@pytest.mark.parametrize("arch", runnable_archs()[1::3] or runnable_archs())
 @pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "Conv2DBackpropFilter", "FusedResizeAndPadConv2D"])
 def test_any_candidate(op, arch, any_kernel):
     suite = [case for case in cases.drawn(op, 48, seed=3) if case.expected[0].dtype == np.float32]
@@ -141,7 +141,7 @@ def test_any_integer_candidate(seed, any_kernel):
     x = extreme_codes(rng, (2, 17, 14, groups * depth * 2), rng.choice([np.uint8, np.int8]))
     weights = extreme_codes(rng, (*taps, depth * 2, groups * outputs), rng.choice([np.uint8, np.int8, np.int8]))
     strides, dilation = (tuple(rng.choice([1, 1, 2], 2).tolist()) for _ in range(2))
-    check_integer_sums(x, weights, runnable_archs()[-1 - seed % 2], strides, dilation, groups)
+    check_integer_sums(x, weights, runnable_archs()[seed % len(runnable_archs())], strides, dilation, groups)
 
 
 def test_highest_precision_takes_the_direct_sum():

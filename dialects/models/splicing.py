@@ -12,7 +12,7 @@ import numpy as np
 from iree.compiler import ir
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
-from opkiln.dialects.attributes import Convolution, DotDimensions, Window
+from opkiln.dialects.attributes import Convolution, DotDimensions, Window, precision_of
 from opkiln.dialects.declare import Known
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.models import calls
@@ -223,9 +223,10 @@ def _moved(op: Any, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | None:
 
 def _reduced(op: Any, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | None:
     if kind == "dot":
-        return hlo.dot(xs[0], xs[1], DotDimensions((), (), (xs[0].ndim - 1,), (0,)), like.dtype)
+        return hlo.dot(xs[0], xs[1], DotDimensions((), (), (xs[0].ndim - 1,), (0,)), like.dtype, precision_of(op))
     if kind == "dot_general":
-        return hlo.dot(xs[0], xs[1], DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"])), like.dtype)
+        numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+        return hlo.dot(xs[0], xs[1], numbers, like.dtype, precision_of(op))
     if kind == "convolution":
         conv = Convolution.from_op(op)
         flags = list(op.attributes["window_reversal"]) if "window_reversal" in op.attributes else []

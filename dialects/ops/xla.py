@@ -146,7 +146,9 @@ def XlaDotV2(
             [lhs.shape[axis] for axis in left] == [rhs.shape[axis] for axis in right],
             f"{role} axes {list(left)} of lhs, {lhs}, and {list(right)} of rhs, {rhs}, must have the same sizes",
         )
-    result = _summed(lambda a, b, dtype: hlo.dot(a, b, numbers, dtype), lhs, rhs, preferred_element_type)
+    result = _summed(
+        lambda a, b, dtype: hlo.dot(a, b, numbers, dtype, precision_config), lhs, rhs, preferred_element_type
+    )
     if None in result.shape[1:]:
         raise UnsupportedError(f"only the leading size may be open, but the result is {result}; give the batch a size")
     return result

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, loop, smaller
@@ -113,17 +114,24 @@ class Direct(Kernel):
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         body = DirectBody(self, operands[0], operands[1], output, self.block_tiles)
-        panels = self.panels if self.shares_weights else 1
-        for first_panel, first, end in code.rows(start, stop, self.tiles(batch)):
+        for panel, first, end in code.rows(start, stop, self.tiles(batch)):
             for block, count in code.blocks(first, end, self.block_tiles):
-                edge = self.geometry.corner(self._pixels(block + count - 1, batch)[-1]).offset
-                edge += self.geometry.tap(self.geometry.taps - 1).offset + self.run
-                for panel in loop(0, panels):
-                    for chunk in loop(0, self.chunks.count):
-                        for slot in loop(0, count):
-                            turn = code.ravel([panel, chunk], [self.chunks.count]) * count + slot
-                            ahead = edge + turn * (self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace)
-                            body.tile(self._pixels(block + slot, batch), first_panel + panel, chunk, slot, count, ahead)
+                self.emit_block(
+                    body, batch, block, count, *((0, self.panels) if self.shares_weights else (panel, panel + 1))
+                )
+
+    def emit_block(
+        self, body: "DirectBody", batch: Index, block: Index, count: Index, first: Index, end: Index
+    ) -> None:
+        """The panels from `first` to `end`, for `count` tiles from `block` on."""
+        edge = self.geometry.corner(self._pixels(block + count - 1, batch)[-1]).offset
+        edge += self.geometry.tap(self.geometry.taps - 1).offset + self.run
+        pace = self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace
+        for panel in loop(first, end):
+            for chunk in loop(0, self.chunks.count):
+                for slot in loop(0, count):
+                    ahead = edge + (code.ravel([panel, chunk], [self.chunks.count]) * count + slot) * pace
+                    body.tile(self._pixels(block + slot, batch), panel, chunk, Turn(slot, count, ahead))
 
     def _pixels(self, index: Index, batch: Index) -> list[Pixel]:
         """Where a tile runs out of pixels, it repeats the last one."""
@@ -137,6 +145,14 @@ class Direct(Kernel):
 
     def __str__(self) -> str:
         return f"{self.tile.multiplier.name}, {self.tile}"
+
+
+class Turn(NamedTuple):
+    """A tile's place among the `slots` of its block, and where in the image it should fetch for the next block."""
+
+    slot: Index
+    slots: Index
+    ahead: Index
 
 
 class DirectBody:
@@ -156,14 +172,12 @@ class DirectBody:
         pixels: Sequence[Pixel],
         panel: Index,
         chunk: Index,
-        slot: Index = 0,
-        slots: Index = 1,
-        ahead: Index | None = None,
+        turn: Turn,
     ) -> None:
         plan, tile = self.plan, self.plan.tile
         phase, group, column = code.unravel(panel, [plan.groups, plan.columns])
         channel, is_last = group * plan.outputs + column * tile.width, less(plan.chunks.count - 2, chunk)
-        kept = self.partial + slot * (tile.rows * tile.width)
+        kept = self.partial + turn.slot * (tile.rows * tile.width)
 
         def prefetch(width: int) -> None:
             for pixel in pixels:
@@ -179,22 +193,13 @@ class DirectBody:
 
         def emit(width: int) -> None:
             code.branch(is_last, partial(prefetch, width))
-            fresh = self._add_chunk(tile.zeros(width), pixels, panel, chunk, slot, slots, ahead)
+            fresh = self.chunk_sums(width, pixels, panel, chunk, turn)
             sums = tile.plus_kept(fresh, kept, tile.width, less(0, chunk))
             code.branch(is_last, partial(write, sums, width), partial(tile.keep, sums, kept, tile.width))
 
         tile.by_width(plan.outputs, column, emit)
 
-    def _add_chunk(
-        self,
-        sums: list[Vec],
-        pixels: Sequence[Pixel],
-        panel: Index,
-        chunk: Index,
-        slot: Index,
-        slots: Index,
-        ahead: Index | None,
-    ) -> list[Vec]:
+    def chunk_sums(self, width: int, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> list[Vec]:
         plan, tile, geometry = self.plan, self.plan.tile, self.plan.geometry
         phase, group, _ = code.unravel(panel, [plan.groups, plan.columns])
         first_tap, taps, first_step, steps = plan.chunks[chunk]
@@ -207,10 +212,13 @@ class DirectBody:
             insides = [geometry.is_inside(corner, tap) for corner in corners]
             places = [image + (corner.offset + tap.offset) for corner in corners]
             rows = [place.where(inside, self.fillers) for place, inside in zip(places, insides, strict=True)]
-            fetches = [tile.fetching(weights + taps * steps * tile.step_weights, steps, slot, slots)]
-            if ahead is not None and plan.image_pace:
-                fetches.append(Fetch(self.image + (ahead + i * steps * plan.image_pace), plan.image_pace))
+            fetches = self.fetches(weights + taps * steps * tile.step_weights, steps, turn, i * steps)
             counts = geometry.has_tap(tap, phase) & (bool(plan.filler) or code.some(insides))
             return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, weights, steps, fetches))
 
-        return code.fold(0, taps, sums, add_tap)
+        return code.fold(0, taps, tile.zeros(width), add_tap)
+
+    def fetches(self, upcoming: Pointer, steps: Index, turn: Turn, steps_done: Index) -> list[Fetch]:
+        """Of the next chunk's weights and the next block's image."""
+        fetches, pace = [self.plan.tile.fetching(upcoming, steps, turn.slot, turn.slots)], self.plan.image_pace
+        return [*fetches, Fetch(self.image + (turn.ahead + steps_done * pace), pace)] if pace else fetches

@@ -11,7 +11,7 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Window
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import elementwise, search
+from opkiln.lowering.kernels import elementwise, pairing, search
 from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.code import ceil_div
 from opkiln.lowering.kernels.depthwise_gradient import DepthwiseGradient
@@ -20,7 +20,8 @@ from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher
-from opkiln.lowering.kernels.resample import Samples
+from opkiln.lowering.kernels.paired import Paired
+from opkiln.lowering.kernels.resample import Resample, Samples
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.transforms import FilterTransform
@@ -81,13 +82,17 @@ class Planner:
         *taps, depth, outputs = w.sizes
         is_bytes = x.dtype.itemsize == w.dtype.itemsize == 1 and multiplier.sum == INT32
         limits = CodeLimits.of(w.array) if is_bytes and w.array is not None and math.prod(taps) > 1 else None
-        may_transform = (multiplier.sum == FLOAT32 or limits) and taps and not exact
+        may_transform = (multiplier.sum == FLOAT32 or limits) and not exact
         if shift := _shift(x, multiplier):
             x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
         x, geometry, run = _lay_out(hlo.convert(x, multiplier.input), taps, window, groups, multiplier.depth, shift)
         runs, any_tile = geometry.with_last(taps=1) if run > depth else geometry, Tile(self.unit, multiplier, 1, 1)
         plain = search.best_direct(Direct(any_tile, runs, x.shape[0], run, groups, depth, outputs // groups, shift))
-        kernel = search.best_convolution(plain, geometry, self._weight_cost(w), limits) if may_transform else plain
+        kernel: Direct | Winograd = plain
+        if may_transform:
+            find = functools.partial(search.best_convolution, plain, geometry, self._weight_cost(w), limits)
+            kernel = find(groups == 1 and self._may_pair(w, multiplier.sum))
+            kernel = kernel if _suits(kernel, w) else find(False)
 
         if isinstance(kernel, Winograd) and kernel.is_integer:
             x = narrowest(x, kernel.tile.multiplier.input)
@@ -95,9 +100,8 @@ class Planner:
         if isinstance(kernel, Winograd):
             operands.append(self._transformed_weights(kernel, weights, geometry))
         if isinstance(kernel, Direct) or not kernel.is_integer:
-            operands.append(
-                kernel.tile.pack(hlo.reshape(weights, (weights.size(0), runs.taps, run, outputs // groups)))
-            )
+            weights = hlo.reshape(weights, (weights.size(0), runs.taps, run, outputs // groups))
+            operands += kernel.pairing.pack(weights) if isinstance(kernel, Paired) else [kernel.tile.pack(weights)]
         if isinstance(kernel, Winograd) and not kernel.is_fused:
             tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
             size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
@@ -106,6 +110,9 @@ class Planner:
         if shift:
             y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * shift
         return y, kernel
+
+    def _may_pair(self, w: Tensor, dtype: DType) -> bool:
+        return self.unit.adders and dtype == FLOAT32 and w.array is not None
 
     def _weight_cost(self, w: Tensor) -> WeightCost:
         if w.array is None:
@@ -154,12 +161,23 @@ class Planner:
         shares = self.launcher.call(kernel, [x, dy], (kernel.shares, *taps, 1, channels), FLOAT32)
         return hlo.total(shares, (0,)), kernel
 
-    def resample(self, x: Tensor, rows: Samples, columns: Samples, w: Tensor | None, blends: bool) -> Lowered | None:
-        kernel = search.best_resample(self.unit, x, rows, columns, None if w is None else w.size(3), blends)
+    def resample(
+        self, x: Tensor, rows: Samples, columns: Samples, w: Tensor | None, blends: bool, exact: bool = False
+    ) -> Lowered | None:
+        outputs = None if w is None else w.size(3)
+        find = functools.partial(search.best_resample, self.unit, x, rows, columns, outputs, blends)
+        kernel = find(w is not None and not exact and self._may_pair(w, x.dtype))
+        if kernel and w is not None and not _suits(kernel, w):
+            kernel = find(False)
         if kernel is None:
             return None
-        operands = [x, *kernel.tables(rows, columns), *([] if w is None else [kernel.pack(w)])]
+        operands = [x, *kernel.tables(rows, columns), *([] if w is None else kernel.pack(w))]
         return self.launcher.call(kernel, operands, (x.shape[0], *kernel.result), x.dtype), kernel
+
+
+def _suits(kernel: Direct | Winograd | Resample, w: Tensor) -> bool:
+    """Asked only once a kernel is chosen, since it reads all the weights."""
+    return not (kernel.tile and kernel.tile.is_paired) or (w.array is not None and pairing.suits(w.array))
 
 
 def _repeat_channels(x: Tensor, channels: int) -> Tensor:

@@ -19,6 +19,7 @@ from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.pairing import Pairing
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.signature import Array, DType
@@ -64,6 +65,10 @@ class Resample(Kernel):
     name = "resample"
 
     @cached_property
+    def pairing(self) -> Pairing | None:
+        return Pairing.of(self.tile, 1, self.image[2]) if self.tile and self.tile.is_paired else None
+
+    @cached_property
     def pixel_pitch(self) -> int:
         """Products are kept as [source column, tap column, tap row, channel], and then a column of zeros."""
         return code.round_up(math.prod(self.taps) * self.slab, self.tile.width) if self.tile else self.image[2]
@@ -80,6 +85,7 @@ class Resample(Kernel):
     @property
     def scratch_bytes(self) -> int:
         products = (self.product_columns + 1) * self.pixel_pitch if self.tile else 0
+        products += self.product_columns * self.pairing.row_pitch if self.pairing else 0
         return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize + 4096
 
     @cached_property
@@ -90,7 +96,10 @@ class Resample(Kernel):
     def cycles(self) -> float:
         vectors = self.strip * self.taps[0] * ceil_div(self.slab, self.unit.lanes(self.dtype))
         source_row = vectors * self.taps[1] * 2.5 + self.strip * self.taps[1] * 2
-        if self.tile:
+        if pairing := self.pairing:
+            row = pairing.cycles(self.pixel_pitch) / pairing.tile.rows + pairing.balancing_cycles
+            source_row += self.product_columns * row
+        elif self.tile:
             source_row += self.tile.cycles(self.strip_span, self.pixel_pitch, self.image[2] + 4)
         output_row = vectors * 2.5 + self.strip * (2 + 4 * (self.slab < self.result[2]))
         source_rows = min(self.image[0], self.ring * self.result[0])
@@ -106,7 +115,7 @@ class Resample(Kernel):
         shares = [hlo.constant(samples.share, self.dtype) for samples in (rows, columns)]
         return [*(hlo.constant(table, np.dtype(np.int64)) for table in tables), *shares]
 
-    def pack(self, weights: Tensor) -> Tensor:
+    def pack(self, weights: Tensor) -> list[Tensor]:
         """From [tap row, tap column, input, output]. The last slab overlaps the one before it."""
         assert self.tile
         outputs, slabs = self.result[2], self.lines[1]
@@ -114,7 +123,8 @@ class Resample(Kernel):
             parts = (range((slabs - 1) * self.slab), range(outputs - self.slab, outputs))
             weights = hlo.concatenate([hlo.slice(weights, {3: part}) for part in parts], 3)
         moved = hlo.transpose(hlo.reshape(weights, (*self.taps, self.image[2], slabs, self.slab)), (3, 2, 1, 0, 4))
-        return self.tile.pack(hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab)))
+        weights = hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab))
+        return self.pairing.pack(weights) if self.pairing else [self.tile.pack(weights)]
 
     @property
     def grain(self) -> int:
@@ -138,7 +148,11 @@ class Resample(Kernel):
                 body.blend_rows(line, row)
 
     def __str__(self) -> str:
-        return (f"{self.tile}, " if self.tile else "") + f"strips of {self.strip} x {self.slab}"
+        return (
+            (f"{self.tile}, " if self.tile else "")
+            + "paired, " * bool(self.pairing)
+            + f"strips of {self.strip} x {self.slab}"
+        )
 
 
 class _Line:
@@ -158,6 +172,9 @@ class _Body:
         self.ring = self.products = output.scratch.take((plan.ring + 1) * plan.row_pitch, self.image.dtype)
         if plan.tile:
             self.products = output.scratch.take((plan.product_columns + 1) * plan.pixel_pitch, self.image.dtype)
+            self.balanced = output.scratch.take(
+                plan.product_columns * plan.pairing.row_pitch if plan.pairing else 0, plan.dtype
+            )
             lanes = plan.unit.lanes(plan.dtype)
             code.fill(self.ring + plan.ring * plan.row_pitch, plan.row_pitch, 0, lanes)
             code.fill(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch, 0, lanes)
@@ -182,7 +199,9 @@ class _Body:
             (self.starts + line.strip).load_index(),
             self.image + (line.image * height + source) * (width * channels),
         )
-        if plan.tile:
+        if plan.pairing:
+            self.multiply_in_pairs(plan.pairing, row, start, line.slab)
+        elif plan.tile:
             self.multiply(plan.tile, row, start, self.weights[0] + line.slab * (channels * plan.pixel_pitch))
         products = self.products if plan.tile else row + (start * channels + line.channel)
         taps, size = plan.taps[1], plan.taps[0] * plan.slab
@@ -211,6 +230,23 @@ class _Body:
                 place = self.products + (first * plan.pixel_pitch + panel)
                 sums = tile.accumulate(tile.zeros(), pixels, weights + panel * channels, channels)
                 tile.keep(sums, place, plan.pixel_pitch)
+
+    def multiply_in_pairs(self, pairing: Pairing, row: Pointer, start: Index, slab: Index) -> None:
+        plan, tile, (_, width, channels), (weights, scales) = self.plan, pairing.tile, self.plan.image, self.weights
+        panels = plan.pixel_pitch // tile.width
+        for column in loop(0, plan.product_columns):
+            pixel = row + smaller(start + column, width - 1) * channels
+            for chunk in loop(0, pairing.chunks.count):
+                pairing.balance(
+                    pixel + pairing.chunks[chunk].first_step, scales, self.balanced + column * pairing.row_pitch, chunk
+                )
+        for panel in loop(0, panels):
+            own = weights + (slab * panels + panel) * pairing.panel_size
+            for chunk in loop(0, pairing.chunks.count):
+                for first in loop(0, plan.product_columns, tile.rows):
+                    sums = pairing.multiply(self.balanced + first * pairing.row_pitch, own, chunk, tile.width, ())
+                    place = self.products + (first * plan.pixel_pitch + panel * tile.width)
+                    tile.keep(sums, place, plan.pixel_pitch, adds=code.less(0, chunk))
 
     def blend_rows(self, line: _Line, row: Index) -> None:
         plan, taps = self.plan, self.plan.taps[0]

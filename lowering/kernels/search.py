@@ -16,6 +16,7 @@ from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
 from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.paired import Paired
 from opkiln.lowering.kernels.resample import Resample, Samples
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling
@@ -72,12 +73,13 @@ def best_direct(any_tile: Direct) -> Direct:
 
 @functools.lru_cache(1024)
 def best_convolution(
-    plain: Direct, geometry: Geometry, weights: WeightCost, limits: CodeLimits | None
+    plain: Direct, geometry: Geometry, weights: WeightCost, limits: CodeLimits | None, may_pair: bool
 ) -> Direct | Winograd:
-    """`plain`, or a Winograd kernel for the same job. `geometry` has the taps that `plain` may read as one."""
+    """`plain`, or a kernel with fewer products. `geometry` has the taps that `plain` may read as one."""
 
     def cost(kernel: Direct | Winograd) -> float:
-        fetching = kernel.weight_bytes * weights.fetching
+        # Shared weights reach each of two cores no sooner than they would reach one.
+        fetching = kernel.weight_bytes * weights.fetching * (1 + kernel.shares_weights)
         cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + kernel.weight_bytes * weights.making
         if isinstance(kernel, Direct):
             # Its estimate is the surer one.
@@ -86,8 +88,17 @@ def best_convolution(
 
     options: list[Direct | Winograd] = [plain]
     if plain.cycles >= _LEAST_WINOGRAD_CYCLES:
-        options += _winograds(plain, geometry, limits)
+        options += _winograds(plain, geometry, limits) if geometry.axes else []
+        options += _paired(plain) if may_pair else []
     return fastest(options, cost)
+
+
+def _paired(plain: Direct) -> list[Paired]:
+    tiles = Tile.options(plain.tile.unit, plain.tile.multiplier, direct.MOST_ROWS, is_paired=True)
+    kernels = [
+        Paired(tile, plain.geometry, plain.batch, plain.run, 1, plain.group_pitch, plain.outputs) for tile in tiles
+    ]
+    return [kernel for kernel in kernels if kernel.block_tiles]
 
 
 def _winograds(plain: Direct, geometry: Geometry, limits: CodeLimits | None) -> Iterator[Winograd]:
@@ -134,7 +145,7 @@ def _block_sizes(channels: int, lanes: int) -> list[int]:
 
 
 def best_resample(
-    unit: VectorUnit, x: Tensor, rows: Samples, columns: Samples, outputs: int | None, blends: bool
+    unit: VectorUnit, x: Tensor, rows: Samples, columns: Samples, outputs: int | None, blends: bool, may_pair: bool
 ) -> Resample | None:
     """None if none fits in scratch or if, to convolve to so many `outputs`, it is quicker to resize first."""
     image, lanes = (x.size(1), x.size(2), x.size(3)), unit.lanes(x.dtype)
@@ -144,8 +155,13 @@ def best_resample(
         {ceil_div(result[1], count) for count in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)} | {min(result[1], 16)}
     ):
         span = columns.span(strip)
-        for slab in sorted({min(result[2], lanes * vectors) for vectors in (1, 2, 3, 4, 8)}):
-            tile = Tile.best(unit, multiplier, span, math.prod(taps) * slab, direct.MOST_ROWS) if outputs else None
+        slabs = sorted({min(result[2], lanes * vectors) for vectors in (1, 2, 3, 4, 8)})
+        for slab, is_paired in itertools.product(slabs, (False, True)[: 1 + may_pair]):
+            tile = (
+                Tile.best(unit, multiplier, span, math.prod(taps) * slab, direct.MOST_ROWS, is_paired)
+                if outputs
+                else None
+            )
             options.append(
                 Resample(unit, tile, x.shape[0], image, result, taps, x.dtype, blends, slab, strip, span, ring)
             )

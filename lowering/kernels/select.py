@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects import hlo
-from opkiln.dialects.attributes import Convolution, DotDimensions, Window
+from opkiln.dialects.attributes import Convolution, DotDimensions, Window, precision_of
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import images
 from opkiln.lowering.kernels import elementwise
@@ -50,7 +50,7 @@ class Selector:
         x = hlo.reshape(hlo.transpose(a, (*rows, *a_stack, *a_sum)), (*image, groups * depth))
         taps = (1,) * (len(image) - 1)
         w = hlo.reshape(hlo.transpose(b, (*b_sum, *b_stack, *columns)), (*taps, depth, groups * math.prod(outputs)))
-        result, kernel = self.planner.convolve(x, w, Window.dense(len(taps)), groups, y.dtype)
+        result, kernel = self.planner.convolve(x, w, Window.dense(len(taps)), groups, y.dtype, _is_exact(op))
         inner = len(rows) + len(stack)
         order = (*range(len(rows), inner), *range(len(rows)), *range(inner, y.ndim))
         return hlo.transpose(hlo.reshape(result, (*pixels, *stack, *outputs)), order), kernel
@@ -60,7 +60,7 @@ class Selector:
             raise Declined("no kernel reverses its window")
         conv, y = Convolution.from_op(op), driver.result(op)
         (lhs, rhs), (image, kernel, out) = map(driver.before_widening, driver.operands(op)), conv.dimensions
-        exact = "HIGHEST" in conv.precision
+        exact = _is_exact(op)
         if _is_filter_gradient(conv, lhs, rhs, y):
             return self._gradient(conv, lhs, rhs, y, exact)
         x = hlo.transpose(lhs, image.channels_last)
@@ -71,7 +71,7 @@ class Selector:
         if groups == 1 and x.dtype == y.dtype and set(conv.window.lhs_dilation) == {1} and (found := resampling(x)):
             source, axes, blends = found
             rows, columns = (_under_window(axes[i], conv.window, i, w.size(i)) for i in (0, 1))
-            lowered = self.planner.resample(source, rows, columns, w, blends) if blends else None
+            lowered = self.planner.resample(source, rows, columns, w, blends, exact) if blends else None
         result, chosen = lowered or self.planner.convolve(x, w, conv.window, groups, y.dtype, exact)
         return hlo.transpose(result, np.argsort(out.channels_last).tolist()), chosen
 
@@ -108,6 +108,10 @@ class Selector:
         )
         y = self.planner.launcher.call(kernel, [x], (x.shape[0], *geometry.outputs, x.size(-1)), dtype)
         return hlo.transpose(hlo.convert(y, start.dtype), np.argsort(order).tolist()), kernel
+
+
+def _is_exact(op: Any) -> bool:
+    return "HIGHEST" in precision_of(op)
 
 
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:

@@ -14,6 +14,7 @@ from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 _MOST_VECTORS = 5
 # Current cores start two multiplications and two loads in a cycle, and a step waits five or six for the last.
 _ISSUE, _LATENCY = 2, 5.5
+_PAIRING_GAIN = 1.35
 _L2_CYCLES = 2.2  # To stream one vector of weights.
 
 
@@ -32,19 +33,24 @@ class Tile:
     multiplier: Multiplier
     rows: int
     vectors: int
+    is_paired: bool = False  # See `pairing.py`.
 
     @classmethod
-    def options(cls, unit: VectorUnit, multiplier: Multiplier, most_rows: int) -> Iterator["Tile"]:
+    def options(
+        cls, unit: VectorUnit, multiplier: Multiplier, most_rows: int, is_paired: bool = False
+    ) -> Iterator["Tile"]:
         for vectors in range(1, _MOST_VECTORS + 1):
             # The weights, the broadcast input and any product not yet added need registers too.
-            free = unit.registers - vectors - 1 - (not multiplier.adds)
+            free = unit.registers - vectors - 1 - (not multiplier.adds) - is_paired * (vectors + 3)
             for rows in range(1, min(most_rows, free // vectors) + 1):
-                yield cls(unit, multiplier, rows, vectors)
+                yield cls(unit, multiplier, rows, vectors, is_paired)
 
     @classmethod
-    def best(cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int) -> "Tile":
+    def best(
+        cls, unit: VectorUnit, multiplier: Multiplier, rows: int, columns: int, most_rows: int, is_paired: bool = False
+    ) -> "Tile":
         """The tile that covers a rows x columns result with whole panels in the least time."""
-        options = cls.options(unit, multiplier, most_rows)
+        options = cls.options(unit, multiplier, most_rows, is_paired)
         return min(options, key=lambda tile: tile.cycles(rows, code.round_up(columns, tile.width), 1))
 
     @property
@@ -65,7 +71,11 @@ class Tile:
         """An estimate for one core, where the last panel has only the vectors that it needs."""
 
         def step(vectors: int) -> float:
-            limit = max(self.rows * vectors / _ISSUE, (self.rows + vectors) / _ISSUE, _LATENCY, vectors * _L2_CYCLES)
+            products, loads = max(self.rows * vectors / _ISSUE, _LATENCY), (self.rows + vectors) / _ISSUE
+            if self.is_paired:
+                limit = max(products / _PAIRING_GAIN, loads * 1.45)
+            else:
+                limit = max(products, loads, vectors * _L2_CYCLES)
             return limit + 0.05 * self.rows + 0.1 * vectors if vectors else 0
 
         whole, rest = divmod(ceil_div(columns, self.lanes), self.vectors)

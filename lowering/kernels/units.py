@@ -1,6 +1,6 @@
 """Descriptions of vector units: all that the generators know about a processor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class VectorUnit:
     words: Multiplier
     bytes: Multiplier | None = None
     masks: bool = False  # Whether part of a register loads and stores as cheaply as the whole.
+    adders: bool = False  # Whether floats are added by units of their own, at full speed beside the multipliers.
 
     def lanes(self, dtype: DType) -> int:
         return self.width // dtype.itemsize
@@ -83,6 +84,7 @@ AVX512_VNNI = VectorUnit(
     Multiplier(UINT8, INT8, INT32, 4, "llvm.x86.avx512.vpdpbusd.512"),
     masks=True,
 )
+ZEN5 = replace(AVX512_VNNI, adders=True)
 NEON = VectorUnit(16, 32, 128 * _KIB, Multiplier(INT16, INT16, INT32))
 NEON_DOT = VectorUnit(
     16, 32, 128 * _KIB, NEON.words, Multiplier(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8")

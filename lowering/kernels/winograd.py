@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from opkiln.lowering.kernels import code, toom_cook
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
-from opkiln.lowering.kernels.direct import Direct, DirectBody
+from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Pixel
 from opkiln.lowering.kernels.kernel import CACHE_RATE, HANDOVER_RATE, Kernel
@@ -260,7 +260,7 @@ class _Body:
     def redo_directly(self, direct: DirectBody, first: Pixel, panel: Index) -> None:
         def redo(pixel: Pixel) -> None:
             for chunk in loop(0, self.plan.direct.chunks.count):
-                direct.tile([pixel], panel, chunk)
+                direct.tile([pixel], panel, chunk, Turn(0, 1, 0))
 
         for index in loop(0, self.plan.tiling.outputs):
             pixel = self.plan.tiling.output(first, index)

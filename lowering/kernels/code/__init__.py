@@ -2,7 +2,18 @@
 
 from opkiln.lowering.kernels.code.atomics import Word
 from opkiln.lowering.kernels.code.calls import Function, call_closure
-from opkiln.lowering.kernels.code.control import blocks, branch, cover, fold, loop, repeat, rows, taken, update_if
+from opkiln.lowering.kernels.code.control import (
+    blocks,
+    branch,
+    cover,
+    either,
+    fold,
+    loop,
+    repeat,
+    rows,
+    taken,
+    update_if,
+)
 from opkiln.lowering.kernels.code.integers import (
     INT64,
     Condition,
@@ -49,6 +60,7 @@ __all__ = [
     "ceil_div",
     "choose",
     "cover",
+    "either",
     "even_part",
     "every",
     "fence",

@@ -1,5 +1,6 @@
 """Loops and branches, which emit nothing of their own where the outcome is known while generating."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -83,22 +84,32 @@ def fold(start: Index, stop: Index, state: list[Vec], step: Callable[[Index, lis
     return _rebound(state, op.results)
 
 
-def update_if(condition: Condition, state: list[Vec], update: Callable[[], list[Vec]]) -> list[Vec]:
+def either(condition: Condition, then: Callable[[], list[Vec]], otherwise: Callable[[], list[Vec]]) -> list[Vec]:
+    """The vectors of one branch or of the other."""
     if isinstance(condition, bool):
-        return update() if condition else state
-    op = scf.IfOp(condition.value, [vector.value.type for vector in state], has_else=True)
-    for block, vectors in ((op.then_block, update), (op.else_block, lambda: state)):
+        return then() if condition else otherwise()
+    # The op needs its result types, which are known only once a branch is built.
+    draft = scf.IfOp(condition.value, has_else=True)
+    for block, emit in ((draft.then_block, then), (draft.else_block, otherwise)):
         with ir.InsertionPoint(block):
-            scf.YieldOp([vector.value for vector in vectors()])
-    return _rebound(state, op.results)
+            vectors = emit()
+            scf.YieldOp([vector.value for vector in vectors])
+    if not vectors:
+        return []
+    op = ir.Operation.create("scf.if", [vector.value.type for vector in vectors], [condition.value], regions=2)
+    for old, new in zip(draft.regions, op.regions, strict=True):
+        old.blocks[0].append_to(new)
+    draft.erase()
+    return _rebound(vectors, op.results)
+
+
+def update_if(condition: Condition, state: list[Vec], update: Callable[[], list[Vec]]) -> list[Vec]:
+    return either(condition, update, lambda: state)
 
 
 def branch(condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
-    if isinstance(condition, bool):
-        return then() if condition else otherwise()
-    op = scf.IfOp(condition.value, has_else=True)
-    for block, emit in ((op.then_block, then), (op.else_block, otherwise)):
-        with ir.InsertionPoint(block):
-            emit()
-            scf.YieldOp([])
-    return None
+    def block(emit: Callable[[], None]) -> list[Vec]:
+        emit()
+        return []
+
+    either(condition, functools.partial(block, then), functools.partial(block, otherwise))

@@ -70,6 +70,14 @@ class Vec:
         value = create("llvm.shufflevector", type_, self.value, (following or self).value, mask=mask)
         return Vec(value, self.dtype, len(lanes))
 
+    def sum(self, lanes: int) -> "Vec":
+        """Of all lanes, in each of a power of two of them."""
+        starts, zeros = range(0, self.lanes, lanes), self.like(-0.0)
+        result = total([self.pick([min(i, self.lanes) for i in range(at, at + lanes)], zeros) for at in starts])
+        for shift in reversed(range(lanes.bit_length() - 1)):
+            result += result.pick([i ^ 1 << shift for i in range(lanes)])
+        return result
+
     def is_finite(self) -> Flag:
         """Whether every lane is."""
         zero = self - self

@@ -1,0 +1,102 @@
+"""The direct convolution with its products in pairs: see `pairing.py`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.geometry import Pixel
+from opkiln.lowering.kernels.kernel import CACHE_RATE
+from opkiln.lowering.kernels.pairing import Pairing
+from opkiln.lowering.kernels.tile import Chunks
+
+_BLOCK_TILES = 20
+
+
+@dataclass(frozen=True)
+class Paired(Direct):
+    """Operands: the image, then the weights and scales from `Pairing.pack`. There is one group.
+
+    An item is one panel of one block of tiles. A block's windows are balanced once, into scratch, for all its panels.
+    """
+
+    name = "paired"
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return Pairing.of(self.tile, self.geometry.taps, self.run)
+
+    @property
+    def chunks(self) -> Chunks:
+        return self.pairing.chunks
+
+    @cached_property
+    def block_tiles(self) -> int:
+        """0 if not even one fits in scratch."""
+        tile = self.tile
+        most = (tile.unit.cache - (8 << 10)) // (tile.rows * (self.pairing.row_pitch + tile.width) * 4)
+        return most and code.even_part(self.planned_tiles, min(most, _BLOCK_TILES))
+
+    @property
+    def shares_weights(self) -> bool:
+        return self.block_tiles < self.planned_tiles
+
+    @cached_property
+    def cycles(self) -> float:
+        tile, tiles, blocks = self.tile, self.planned_tiles, ceil_div(self.planned_tiles, self.block_tiles)
+        products = tiles * self.geometry.phases * self.pairing.cycles(self.outputs)
+        fetches = blocks * self.weight_bytes / CACHE_RATE * (self.weight_bytes > tile.unit.cache)
+        # Two threads that meet inside a block both balance it.
+        balancing = tiles * tile.rows * self.pairing.balancing_cycles * (1 + blocks % 2 / blocks)
+        return max(products * (1 + 0.2 / self.block_tiles), fetches) + balancing
+
+    @property
+    def grain(self) -> int:
+        return code.even_part(self.panels, 8)
+
+    def items(self, batch: Index) -> Index:
+        return ceil_div(self.tiles(batch), self.block_tiles) * self.panels
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        body = _Body(self, operands, output)
+        for index, first, end in code.rows(start, stop, self.panels):
+            block = index * self.block_tiles
+            count = code.smaller(self.tiles(batch) - block, self.block_tiles)
+            for row in loop(0, count * self.tile.rows):
+                pixel = code.smaller(block * self.tile.rows + row, batch * self.geometry.pixels - 1)
+                body.balance(self.geometry.pixel(pixel), row)
+            self.emit_block(body, batch, block, count, first, end)
+
+    def __str__(self) -> str:
+        return str(self.tile)
+
+
+class _Body(DirectBody):
+    plan: Paired
+
+    def __init__(self, plan: Paired, operands: Sequence[Pointer], output: Output) -> None:
+        super().__init__(plan, operands[0], operands[1], output, plan.block_tiles)
+        self.scales = operands[2]
+        self.rows = output.scratch.take(plan.block_tiles * plan.tile.rows * plan.pairing.row_pitch, self.image.dtype)
+
+    def balance(self, pixel: Pixel, row: Index) -> None:
+        plan, geometry = self.plan, self.plan.geometry
+        corner = geometry.corner(pixel)
+        for chunk in loop(0, plan.chunks.count):
+            index, _, first, _ = plan.chunks[chunk]
+            tap = geometry.tap(index)
+            source = (self.image + (corner.offset + tap.offset + first)).where(
+                geometry.is_inside(corner, tap), self.fillers
+            )
+            plan.pairing.balance(source, self.scales, self.rows + row * plan.pairing.row_pitch, chunk)
+
+    def chunk_sums(self, width: int, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> list[Vec]:
+        plan, tile, geometry = self.plan, self.plan.tile, self.plan.geometry
+        rows = self.rows + turn.slot * (tile.rows * plan.pairing.row_pitch)
+        weights, (tap, _, _, steps) = self.weights + panel * plan.pairing.panel_size, plan.chunks[chunk]
+        fetches = self.fetches(weights + (chunk + 1) * plan.pairing.chunk_size, steps, turn, 0)
+        add = partial(plan.pairing.multiply, rows, weights, chunk, width, fetches)
+        return code.update_if(geometry.has_tap(geometry.tap(tap), panel // plan.columns), tile.zeros(width), add)

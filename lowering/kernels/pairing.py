@@ -1,0 +1,187 @@
+"""Winograd's inner product, for processors whose adders would otherwise idle beside the multipliers.
+
+    a0 w0 + a1 w1 = (a0 + w1)(a1 + w0) - a0 a1 - w0 w1
+
+The last two terms are summed once for each row and each column, so a pair of products costs one multiplication and
+two additions. Every third product is left plain, which keeps both kinds of unit busy.
+
+That is as exact as the plain sum only if inputs and weights are of like size. So each chunk of a sum is balanced,
+with powers of two: each input by the size of its weights, then each column of weights and each row of inputs to a
+mean square near 1. A tile with a row that cannot be, such as one of zeros or with an infinity, is summed plainly.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from opkiln.dialects import hlo
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div
+from opkiln.lowering.kernels.tile import Chunks, Fetch, Tile
+from opkiln.lowering.kernels.tiling import odd_pitch
+from opkiln.lowering.kernels.units import FLOAT32
+from opkiln.signature import Array
+
+# A chunk's inputs stay in registers while they are balanced, and its weights in the L1 cache.
+_MOST_STEPS, _MOST_WEIGHTS = 192, 9216
+# A row's mean square, as bits. Within these, no square that matters has left float32's range.
+_LEAST, _MOST = (127 - 90) << 23, (127 + 90) << 23
+_LARGEST_WEIGHT = 2.0**40
+_UINT32 = np.dtype(np.uint32)
+_NOTES = 2  # With each chunk of a row or a column: its sum of pairs, negated, and its scale.
+
+
+def suits(weights: Array) -> bool:
+    """Where weights select or skip inputs, users count on exact zeros and copies, which only the plain sum gives."""
+    matrix = weights.reshape(-1, weights.shape[-1]).astype(FLOAT32, copy=False)
+    if not -_LARGEST_WEIGHT < matrix.min() <= matrix.max() < _LARGEST_WEIGHT:
+        return False
+    balanced, rows, columns = _balanced(matrix)
+    return bool(np.count_nonzero(abs(balanced) > 1 / 64) > 0.75 * np.count_nonzero(rows) * np.count_nonzero(columns))
+
+
+def _balanced(weights: Array) -> tuple[Array, Array, Array]:
+    """From [input, output]: weights of like size, and the scales of inputs and of outputs that restore them."""
+
+    def divided(x: Array, axis: int) -> tuple[Array, Array]:
+        square = np.einsum(x, [0, 1], x, [0, 1], [1 - axis], dtype=np.float64) / x.shape[axis]
+        scale = np.ldexp(np.float32(square > 0), np.maximum(np.frexp(square)[1] // 2, -126))
+        return x / np.expand_dims(np.where(scale, scale, 1), axis), scale
+
+    by_rows, rows = divided(weights, 1)
+    balanced, columns = divided(by_rows, 0)
+    return balanced, rows, columns
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A row is its inputs and then its chunks' notes. A panel of weights is [chunk, notes and steps, column]."""
+
+    tile: Tile
+    chunks: Chunks  # None spans two runs.
+
+    @classmethod
+    def of(cls, tile: Tile, runs: int, steps: int) -> "Pairing":
+        return cls(tile, Chunks(runs, steps, min(steps, _MOST_STEPS, _MOST_WEIGHTS // tile.width)))
+
+    @property
+    def depth(self) -> int:
+        return self.chunks.runs * self.chunks.steps
+
+    @property
+    def row_pitch(self) -> int:
+        return odd_pitch(self.depth + _NOTES * self.chunks.count)
+
+    @property
+    def chunk_size(self) -> int:
+        return (_NOTES + self.chunks.chunk_steps) * self.tile.width
+
+    @property
+    def panel_size(self) -> int:
+        return self.chunks.count * self.chunk_size
+
+    def cycles(self, outputs: int) -> float:
+        """For one tile of rows."""
+        return self.tile.cycles(self.tile.rows, outputs, self.depth + 10 * self.chunks.count)
+
+    @property
+    def balancing_cycles(self) -> float:
+        """For one row."""
+        return self.chunks.count * (22 + 2.5 * ceil_div(self.chunks.chunk_steps, self.tile.lanes))
+
+    def pack(self, tensor: Tensor) -> list[Tensor]:
+        """From constant [group, run, step, output], where groups share their inputs: each one's panels, and scales."""
+        assert tensor.array is not None
+        (groups, *_, outputs), width = tensor.sizes, self.tile.width
+        weights = tensor.array.reshape(groups, self.depth, outputs).astype(FLOAT32)
+        packed = np.zeros((self.chunks.count, self.chunk_size // width, groups, code.round_up(outputs, width)), FLOAT32)
+        scales = np.zeros(self.depth, FLOAT32)
+        for index, place in enumerate(packed[..., :outputs]):
+            run, _, first, steps = self.chunks[index]
+            inputs = slice(start := run * self.chunks.steps + first, start + steps)
+            balanced, rows, columns = _balanced(np.hstack(list(weights[:, inputs])))
+            # Inputs are often all positive. Then the pairs' products would pile up, unless their signs alternate.
+            balanced[::6], rows[::6] = -balanced[::6], -rows[::6]
+            pairs = np.einsum("ij,ij->j", *(balanced[i : len(rows) // 3 * 3 : 3] for i in (0, 1)), dtype=np.float64)
+            place[: _NOTES + len(rows)] = np.vstack([-pairs, columns, balanced], dtype=FLOAT32).reshape(
+                -1, groups, outputs
+            )
+            scales[inputs] = rows
+        return [hlo.constant(packed.reshape(self.panel_size // width, -1, width).swapaxes(0, 1)), hlo.constant(scales)]
+
+    def balance(self, source: Pointer, scales: Pointer, row: Pointer, chunk: Index) -> None:
+        """Fill in one chunk of a row from its inputs at `source`."""
+        start, lanes = self._start(chunk), self.tile.lanes
+
+        def emit(steps: int) -> list[Vec]:
+            x = source.load(steps) * (scales + start).load(steps)
+            firsts, seconds = (x.pick(range(i, steps // 3 * 3, 3)) if steps >= 3 else x.like(0) for i in (0, 1))
+            pairs = (firsts * seconds).sum(lanes)
+            bits = ((x * x).sum(lanes) * (1 / steps)).bitcast(_UINT32)
+            limited = bits.maximum(bits.like(_LEAST)).minimum(bits.like(_MOST))
+            # Halving a float's exponent gives a power of two near its root.
+            exponent = limited.apply("arith.shrui", bits.like(24)) * (1 << 23)
+            scale, inverse = (y.bitcast(FLOAT32) for y in (exponent + (64 << 23), bits.like(190 << 23) - exponent))
+            (row + start).store(x * inverse.pick([i % lanes for i in range(steps)]))
+            notes = row + (self.depth + _NOTES * chunk)
+            notes.store(limited.compare("eq", bits).select(-pairs * inverse * inverse, pairs.like(np.nan)).pick([0]))
+            (notes + 1).store(scale.pick([0]))
+            return []
+
+        self._by_steps(chunk, emit)
+
+    def multiply(self, first: Pointer, panel: Pointer, chunk: Index, width: int, fetches: Sequence[Fetch]) -> list[Vec]:
+        """One chunk's sums for the tile of rows from `first` on, at their true scale."""
+        rows = [first + i * self.row_pitch for i in range(self.tile.rows)]
+        tile, zeros = self.tile, self.tile.zeros(width)
+        notes, inputs = (
+            [row + (self.depth + _NOTES * chunk) for row in rows],
+            [row + self._start(chunk) for row in rows],
+        )
+        column_notes = panel + chunk * self.chunk_size
+        weights = column_notes + _NOTES * tile.width
+
+        def load(place: Pointer) -> list[Vec]:
+            return [(place + i).load(tile.lanes) for i in range(0, width, tile.lanes)]
+
+        def triple(index: Index, sums: list[Vec]) -> list[Vec]:
+            (w0, w1), after = (load(weights + (index * 3 + i) * tile.width) for i in (0, 1)), []
+            for pointer, row in zip(inputs, tile.split(sums), strict=True):
+                a0, a1 = ((pointer + (index * 3 + i)).repeat(tile.lanes) for i in (0, 1))
+                after += [total.add_product(a0 + y, a1 + x) for total, x, y in zip(row, w0, w1, strict=True)]
+            for start, pace in fetches:
+                for step in (0, 2):
+                    (start + (index * 3 + step) * pace).prefetch()
+            return plain(after, index * 3 + 2, 1)
+
+        def plain(sums: list[Vec], step: Index, steps: Index) -> list[Vec]:
+            return tile.accumulate(sums, [row + step for row in inputs], weights + step * tile.width, steps)
+
+        def paired(steps: int) -> list[Vec]:
+            sums = [note.repeat(tile.lanes) + column for note in notes for column in load(column_notes)]
+            return plain(code.fold(0, steps // 3, sums, triple), steps // 3 * 3, steps % 3)
+
+        is_fit = code.total([note.load(1) for note in notes]).is_finite()
+        sums = code.either(
+            is_fit, partial(self._by_steps, chunk, paired), partial(plain, zeros, 0, self.chunks[chunk].steps)
+        )
+        scales = [
+            ((note + 1).repeat(tile.lanes), column) for note in notes for column in load(column_notes + tile.width)
+        ]
+        # Adding zero turns the -0 of a column of zeros into 0.
+        return [zero.add_product(x * row, column) for zero, x, (row, column) in zip(zeros, sums, scales, strict=True)]
+
+    def _start(self, chunk: Index) -> Index:
+        run, _, first, _ = self.chunks[chunk]
+        return run * self.chunks.steps + first
+
+    def _by_steps(self, chunk: Index, emit: Callable[[int], list[Vec]]) -> list[Vec]:
+        """Emit code for a chunk's length: once for the whole ones, and once for a shorter last."""
+        whole = self.chunks.chunk_steps
+        rest = self.chunks.steps % whole
+        return code.either(
+            not rest or code.less(rest, self.chunks[chunk].steps), partial(emit, whole), partial(emit, rest)
+        )
