@@ -1,6 +1,7 @@
 """Host memory laid out as compiled code wants it."""
 
 import ctypes
+import itertools
 import math
 import os
 import sys
@@ -61,7 +62,9 @@ class _Recycler:
     def empty(self, shape: Sequence[int], dtype: DType) -> tuple[Array, Block]:
         size = math.prod(shape) * dtype.itemsize
         with self._lock:
-            for block in (blocks := self._blocks.get(size, [])):
+            blocks = self._blocks.get(size, [])
+            # The last used is the likeliest to be in the cache, and the first used to be free.
+            for block in itertools.chain(blocks[:1], reversed(blocks)):
                 # Every view of a block refers to its storage, so one with only our reference is free.
                 if sys.getrefcount(block.storage) == _UNSHARED:
                     blocks.remove(block)

@@ -20,6 +20,7 @@ from opkiln.signature import DType
 
 # The most taps, or padded columns, along a row that are worth unrolling.
 _MOST_UNROLLED = 16
+_BAND = 16  # Rows.
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,16 @@ class Channelwise(Kernel):
         firsts, ends = range(0, row_axis.outputs, pixels), _MOST_UNROLLED + 1
         looked_at = sorted({*firsts[:ends], *firsts[-ends - 1 :]})
         runs = [(key, list(run)) for key, run in itertools.groupby(looked_at, columns)]
-        for row in loop(start, stop):
+        # Going down a band keeps the rows that windows share in the L1 cache. Main memory is better taken in order.
+        outer, is_banded = self._split[0], bool(self._split[0].axes) and not output.streams
+        along = outer.axes[-1] if is_banded else row_axis
+        ahead = outer.tap(outer.taps - 1).offset + along.stride * along.pitch * (1 if is_banded else pixels)
+        for top, count in code.blocks(start, stop, _BAND if is_banded else 1):
             for pattern, run in runs:
                 for first in loop(run[0], run[-1] + 1, pixels):
-                    for channel, _ in code.cover(self.channels, width):
-                        self._emit_tile(row, first, pattern, channel, width, operands, output)
+                    for row in loop(top, top + count):
+                        for channel, _ in code.cover(self.channels, width):
+                            self._emit_tile(row, first, pattern, channel, ahead, operands, output)
 
     def _emit_tile(
         self,
@@ -87,16 +93,16 @@ class Channelwise(Kernel):
         first: Index,
         pattern: Sequence[Sequence[int | None]],
         channel: Index,
-        width: int,
+        ahead: Index,
         operands: Sequence[Pointer],
         output: Output,
     ) -> None:
-        outer, row_axis = self._split
+        (outer, row_axis), width = self._split, self._tile[1]
         corner = outer.corner(outer.pixel(row))
         image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
 
-        # Only the last row of taps is new to the cache, and its columns are too far apart for the hardware to see.
-        upcoming = image + (outer.tap(outer.taps - 1).offset + self._tile[0] * row_axis.stride * row_axis.pitch)
+        # Only the next tile's last row of taps is new, and its columns are too far apart for the hardware to see.
+        upcoming = image + ahead
         step = max(1, code.LINE // (row_axis.pitch * image.dtype.itemsize))
         for column in range(0, min(len(pattern) * row_axis.stride, _MOST_UNROLLED), step):
             (upcoming + column * row_axis.pitch).prefetch_run(width)

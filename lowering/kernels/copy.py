@@ -144,7 +144,7 @@ class Copy(Kernel):
         rows = self.planned_batch * math.prod(span.size for span in self.spans[:-1])
         return rows * (4 + ceil_div(self.spans[-1].size, self.lanes) * 4)
 
-    def streams(self, input_bytes: int, output_bytes: int) -> bool:
+    def streams(self, input_bytes: int, output_bytes: int) -> int:
         # The slices of a split are each small, but together as large as their source.
         return super().streams(input_bytes, max(input_bytes, output_bytes))
 

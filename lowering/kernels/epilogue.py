@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from opkiln.lowering.kernels import elementwise
+from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec
 from opkiln.signature import DType
 
+_PAGE = 4096
 _PART = 16  # A line of floats.
 
 
@@ -38,8 +39,7 @@ class Epilogue:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     channels: int
-    # Whether results are too large to be of use in the cache.
-    streams: bool = False
+    streams: int = 0  # Of every four pages of results, how many are stored past the caches.
 
 
 class Output:
@@ -64,6 +64,10 @@ class Output:
     def memory(self) -> Pointer:
         """The result itself, for kernels that fuse no epilogue."""
         return self._results[0]
+
+    @property
+    def streams(self) -> bool:
+        return self._epilogue.streams > 0
 
     @property
     def is_flat(self) -> bool:
@@ -99,8 +103,8 @@ class Output:
             self.store(result + element, values[index])
 
     def store(self, place: Pointer, vector: Vec) -> None:
-        if self._epilogue.streams:
-            place.stream(vector)
+        if quarters := self._epilogue.streams:
+            place.stream(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
         else:
             place.store(vector)
 

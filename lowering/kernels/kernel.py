@@ -39,9 +39,13 @@ class Kernel(ABC):
         """Items that are best done together, since they share something that is slow to get."""
         return 1
 
-    def streams(self, input_bytes: int, output_bytes: int) -> bool:
-        """Whether the results would only flush the shared cache, and are better stored past it."""
-        return input_bytes + output_bytes > SHARED_CACHE * 1.5 and output_bytes > SHARED_CACHE / 2
+    def streams(self, input_bytes: int, output_bytes: int) -> int:
+        """How many quarters of the results would only flush the shared cache, and are better stored past it."""
+        room = SHARED_CACHE * 1.5 - input_bytes
+        if output_bytes <= max(room, SHARED_CACHE / 2):
+            return 0
+        # Where the way to memory is the limit, what the cache can hold takes some of the load off it.
+        return 3 if room > output_bytes / 2 and self.cycles < output_bytes / MEMORY_RATE else 4
 
     @abstractmethod
     def items(self, batch: Index) -> Index: ...

@@ -114,7 +114,7 @@ class Launcher:
             batch = [driver.batch_index()] if kernel.batch is None else []
             # Streaming only some lines of each pixel is slower than streaming none.
             is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
-            streams = is_lines and kernel.streams(_bytes(inputs[:1]), _bytes(outputs))
+            streams = kernel.streams(_bytes(inputs[:1]), _bytes(outputs)) if is_lines else 0
             key = Executable(self.unit, kernel, replace(epilogue, streams=streams), tuple(x.dtype for x in inputs))
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"

@@ -76,14 +76,14 @@ class Pointer:
             filled, mask = vector.widened(whole), _first_lanes(vector.lanes, whole)
             create("llvm.intr.masked.store", None, filled.value, self.value, mask, alignment=mlir.integer(1))
 
-    def stream(self, vector: Vec) -> None:
-        """Store past the caches where that is whole lines, which saves reading them first. Needs a `fence`."""
+    def stream(self, vector: Vec, condition: Condition) -> None:
+        """On `condition`, store whole lines past the caches, which saves reading them first. Needs a `fence`."""
         if vector.lanes * vector.dtype.itemsize % LINE:
             return self.store(vector)
         attributes = {"alignment": mlir.integer(LINE), "nontemporal": ir.UnitAttr.get()}
         is_aligned = less(self.address % LINE, 1)
         return branch(
-            is_aligned,
+            is_aligned & condition,
             lambda: create("llvm.store", None, vector.value, self.value, **attributes),
             lambda: self.store(vector),
         )
