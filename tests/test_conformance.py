@@ -100,6 +100,16 @@ def test_generated_kernels(op):
     assert not failures(list(cases.drawn(op, 24))[2:], Backend())
 
 
+@pytest.mark.parametrize(
+    ("op", "plan"),
+    [("MatMul", "paired"), ("FusedResizeAndPadConv2D", "paired"), ("QuantizedConv2DAndReluAndRequantize", "F(4x4")],
+)
+def test_layers_reach_the_rarer_kernels(op, plan):
+    suite = list(cases.layers(op))
+    assert plan in str(runner.lower_cases(suite).plan(arch="znver5").layers)
+    assert not failures(suite, Backend())
+
+
 @pytest.mark.parametrize("op", HEADLINE)
 def test_on_irees_own_code_generator(op):
     assert not failures([*cases.recorded(op), *cases.drawn(op, 16, seed=1)], Backend(kernels=False))

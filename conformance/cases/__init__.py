@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from opkiln.conformance.cases import derived, invalid, seeded
 from opkiln.conformance.cases.case import Case
 from opkiln.conformance.cases.draw import Drawer
+from opkiln.conformance.cases.fixed_layers import layers
 from opkiln.conformance.cases.recordings import recorded
 
-__all__ = ["DRAWERS", "EXACT", "Case", "drawn", "edges", "recorded", "rejected", "suite"]
+__all__ = ["DRAWERS", "EXACT", "Case", "drawn", "edges", "layers", "recorded", "rejected", "suite"]
 
 _FAMILIES = [vars(importlib.import_module(f"{__name__}.{file.name}")) for file in pkgutil.iter_modules(__path__)]
 DRAWERS: dict[str, Drawer] = {op: draw for family in _FAMILIES for op, draw in family.get("DRAWERS", {}).items()}
@@ -32,5 +33,5 @@ def rejected(op: str, seed: int = 0) -> Iterator[Case]:
 
 def suite(op: str, count: int, seed: int = 0) -> list[Case]:
     """Every kind of case, and then a few more for the dtypes and choices that none of those has."""
-    cases = [*recorded(op), *edges(op, seed), *drawn(op, count, seed)]
+    cases = [*recorded(op), *edges(op, seed), *layers(op, seed), *drawn(op, count, seed)]
     return [*cases, *seeded.covering(op, DRAWERS[op], cases, seed), *rejected(op, seed)]
