@@ -28,10 +28,9 @@ from opkiln.lowering.targets import Target
 
 _LIBC = ("calloc", "clock_gettime", "pthread_create", "sched_yield", "sem_init", "sem_post", "sem_wait")
 _CLOCK_MONOTONIC = 1
-_STAND_IN = "llvm.opkiln.call"
 # How long a thread looks for work before it sleeps: enough to span the Python between two calls.
 _AWAKE_NANOSECONDS = 300_000
-# In the threads that it is worth, each of which stands for about 2 microseconds.
+# A job that is worth no more threads than this takes about as long as a helper does to wake.
 _SHORT_JOB = 32
 # Words that different threads write lie this far apart, since cores fetch lines in pairs.
 _APART = 2 * code.LINE
@@ -39,23 +38,14 @@ _APART = 2 * code.LINE
 
 def _call(address: Index, *words: Index) -> Int:
     """A stand-in for a call by address, which `_make_calls` puts in once IREE's checks are past."""
-    return Int(
-        mlir.create(
-            "llvm.call_intrinsic",
-            code.word_type(),
-            Pointer.at(address).value,
-            *map(code.raw, words),
-            intrin=ir.StringAttr.get(_STAND_IN),
-            **_segments(1 + len(words)),
-        )
-    )
+    operands = [Pointer.at(address).value, *map(code.raw, words)]
+    return Int(_call_op("llvm.call_intrinsic", operands, intrin=ir.StringAttr.get("llvm.opkiln.call")))
 
 
-def _segments(operands: int) -> dict[str, Any]:
-    return {
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([operands, 0]),
-        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
-    }
+def _call_op(name: str, operands: Sequence[Any], **attributes: Any) -> Any:
+    sizes = ir.DenseI32ArrayAttr.get
+    attributes |= {"operandSegmentSizes": sizes([len(operands), 0]), "op_bundle_sizes": sizes([])}
+    return mlir.create(name, code.word_type(), *operands, **attributes)
 
 
 def _make_calls(bytecode: bytes) -> bytes:
@@ -63,9 +53,7 @@ def _make_calls(bytecode: bytes) -> bytes:
         module = ir.Module.parse(bytecode)
         for op in ir.get_ops_of_type(module, llvm.CallIntrinsicOp):
             with ir.InsertionPoint(op):
-                op.results[0].replace_all_uses_with(
-                    mlir.create("llvm.call", code.word_type(), *op.operands, **_segments(len(op.operands)))
-                )
+                op.results[0].replace_all_uses_with(_call_op("llvm.call", list(op.operands)))
             op.erase()
         return program.bytecode(module)
 

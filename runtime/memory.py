@@ -15,6 +15,7 @@ from opkiln.signature import Array, DType
 
 # What IREE's own code assumes of every buffer. NumPy promises only 16.
 ALIGNMENT = 64
+_Unbounded = ctypes.c_char * (1 << 48)
 
 
 def address(array: Array) -> int:
@@ -42,9 +43,9 @@ class Block:
         self.start, self.turn = -address(self.storage) % ALIGNMENT, 0
         self.imported: Any = None  # `alias`, as IREE's buffer.
 
-    def alias(self) -> Any:
+    def alias(self) -> memoryview:
         """The same bytes, with no reference that would make the block look taken."""
-        return (ctypes.c_char * (self.storage.size - ALIGNMENT)).from_address(address(self.storage) + self.start)
+        return memoryview(_Unbounded.from_address(address(self.storage) + self.start))[: self.storage.size - ALIGNMENT]
 
 
 class _Recycler:

@@ -51,22 +51,21 @@ class CpuSession:
         self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
         self._outputs = [self._staging(spec, is_input=False) for spec in manifest.outputs]
         self._element_types = [map_dtype_to_hal_element_type(spec.dtype) for spec in manifest.inputs]
-        is_staged = all(self._inputs + self._outputs) and not manifest.workspace
-        self.run = self._staged_run() if is_staged else self._run_in_place
+        self._staged = None
+        if all(self._inputs + self._outputs) and not manifest.workspace:
+            # The whole call is bound beforehand.
+            inputs, outputs = ([staging for staging in side if staging] for side in (self._inputs, self._outputs))
+            invoke = partial(self._invoke, _variants([s.ref for s in inputs + outputs]), rt.VmVariantList(0))
+            self._staged = list(enumerate(s.array for s in inputs)), invoke, [s.array for s in outputs]
 
-    def _staged_run(self) -> Callable[[Sequence[Array], int], list[Array]]:
-        """A call whose arguments are all bound beforehand."""
-        inputs, outputs = ([staging for staging in side if staging] for side in (self._inputs, self._outputs))
-        invoke = partial(self._invoke, _variants([staging.ref for staging in inputs + outputs]), rt.VmVariantList(0))
-        targets, sources = list(enumerate(staging.array for staging in inputs)), [staging.array for staging in outputs]
-
-        def run(arrays: Sequence[Array], batch: int) -> list[Array]:
-            for i, target in targets:
-                target[...] = arrays[i]
-            invoke()
-            return [*map(np.ndarray.copy, sources)]
-
-        return run
+    def run(self, arrays: Sequence[Array], batch: int) -> list[Array]:
+        if not self._staged:
+            return self._run_in_place(arrays, batch)
+        targets, invoke, sources = self._staged
+        for i, target in targets:
+            target[...] = arrays[i]
+        invoke()
+        return [*map(np.ndarray.copy, sources)]
 
     def _run_in_place(self, arrays: Sequence[Array], batch: int) -> list[Array]:
         # `bound` keeps copies alive: a buffer view does not hold the array under it.
@@ -113,14 +112,12 @@ class CpuSession:
         if None in spec.shape or math.prod(shape) * spec.dtype.itemsize > _COPY_LIMIT:
             return None
         array = aligned_empty(shape, spec.dtype)
-        buffer = self._buffer(array)
-        return _Staging(
-            array, rt.HalBufferView(buffer, shape, map_dtype_to_hal_element_type(spec.dtype)) if is_input else buffer
-        )
+        buffer, element_type = self._buffer(array), map_dtype_to_hal_element_type(spec.dtype)
+        return _Staging(array, rt.HalBufferView(buffer, shape, element_type) if is_input else buffer)
 
     def _buffer(self, array: Array) -> Any:
         # The buffer protocol knows no bfloat16.
-        return self._import(array.reshape(-1).view(np.uint8) if array.dtype.kind == "V" else array, _MEMORY, _USAGE)
+        return self._import(array if array.dtype.isbuiltin == 1 else array.reshape(-1).view(np.uint8), _MEMORY, _USAGE)
 
 
 class GpuSession:

@@ -196,6 +196,18 @@ def test_results_belong_to_the_caller(size):
     assert np.array_equal(x, normal(size)) and not np.shares_memory(kept[0], kept[1])
 
 
+def test_a_module_frees_its_weights_without_the_garbage_collector(saved):
+    module = opkiln.load(saved)
+    module(X)
+    code = weakref.ref(module.code)
+    gc.disable()
+    try:
+        del module
+        assert code() is None
+    finally:
+        gc.enable()
+
+
 def test_a_result_that_is_dropped_lends_its_memory_to_the_next():
     x = normal(12_345)
     module = opkiln.compile(lambda x: x + x, x)

@@ -80,6 +80,15 @@ def test_zeros_infinities_and_nans_end_as_in_the_plain_sum():
 
 
 @needs_the_instructions
+def test_only_the_sums_that_are_too_large_overflow():
+    x, weights = normal(ROWS, DEPTH), normal(DEPTH, OUTPUTS) * np.float32([1e6, 1e-3] * (OUTPUTS // 2))
+    x[5, 7] = 3e38
+    got = product(weights)(x)[5]
+    assert np.isinf(got[::2]).all()
+    np.testing.assert_allclose(got[1::2], x[5, 7] * weights[7, 1::2], rtol=1e-6)
+
+
+@needs_the_instructions
 def test_an_open_batch(always_paired):
     weights = normal(DEPTH, OUTPUTS)
     module = product(weights, rows=None)

@@ -116,9 +116,7 @@ class Direct(Kernel):
         body = DirectBody(self, operands[0], operands[1], output, self.block_tiles)
         for panel, first, end in code.rows(start, stop, self.tiles(batch)):
             for block, count in code.blocks(first, end, self.block_tiles):
-                self.emit_block(
-                    body, batch, block, count, *((0, self.panels) if self.shares_weights else (panel, panel + 1))
-                )
+                self.emit_block(body, batch, block, count, panel, self.panels if self.shares_weights else panel + 1)
 
     def emit_block(
         self, body: "DirectBody", batch: Index, block: Index, count: Index, first: Index, end: Index
@@ -167,13 +165,7 @@ class DirectBody:
             count = plan.chunks.chunk_steps * plan.tile.multiplier.depth
             self.fillers = output.scratch.filled(count, image.dtype, plan.filler)
 
-    def tile(
-        self,
-        pixels: Sequence[Pixel],
-        panel: Index,
-        chunk: Index,
-        turn: Turn,
-    ) -> None:
+    def tile(self, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> None:
         plan, tile = self.plan, self.plan.tile
         phase, group, column = code.unravel(panel, [plan.groups, plan.columns])
         channel, is_last = group * plan.outputs + column * tile.width, less(plan.chunks.count - 2, chunk)

@@ -6,7 +6,6 @@ tensors, and the results.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -130,9 +129,8 @@ class Executable:
 
             def together() -> None:
                 fork, least = Pointer.at(team).load_index(), self._least_items
-                job = Job(
-                    fork, team, body.address, arguments, own, items, items // least, code.round_up(least, kernel.grain)
-                )
+                threads, grain = items // least, code.round_up(least, kernel.grain)
+                job = Job(fork, team, body.address, arguments, own, items, threads, grain)
                 place = Pointer.at(arguments) + len(given)
                 for i, word in enumerate(job):
                     (place + i).store_index(word)
@@ -150,11 +148,11 @@ class Executable:
         return math.ceil(items * _SHARE_CYCLES / self.kernel.cycles)
 
     def _body(self, scratch: code.Scratch, arguments: Index, memory: Index, start: Index, stop: Index) -> None:
+        """What each thread calls, with `memory` of its own for scratch."""
         kernel, words, scratch.address = self.kernel, Pointer.at(arguments), memory
         first, last = 2 + (kernel.batch is None), len(self._numbers)
         numbers = [Pointer.at(arguments + 8 * i, self._numbers[i]).load(1) for i in range(first, last)]
-        buffers: Sequence[DType] = self._buffers
-        pointers = [Pointer.at((words + i).load_index(), t, self.unit.masks) for i, t in enumerate(buffers, last)]
+        pointers = [Pointer.at((words + i).load_index(), t, self.unit.masks) for i, t in enumerate(self._buffers, last)]
         pointers[0] += (words + (first - 2)).load_index()
         own = len(self.inputs) - sum(step.kind in ("all", "channel", "each") for step in self.epilogue.steps)
         output = Output(self.epilogue, numbers, pointers[own : len(self.inputs)], pointers[len(self.inputs) :], scratch)

@@ -88,9 +88,8 @@ class _Body(DirectBody):
         for chunk in loop(0, plan.chunks.count):
             index, _, first, _ = plan.chunks[chunk]
             tap = geometry.tap(index)
-            source = (self.image + (corner.offset + tap.offset + first)).where(
-                geometry.is_inside(corner, tap), self.fillers
-            )
+            place = self.image + (corner.offset + tap.offset + first)
+            source = place.where(geometry.is_inside(corner, tap), self.fillers)
             plan.pairing.balance(source, self.scales, self.rows + row * plan.pairing.row_pitch, chunk)
 
     def chunk_sums(self, width: int, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> list[Vec]:

@@ -106,10 +106,8 @@ class Pairing:
             # Inputs are often all positive. Then the pairs' products would pile up, unless their signs alternate.
             balanced[::6], rows[::6] = -balanced[::6], -rows[::6]
             pairs = np.einsum("ij,ij->j", *(balanced[i : len(rows) // 3 * 3 : 3] for i in (0, 1)), dtype=np.float64)
-            place[: _NOTES + len(rows)] = np.vstack([-pairs, columns, balanced], dtype=FLOAT32).reshape(
-                -1, groups, outputs
-            )
-            scales[inputs] = rows
+            lines = np.vstack([-pairs, columns, balanced], dtype=FLOAT32)
+            place[: len(lines)], scales[inputs] = lines.reshape(-1, groups, outputs), rows
         return [hlo.constant(packed.reshape(self.panel_size // width, -1, width).swapaxes(0, 1)), hlo.constant(scales)]
 
     def balance(self, source: Pointer, scales: Pointer, row: Pointer, chunk: Index) -> None:
@@ -117,7 +115,8 @@ class Pairing:
         start, lanes = self._start(chunk), self.tile.lanes
 
         def emit(steps: int) -> list[Vec]:
-            x = source.load(steps) * (scales + start).load(steps)
+            inputs, factors = source.load(steps), (scales + start).load(steps)
+            x = inputs * factors
             firsts, seconds = (x.pick(range(i, steps // 3 * 3, 3)) if steps >= 3 else x.like(0) for i in (0, 1))
             pairs = (firsts * seconds).sum(lanes)
             bits = ((x * x).sum(lanes) * (1 / steps)).bitcast(_UINT32)
@@ -125,7 +124,8 @@ class Pairing:
             # Halving a float's exponent gives a power of two near its root.
             exponent = limited.apply("arith.shrui", bits.like(24)) * (1 << 23)
             scale, inverse = (y.bitcast(FLOAT32) for y in (exponent + (64 << 23), bits.like(190 << 23) - exponent))
-            (row + start).store(x * inverse.pick([i % lanes for i in range(steps)]))
+            # Not from `x`, which may overflow where the products of smaller weights do not.
+            (row + start).store(inputs * (factors * inverse.pick([i % lanes for i in range(steps)])))
             notes = row + (self.depth + _NOTES * chunk)
             notes.store(limited.compare("eq", bits).select(-pairs * inverse * inverse, pairs.like(np.nan)).pick([0]))
             (notes + 1).store(scale.pick([0]))
@@ -135,12 +135,10 @@ class Pairing:
 
     def multiply(self, first: Pointer, panel: Pointer, chunk: Index, width: int, fetches: Sequence[Fetch]) -> list[Vec]:
         """One chunk's sums for the tile of rows from `first` on, at their true scale."""
-        rows = [first + i * self.row_pitch for i in range(self.tile.rows)]
         tile, zeros = self.tile, self.tile.zeros(width)
-        notes, inputs = (
-            [row + (self.depth + _NOTES * chunk) for row in rows],
-            [row + self._start(chunk) for row in rows],
-        )
+        rows = [first + i * self.row_pitch for i in range(tile.rows)]
+        inputs = [row + self._start(chunk) for row in rows]
+        notes = [row + (self.depth + _NOTES * chunk) for row in rows]
         column_notes = panel + chunk * self.chunk_size
         weights = column_notes + _NOTES * tile.width
 
@@ -169,10 +167,10 @@ class Pairing:
             is_fit, partial(self._by_steps, chunk, paired), partial(plain, zeros, 0, self.chunks[chunk].steps)
         )
         scales = [
-            ((note + 1).repeat(tile.lanes), column) for note in notes for column in load(column_notes + tile.width)
+            (note + 1).repeat(tile.lanes) * column for note in notes for column in load(column_notes + tile.width)
         ]
         # Adding zero turns the -0 of a column of zeros into 0.
-        return [zero.add_product(x * row, column) for zero, x, (row, column) in zip(zeros, sums, scales, strict=True)]
+        return [zero.add_product(x, scale) for zero, x, scale in zip(zeros, sums, scales, strict=True)]
 
     def _start(self, chunk: Index) -> Index:
         run, _, first, _ = self.chunks[chunk]
@@ -182,6 +180,5 @@ class Pairing:
         """Emit code for a chunk's length: once for the whole ones, and once for a shorter last."""
         whole = self.chunks.chunk_steps
         rest = self.chunks.steps % whole
-        return code.either(
-            not rest or code.less(rest, self.chunks[chunk].steps), partial(emit, whole), partial(emit, rest)
-        )
+        is_whole = not rest or code.less(rest, self.chunks[chunk].steps)
+        return code.either(is_whole, partial(emit, whole), partial(emit, rest))
