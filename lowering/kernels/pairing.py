@@ -26,7 +26,7 @@ from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.signature import Array
 
 # A chunk's inputs stay in registers while they are balanced, and its weights in the L1 cache.
-_MOST_STEPS, _MOST_WEIGHTS = 192, 9216
+_MOST_STEPS, _MOST_WEIGHTS = 144, 9216
 # A row's mean square, as bits. Within these, no square that matters has left float32's range.
 _LEAST, _MOST = (127 - 90) << 23, (127 + 90) << 23
 _LARGEST_WEIGHT = 2.0**40
