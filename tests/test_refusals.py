@@ -106,7 +106,7 @@ def test_any_argument_is_lowered_or_refused(op, seed, data):
     name = data.draw(st.sampled_from(sorted(case.arguments)))
     old = case.arguments[name]
     new = data.draw(JUNK)
-    if isinstance(old, list) and old and data.draw(st.booleans()):
+    if isinstance(old, list) and len(set(map(np.shape, old))) == 1 and data.draw(st.booleans()):
         new = np.array(old, object)
         new.flat[data.draw(st.integers(0, new.size - 1))] = data.draw(NUMBERS)
         new = new.tolist()

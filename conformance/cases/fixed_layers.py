@@ -10,7 +10,7 @@ _DENSE = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
 
 def _product(draw: Draw) -> Arguments:
-    return {"a": draw.data((53, 170), "float32"), "b": draw.array((170, 200), "float32")}
+    return {"a": draw.data((59, 251), "float32"), "b": draw.array((251, 250), "float32")}
 
 
 def _enlargement(draw: Draw) -> Arguments:
