@@ -21,6 +21,7 @@ from opkiln.signature import DType
 # The most taps, or padded columns, along a row that are worth unrolling.
 _MOST_UNROLLED = 16
 _BAND = 16  # Rows.
+_MOST_SUMS = 14  # Registers.
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,11 @@ class Channelwise(Kernel):
                 return replace(self.geometry, axes=axes[:-1]), last
         return self.geometry, Axis(1, 1, 1, 1, 1, 0, self.channels)
 
-    @cached_property
-    def _tile(self) -> tuple[int, int]:
-        """Pixels and channels."""
-        sums, row = self.unit.registers // 2 - 2, self._split[1]
-        pixels = code.even_part(row.outputs, sums)
-        lanes = self.unit.lanes(self.dtype)
+    def _tile(self, least: int = 1) -> tuple[int, int]:
+        """Pixels, and channels: `least` or more, if there are that many."""
+        lanes = max(self.unit.lanes(self.dtype), least)
+        sums = min(_MOST_SUMS, self.unit.registers - 5) * self.unit.lanes(self.dtype) // lanes
+        pixels = code.even_part(self._split[1].outputs, max(1, sums))
         widths = [lanes << i for i in range((sums // pixels).bit_length()) if lanes << i <= self.channels]
         return pixels, min(widths, key=lambda n: ceil_div(self.channels, n) * (n + lanes), default=self.channels)
 
@@ -64,7 +64,7 @@ class Channelwise(Kernel):
         return batch * self._split[0].pixels
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        row_axis, (pixels, width) = self._split[1], self._tile
+        row_axis, (pixels, width) = self._split[1], self._tile(output.least_lanes)
 
         def columns(first: int) -> tuple[tuple[int | None, ...], ...]:
             """For each pixel of a tile and each tap: its column from the tile's first, or None in the padding."""
@@ -97,7 +97,7 @@ class Channelwise(Kernel):
         operands: Sequence[Pointer],
         output: Output,
     ) -> None:
-        (outer, row_axis), width = self._split, self._tile[1]
+        (outer, row_axis), width = self._split, self._tile(output.least_lanes)[1]
         corner = outer.corner(outer.pixel(row))
         image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
 
@@ -138,4 +138,4 @@ class Channelwise(Kernel):
             output.write(vector, row * row_axis.outputs + first + pixel, channel)
 
     def __str__(self) -> str:
-        return f"{self.dtype}, {self._tile[0]} x {self._tile[1]} tile"
+        return "{}, {} x {} tile".format(self.dtype, *self._tile())

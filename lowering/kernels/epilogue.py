@@ -70,6 +70,11 @@ class Output:
         return self._epilogue.streams > 0
 
     @property
+    def least_lanes(self) -> int:
+        """That are best written at a time, since only whole lines are streamed."""
+        return _PART if self.streams else 1
+
+    @property
     def is_flat(self) -> bool:
         """Whether all channels and pixels are treated alike, so that a vector may run on into the next pixels."""
         return all(step.kind != "channel" and not step.runs for step in self._epilogue.steps)

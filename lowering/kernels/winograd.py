@@ -4,6 +4,7 @@ In float32, the transforms would spread a NaN or an infinity over its patch, so 
 For bytes, the transforms are scaled to whole numbers and fit 16 bits. Sums may wrap: the results are still exact.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -237,10 +238,13 @@ class _Body:
         pixels = [tiling.output(first, i) for i in range(tiling.outputs)]
         places = [(tiling.geometry.exists(pixel), *tiling.geometry.destination(pixel, phase)) for pixel in pixels]
 
+        lanes = max(tile.lanes, math.gcd(self.output.least_lanes, tile.width))
+        vectors = tile.width // lanes
+
         def write(width: int, vector: Index, totals: list[Vec]) -> list[Vec]:
-            source = products + vector * tile.lanes
-            channel = group * direct.outputs + column * tile.width + vector * tile.lanes
-            values = [(source + point * tile.width).load(tile.lanes) for point in range(tiling.points)]
+            source = products + vector * lanes
+            channel = group * direct.outputs + column * tile.width + vector * lanes
+            values = [(source + point * tile.width).load(lanes) for point in range(tiling.points)]
             results = toom_cook.transform(tiling.matrices("output"), values)
             if plan.is_integer:
                 results = [_divide_wrapped(x, tiling.scale) for x in results]
@@ -248,11 +252,11 @@ class _Body:
                 code.branch(inside & exists, partial(self.output.write, result.pick(range(width)), pixel, channel))
             return [totals[0] + code.total(results)]
 
-        whole, rest = divmod(direct.outputs, tile.lanes)
-        count = smaller(tile.vectors, whole - column * tile.vectors) if direct.outputs % tile.width else tile.vectors
-        totals = code.fold(0, count, [Vec.full(0, products.dtype, tile.lanes)], partial(write, tile.lanes))
+        whole, rest = divmod(direct.outputs, lanes)
+        count = smaller(vectors, whole - column * vectors) if direct.outputs % tile.width else vectors
+        totals = code.fold(0, count, [Vec.full(0, products.dtype, lanes)], partial(write, lanes))
         (total,) = code.update_if(
-            bool(rest) and code.less(count, tile.vectors), totals, partial(write, rest, count, totals)
+            bool(rest) and code.less(count, vectors), totals, partial(write, rest, count, totals)
         )
         if self.direct:
             code.branch(total.is_finite(), lambda: None, partial(self.redo_directly, self.direct, first, panel))
