@@ -72,6 +72,7 @@ def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit
 _V2 = "sse4.2 popcnt"
 _V3 = f"{_V2} avx2 fma f16c"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+_ZEN = f"{_V4} avx512vnni avx512bf16"
 # For each machine, from the slowest to the fastest.
 CPUS = {
     target.arch: target
@@ -80,7 +81,8 @@ CPUS = {
         _cpu("x86-64-v3", "x86_64", "x86-64-v3", _V3, units.AVX2),
         _cpu("x86-64-v4", "x86_64", "x86-64-v4", _V4, units.AVX512),
         _cpu("x86-64-v4-vnni", "x86_64", "x86-64-v4", f"{_V4} avx512vnni", units.AVX512_VNNI),
-        replace(_cpu("znver5", "x86_64", "x86-64-v4", f"{_V4} avx512vnni", units.ZEN5), tuned_for="zen5"),
+        replace(_cpu("znver4", "x86_64", "x86-64-v4", _ZEN, units.ZEN4), tuned_for="zen4"),
+        replace(_cpu("znver5", "x86_64", "x86-64-v4", _ZEN, units.ZEN5), tuned_for="zen5"),
         _cpu("aarch64", "aarch64", "generic", "neon", units.NEON),
         _cpu("aarch64-dotprod", "aarch64", "generic", "neon dotprod", units.NEON_DOT),
     )

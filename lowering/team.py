@@ -10,7 +10,6 @@ the same from call to call, and then takes what is left of the others'. So nobod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import func, llvm
@@ -39,13 +38,7 @@ _APART = 2 * code.LINE
 def _call(address: Index, *words: Index) -> Int:
     """A stand-in for a call by address, which `_make_calls` puts in once IREE's checks are past."""
     operands = [Pointer.at(address).value, *map(code.raw, words)]
-    return Int(_call_op("llvm.call_intrinsic", operands, intrin=ir.StringAttr.get("llvm.opkiln.call")))
-
-
-def _call_op(name: str, operands: Sequence[Any], **attributes: Any) -> Any:
-    sizes = ir.DenseI32ArrayAttr.get
-    attributes |= {"operandSegmentSizes": sizes([len(operands), 0]), "op_bundle_sizes": sizes([])}
-    return mlir.create(name, code.word_type(), *operands, **attributes)
+    return Int(code.call_op("llvm.call_intrinsic", code.word_type(), operands, intrin=ir.StringAttr.get("llvm.opkiln.call")))
 
 
 def _make_calls(bytecode: bytes) -> bytes:
@@ -53,7 +46,7 @@ def _make_calls(bytecode: bytes) -> bytes:
         module = ir.Module.parse(bytecode)
         for op in ir.get_ops_of_type(module, llvm.CallIntrinsicOp):
             with ir.InsertionPoint(op):
-                op.results[0].replace_all_uses_with(_call_op("llvm.call", list(op.operands)))
+                op.results[0].replace_all_uses_with(code.call_op("llvm.call", code.word_type(), list(op.operands)))
             op.erase()
         return program.bytecode(module)
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
 
 _LLVM_NAMES = {"FMA3": "fma", "SSE42": "sse4.2", "ASIMD": "neon", "ASIMDDP": "dotprod"}
+# Zen 3 is of Zen 4's family, but lacks its instructions.
+_AMD_FAMILIES = {"zen4": 25, "zen5": 26}
 
 
 def machine() -> str:
@@ -21,15 +23,12 @@ def machine() -> str:
 
 @cache
 def features() -> frozenset[str]:
-    """The instruction sets that may be used, by LLVM's names, and "zen5" for that design."""
+    """The instruction sets that may be used, by LLVM's names, and the design if it is one of `_AMD_FAMILIES`."""
     names = {_LLVM_NAMES.get(name, name.lower()) for name, there in __cpu_features__.items() if there}
-    return frozenset(names | {"zen5"} if _is_zen5() else names)
-
-
-def _is_zen5() -> bool:
     with suppress(OSError), Path("/proc/cpuinfo").open() as stream:
-        return re.search(r"AuthenticAMD\s+cpu family\s+: 26\n", stream.read(200)) is not None
-    return False
+        head = stream.read(200)
+        names |= {name for name, family in _AMD_FAMILIES.items() if re.search(rf"AMD\s+cpu family\s+: {family}\n", head)}
+    return frozenset(names)
 
 
 def allowed_cores() -> int:

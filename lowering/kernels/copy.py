@@ -205,5 +205,6 @@ class Copy(Kernel):
                 pairs = zip(lines[: count // 2], lines[count // 2 :], strict=True)
                 lines = [a.pick(part, b) for a, b in pairs for part in (weave[:height], weave[height:])]
             whole = Vec.join(lines)
-            for row in range(height):
-                (target + (row * target_pitch + start)).store(whole.pick(range(row * count, row * count + width)))
+            rows = [whole.pick(range(row * count, row * count + width)) for row in range(height)]
+            for row, vector in enumerate([Vec.join(rows)] if target_pitch == width else rows):
+                (target + (row * target_pitch + start)).store(vector)

@@ -28,7 +28,7 @@ from opkiln.lowering.kernels.transforms import FilterTransform
 from opkiln.lowering.kernels.units import FLOAT32, INT32, Multiplier, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import DType
+from opkiln.signature import BFLOAT16, DType
 
 Lowered = tuple[Tensor, Kernel]
 
@@ -41,6 +41,13 @@ def narrowest(x: Tensor, dtype: DType) -> Tensor:
     """What `x` was widened from, if a kernel that computes in `dtype` can widen that as it reads."""
     narrow = driver.before_widening(x)
     return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
+
+
+class _Plan(NamedTuple):
+    image: Tensor  # As the kernel reads it.
+    geometry: Geometry
+    plain: Direct
+    kernel: Direct | Winograd
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,11 @@ class Planner:
         if is_depthwise:
             y, kernel = self._depthwise(x, w, window, multiplier.sum)
         else:
-            y, kernel = self._dense(x, w, window, groups, multiplier, exact)
+            # An odd channel out would be multiplied along with the next pixel's first, which may be a NaN.
+            halves = self.unit.halves if x.dtype == w.dtype == BFLOAT16 and depth % 2 == 0 else None
+            options = [multiplier, halves] if halves and halves.sum == multiplier.sum else [multiplier]
+            plans = [self._plan(x, w, window, groups, option, exact) for option in options]
+            y, kernel = self._dense(search.fastest(plans, lambda plan: self._weight_cost(w).total(plan.kernel)), w)
         return hlo.convert(y, dtype), kernel
 
     def _depthwise(self, x: Tensor, w: Tensor, window: Window, dtype: DType) -> Lowered:
@@ -78,37 +89,39 @@ class Planner:
         shape = (x.shape[0], *geometry.outputs, channels)
         return self.launcher.call(kernel, [x, hlo.convert(w, dtype)], shape, dtype), kernel
 
-    def _dense(self, x: Tensor, w: Tensor, window: Window, groups: int, multiplier: Multiplier, exact: bool) -> Lowered:
+    def _plan(self, x: Tensor, w: Tensor, window: Window, groups: int, multiplier: Multiplier, exact: bool) -> _Plan:
         *taps, depth, outputs = w.sizes
         is_bytes = x.dtype.itemsize == w.dtype.itemsize == 1 and multiplier.sum == INT32
         limits = CodeLimits.of(w.array) if is_bytes and w.array is not None and math.prod(taps) > 1 else None
-        may_transform = (multiplier.sum == FLOAT32 or limits) and not exact
         if shift := _shift(x, multiplier):
             x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
         x, geometry, run = _lay_out(hlo.convert(x, multiplier.input), taps, window, groups, multiplier.depth, shift)
         runs, any_tile = geometry.with_last(taps=1) if run > depth else geometry, Tile(self.unit, multiplier, 1, 1)
         plain = search.best_direct(Direct(any_tile, runs, x.shape[0], run, groups, depth, outputs // groups, shift))
-        kernel: Direct | Winograd = plain
-        if may_transform:
-            find = functools.partial(search.best_convolution, plain, geometry, self._weight_cost(w), limits)
-            kernel = find(groups == 1 and self._may_pair(w, multiplier.sum))
-            kernel = kernel if _suits(kernel, w) else find(False)
+        if exact or not (multiplier.input == FLOAT32 or limits):
+            return _Plan(x, geometry, plain, plain)
+        find = functools.partial(search.best_convolution, plain, geometry, self._weight_cost(w), limits)
+        kernel = find(groups == 1 and self._may_pair(w, multiplier.sum))
+        return _Plan(x, geometry, plain, kernel if _suits(kernel, w) else find(False))
 
+    def _dense(self, plan: _Plan, w: Tensor) -> Lowered:
+        x, geometry, plain, kernel = plan
+        groups, outputs, multiplier = plain.groups, w.size(-1), plain.tile.multiplier
         if isinstance(kernel, Winograd) and kernel.is_integer:
             x = narrowest(x, kernel.tile.multiplier.input)
         weights, operands = _phases_as_groups(w, geometry, groups), [x]
         if isinstance(kernel, Winograd):
             operands.append(self._transformed_weights(kernel, weights, geometry))
         if isinstance(kernel, Direct) or not kernel.is_integer:
-            weights = hlo.reshape(weights, (weights.size(0), runs.taps, run, outputs // groups))
+            weights = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))
             operands += kernel.pairing.pack(weights) if isinstance(kernel, Paired) else [kernel.tile.pack(weights)]
         if isinstance(kernel, Winograd) and not kernel.is_fused:
             tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
             size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
             operands.append(self.launcher.call(kernel.inputs, [x], size, kernel.tile.multiplier.input))
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
-        if shift:
-            y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * shift
+        if plain.filler:
+            y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * plain.filler
         return y, kernel
 
     def _may_pair(self, w: Tensor, dtype: DType) -> bool:

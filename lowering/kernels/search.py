@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,6 @@ from opkiln.lowering.kernels.code import ceil_div, even_part
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.paired import Paired
 from opkiln.lowering.kernels.resample import Resample, Samples
 from opkiln.lowering.kernels.tile import Tile
@@ -31,7 +31,7 @@ FEW_CHANNELS = 16
 _LEAST_WINOGRAD_CYCLES = 50_000
 DISPATCH_CYCLES = 20_000
 
-_Kernel = TypeVar("_Kernel", bound=Kernel)
+_Option = TypeVar("_Option")
 
 
 class WeightCost(NamedTuple):
@@ -39,6 +39,16 @@ class WeightCost(NamedTuple):
 
     making: float
     fetching: float
+
+    def total(self, kernel: Direct | Winograd) -> float:
+        """With all the kernel's other work."""
+        # Shared weights reach each of two cores no sooner than they would reach one.
+        fetching = kernel.weight_bytes * self.fetching * (1 + kernel.shares_weights)
+        cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + kernel.weight_bytes * self.making
+        if isinstance(kernel, Direct):
+            # Its estimate is the surer one.
+            return cycles * 0.9
+        return cycles + (0 if kernel.is_fused else kernel.inputs.cycles + DISPATCH_CYCLES)
 
 
 class CodeLimits(NamedTuple):
@@ -60,7 +70,7 @@ class CodeLimits(NamedTuple):
         return transformed < 2**15 and self.sum * (tiling.scale & -tiling.scale) <= 2**31
 
 
-def fastest(options: Iterable[_Kernel], cost: Callable[[_Kernel], float] = lambda kernel: kernel.cycles) -> _Kernel:
+def fastest(options: Iterable[_Option], cost: Callable[[_Option], float] = attrgetter("cycles")) -> _Option:
     return min(options, key=cost)
 
 
@@ -76,21 +86,11 @@ def best_convolution(
     plain: Direct, geometry: Geometry, weights: WeightCost, limits: CodeLimits | None, may_pair: bool
 ) -> Direct | Winograd:
     """`plain`, or a kernel with fewer products. `geometry` has the taps that `plain` may read as one."""
-
-    def cost(kernel: Direct | Winograd) -> float:
-        # Shared weights reach each of two cores no sooner than they would reach one.
-        fetching = kernel.weight_bytes * weights.fetching * (1 + kernel.shares_weights)
-        cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + kernel.weight_bytes * weights.making
-        if isinstance(kernel, Direct):
-            # Its estimate is the surer one.
-            return cycles * 0.9
-        return cycles + (0 if kernel.is_fused else kernel.inputs.cycles + DISPATCH_CYCLES)
-
     options: list[Direct | Winograd] = [plain]
     if plain.cycles >= _LEAST_WINOGRAD_CYCLES:
         options += _winograds(plain, geometry, limits) if geometry.axes else []
         options += _paired(plain) if may_pair else []
-    return fastest(options, cost)
+    return fastest(options, weights.total)
 
 
 def _paired(plain: Direct) -> list[Paired]:

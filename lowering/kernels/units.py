@@ -7,7 +7,7 @@ import numpy as np
 from opkiln.dialects import mlir
 from opkiln.lowering.kernels.code import Vec, intrinsic
 from opkiln.lowering.kernels.elementwise import convert
-from opkiln.signature import DType, dtypes
+from opkiln.signature import BFLOAT16, DType, dtypes
 
 INT8, UINT8, INT16, INT32, FLOAT32 = dtypes("int8 uint8 int16 int32 float32")
 
@@ -47,6 +47,7 @@ class VectorUnit:
     cache: int
     words: Multiplier
     bytes: Multiplier | None = None
+    halves: Multiplier | None = None  # For bfloat16, where that is faster than widening it.
     masks: bool = False  # Whether part of a register loads and stores as cheaply as the whole.
     adders: bool = False  # Whether floats are added by units of their own, at full speed beside the multipliers.
 
@@ -84,7 +85,8 @@ AVX512_VNNI = VectorUnit(
     Multiplier(UINT8, INT8, INT32, 4, "llvm.x86.avx512.vpdpbusd.512"),
     masks=True,
 )
-ZEN5 = replace(AVX512_VNNI, adders=True)
+ZEN4 = replace(AVX512_VNNI, halves=Multiplier(BFLOAT16, BFLOAT16, FLOAT32, 2, "llvm.x86.avx512bf16.dpbf16ps.512"))
+ZEN5 = replace(ZEN4, adders=True)
 NEON = VectorUnit(16, 32, 128 * _KIB, Multiplier(INT16, INT16, INT32))
 NEON_DOT = VectorUnit(
     16, 32, 128 * _KIB, NEON.words, Multiplier(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8")

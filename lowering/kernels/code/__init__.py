@@ -39,7 +39,7 @@ from opkiln.lowering.kernels.code.integers import (
     word_type,
 )
 from opkiln.lowering.kernels.code.memory import LINE, Pointer, Scratch, fence, fill
-from opkiln.lowering.kernels.code.vectors import BOOL, Vec, intrinsic, scalar_constant, scalar_type, total, vector_type
+from opkiln.lowering.kernels.code.vectors import BOOL, Vec, call_op, intrinsic, scalar_constant, scalar_type, total, vector_type
 
 __all__ = [
     "BOOL",
@@ -57,6 +57,7 @@ __all__ = [
     "blocks",
     "branch",
     "call_closure",
+    "call_op",
     "ceil_div",
     "choose",
     "cover",

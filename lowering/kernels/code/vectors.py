@@ -155,13 +155,17 @@ def scalar_constant(number: Any, dtype: DType) -> Any:
 
 def intrinsic(name: str, like: Vec, *operands: Vec) -> Vec:
     """An instruction that LLVM does not find by itself."""
+
+    def typed(x: Vec) -> Any:
+        type_ = ir.VectorType.get([x.lanes], mlir.element_type(BFLOAT16))
+        return create("llvm.bitcast", type_, x.value) if x.dtype == BFLOAT16 else x.value
+
+    values = list(map(typed, operands))
+    return replace(like, value=call_op("llvm.call_intrinsic", like.value.type, values, intrin=ir.StringAttr.get(name)))
+
+
+def call_op(name: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any:
+    """One of LLVM's two ops that call, on IR values."""
     sizes = ir.DenseI32ArrayAttr.get
-    value = create(
-        "llvm.call_intrinsic",
-        like.value.type,
-        *(x.value for x in operands),
-        intrin=ir.StringAttr.get(name),
-        operandSegmentSizes=sizes([len(operands), 0]),
-        op_bundle_sizes=sizes([]),
-    )
-    return replace(like, value=value)
+    attributes |= {"operandSegmentSizes": sizes([len(operands), 0]), "op_bundle_sizes": sizes([])}
+    return create(name, result, *operands, **attributes)
