@@ -113,10 +113,13 @@ class Direct(Kernel):
         return self.tiles(batch) * (1 if self.shares_weights else self.panels)
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        body = DirectBody(self, operands[0], operands[1], output, self.block_tiles)
+        body = self.body(operands, output)
         for panel, first, end in code.rows(start, stop, self.tiles(batch)):
             for block, count in code.blocks(first, end, self.block_tiles):
                 self.emit_block(body, batch, block, count, panel, self.panels if self.shares_weights else panel + 1)
+
+    def body(self, operands: Sequence[Pointer], output: Output) -> "DirectBody":
+        return DirectBody(self, operands[0], operands[1], output, self.block_tiles)
 
     def emit_block(
         self, body: "DirectBody", batch: Index, block: Index, count: Index, first: Index, end: Index
@@ -127,6 +130,7 @@ class Direct(Kernel):
         pace = self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace
         for panel in loop(first, end):
             for chunk in loop(0, self.chunks.count):
+                body.begin(panel, chunk)
                 for slot in loop(0, count):
                     ahead = edge + (code.ravel([panel, chunk], [self.chunks.count]) * count + slot) * pace
                     body.tile(self._pixels(block + slot, batch), panel, chunk, Turn(slot, count, ahead))
@@ -165,6 +169,9 @@ class DirectBody:
             count = plan.chunks.chunk_steps * plan.tile.multiplier.depth
             self.fillers = output.scratch.filled(count, image.dtype, plan.filler)
 
+    def begin(self, panel: Index, chunk: Index) -> None:
+        """Before a block's tiles take a chunk."""
+
     def tile(self, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> None:
         plan, tile = self.plan, self.plan.tile
         phase, group, column = code.unravel(panel, [plan.groups, plan.columns])
@@ -195,22 +202,32 @@ class DirectBody:
         plan, tile, geometry = self.plan, self.plan.tile, self.plan.geometry
         phase, group, _ = code.unravel(panel, [plan.groups, plan.columns])
         first_tap, taps, first_step, steps = plan.chunks[chunk]
-        start = code.ravel([panel, first_tap, first_step, 0], [geometry.taps, plan.chunks.steps, tile.step_weights])
+        start = self.chunk_weights(panel, chunk)
         image = self.image + (group * plan.group_pitch + first_step * tile.multiplier.depth)
         corners = [geometry.corner(pixel) for pixel in pixels]
 
         def add_tap(i: Index, sums: list[Vec]) -> list[Vec]:
-            tap, weights = geometry.tap(first_tap + i), self.weights + (start + i * steps * tile.step_weights)
+            tap, weights = geometry.tap(first_tap + i), start + i * steps * tile.step_weights
             insides = [geometry.is_inside(corner, tap) for corner in corners]
             places = [image + (corner.offset + tap.offset) for corner in corners]
             rows = [place.where(inside, self.fillers) for place, inside in zip(places, insides, strict=True)]
-            fetches = self.fetches(weights + taps * steps * tile.step_weights, steps, turn, i * steps)
+            fetches = self.fetches(panel, chunk, steps, turn, i * steps)
             counts = geometry.has_tap(tap, phase) & (bool(plan.filler) or code.some(insides))
             return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, weights, steps, fetches))
 
         return code.fold(0, taps, tile.zeros(width), add_tap)
 
-    def fetches(self, upcoming: Pointer, steps: Index, turn: Turn, steps_done: Index) -> list[Fetch]:
+    def chunk_weights(self, panel: Index, chunk: Index) -> Pointer:
+        plan, (tap, _, step, _) = self.plan, self.plan.chunks[chunk]
+        sizes = [plan.geometry.taps, plan.chunks.steps, plan.tile.step_weights]
+        return self.weights + code.ravel([panel, tap, step, 0], sizes)
+
+    def weight_fetch(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> Fetch:
+        tile, taps = self.plan.tile, self.plan.chunks[chunk].runs
+        upcoming = self.chunk_weights(panel, chunk) + (steps_done + taps * steps) * tile.step_weights
+        return tile.fetching(upcoming, steps, turn.slot, turn.slots)
+
+    def fetches(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> list[Fetch]:
         """Of the next chunk's weights and the next block's image."""
-        fetches, pace = [self.plan.tile.fetching(upcoming, steps, turn.slot, turn.slots)], self.plan.image_pace
+        fetches, pace = [self.weight_fetch(panel, chunk, steps, turn, steps_done)], self.plan.image_pace
         return [*fetches, Fetch(self.image + (turn.ahead + steps_done * pace), pace)] if pace else fetches

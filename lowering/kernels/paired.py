@@ -11,7 +11,7 @@ from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Pixel
 from opkiln.lowering.kernels.kernel import CACHE_RATE
 from opkiln.lowering.kernels.pairing import Pairing
-from opkiln.lowering.kernels.tile import Chunks
+from opkiln.lowering.kernels.tile import Chunks, Fetch
 
 _BLOCK_TILES = 20
 
@@ -92,10 +92,15 @@ class _Body(DirectBody):
             source = place.where(geometry.is_inside(corner, tap), self.fillers)
             plan.pairing.balance(source, self.scales, self.rows + row * plan.pairing.row_pitch, chunk)
 
+    def weight_fetch(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> Fetch:
+        pairing = self.plan.pairing
+        upcoming = self.weights + (panel * pairing.panel_size + (chunk + 1) * pairing.chunk_size)
+        return self.plan.tile.fetching(upcoming, steps, turn.slot, turn.slots)
+
     def chunk_sums(self, width: int, pixels: Sequence[Pixel], panel: Index, chunk: Index, turn: Turn) -> list[Vec]:
         plan, tile, geometry = self.plan, self.plan.tile, self.plan.geometry
         rows = self.rows + turn.slot * (tile.rows * plan.pairing.row_pitch)
         weights, (tap, _, _, steps) = self.weights + panel * plan.pairing.panel_size, plan.chunks[chunk]
-        fetches = self.fetches(weights + (chunk + 1) * plan.pairing.chunk_size, steps, turn, 0)
+        fetches = self.fetches(panel, chunk, steps, turn, 0)
         add = partial(plan.pairing.multiply, rows, weights, chunk, width, fetches)
         return code.update_if(geometry.has_tap(geometry.tap(tap), panel // plan.columns), tile.zeros(width), add)

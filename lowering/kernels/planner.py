@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.packing import Packing
 from opkiln.lowering.kernels.paired import Paired
 from opkiln.lowering.kernels.resample import Resample, Samples
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
@@ -114,7 +115,11 @@ class Planner:
             operands.append(self._transformed_weights(kernel, weights, geometry))
         if isinstance(kernel, Direct) or not kernel.is_integer:
             weights = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))
-            operands += kernel.pairing.pack(weights) if isinstance(kernel, Paired) else [kernel.tile.pack(weights)]
+            if kernel is plain and w.array is None and not plain.shares_weights and plain.run % multiplier.depth == 0:
+                kernel = Packing(*(getattr(plain, field.name) for field in fields(plain)))
+                operands.append(weights)
+            else:
+                operands += kernel.pairing.pack(weights) if isinstance(kernel, Paired) else [kernel.tile.pack(weights)]
         if isinstance(kernel, Winograd) and not kernel.is_fused:
             tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
             size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)

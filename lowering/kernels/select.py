@@ -1,7 +1,7 @@
 """Recognising the StableHLO ops that kernels cover, and bringing their operands into channels-last form."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,14 @@ class Selector:
     def _matmul(self, op: Any) -> Lowered:
         (a, b), y = map(driver.before_widening, driver.operands(op)), driver.result(op)
         numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+        if not _is_better_swapped(a, b, numbers):
+            return self._product(a, b, numbers, y, _is_exact(op))
+        a_stack, b_stack, a_sum, b_sum = astuple(numbers)
+        result, kernel = self._product(b, a, DotDimensions(b_stack, a_stack, b_sum, a_sum), y, _is_exact(op))
+        first, end = len(b_stack), b.ndim - len(b_sum)
+        return hlo.transpose(result, (*range(first), *range(end, y.ndim), *range(first, end))), kernel
+
+    def _product(self, a: Tensor, b: Tensor, numbers: DotDimensions, y: Tensor, exact: bool) -> Lowered:
         a_stack, b_stack = numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions
         a_sum, b_sum = numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions
         rows = [axis for axis in range(a.ndim) if axis not in a_stack + a_sum]
@@ -50,7 +58,7 @@ class Selector:
         x = hlo.reshape(hlo.transpose(a, (*rows, *a_stack, *a_sum)), (*image, groups * depth))
         taps = (1,) * (len(image) - 1)
         w = hlo.reshape(hlo.transpose(b, (*b_sum, *b_stack, *columns)), (*taps, depth, groups * math.prod(outputs)))
-        result, kernel = self.planner.convolve(x, w, Window.dense(len(taps)), groups, y.dtype, _is_exact(op))
+        result, kernel = self.planner.convolve(x, w, Window.dense(len(taps)), groups, y.dtype, exact)
         inner = len(rows) + len(stack)
         order = (*range(len(rows), inner), *range(len(rows)), *range(inner, y.ndim))
         return hlo.transpose(hlo.reshape(result, (*pixels, *stack, *outputs)), order), kernel
@@ -112,6 +120,17 @@ class Selector:
 
 def _is_exact(op: Any) -> bool:
     return "HIGHEST" in precision_of(op)
+
+
+def _is_better_swapped(a: Tensor, b: Tensor, numbers: DotDimensions) -> bool:
+    """Whether `b` would have to be transposed at each call, and is much larger than `a` and the result together."""
+    summed = numbers.rhs_contracting_dimensions
+    if b.array is not None or None in a.shape + b.shape or b.ndim - 1 not in summed:
+        return False
+    shared = math.prod(map(b.size, summed + numbers.rhs_batching_dimensions))
+    rows, depth = hlo.elements(a.shape) // shared, math.prod(map(b.size, summed))
+    columns = hlo.elements(b.shape) // shared
+    return 2 * rows * (depth + columns) < depth * columns
 
 
 def _is_filter_gradient(conv: Convolution, lhs: Tensor, rhs: Tensor, y: Tensor) -> bool:
