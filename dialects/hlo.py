@@ -537,38 +537,3 @@ def dot(a: Tensor, b: Tensor, numbers: DotDimensions, dtype: DType, precision: t
 
 def matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     return dot(a, b, DotDimensions((), (), (int(not transpose_a),), (int(transpose_b),)), dtype)
-
-
-def composite(name: str, x: Tensor, settings: Mapping[str, Any], meaning: Callable[[Tensor], Tensor]) -> Tensor:
-    """`meaning(x)`, kept in one piece under a name so that a rewrite can recognise it."""
-    if x.array is not None or 0 in x.shape:
-        return meaning(x)
-    module = ir.InsertionPoint.current.block.owner.parent
-    body = module.regions[0].blocks[0]
-    symbol = f"{name}.{len(body.operations)}"
-    with ir.InsertionPoint(body):
-        (result,) = function(symbol, [x], lambda x: [meaning(x)], private=True)
-    attrs = {
-        "name": ir.StringAttr.get(name),
-        "composite_attributes": ir.DictAttr.get({key: mlir.dense(np.asarray(v)) for key, v in settings.items()}),
-        "decomposition": ir.FlatSymbolRefAttr.get(symbol),
-    }
-    return emit("composite", [x], result.shape, result.dtype, attrs)
-
-
-def function(
-    name: str, parameters: Sequence[Any], body: Callable[..., Sequence[Tensor]], private: bool = False
-) -> Sequence[Tensor]:
-    """Define a function on tensors with the shapes and dtypes of `parameters`. Gives its results."""
-    inputs = [mlir.tensor_type(x.shape, x.dtype) for x in parameters]
-    attrs = {"sym_name": ir.StringAttr.get(name)}
-    if private:
-        attrs["sym_visibility"] = ir.StringAttr.get("private")
-    op = ir.Operation.create("func.func", attributes=attrs, regions=1)
-    block = op.regions[0].blocks.append(*inputs)
-    with ir.InsertionPoint(block):
-        results = body(*map(Tensor.of, block.arguments))
-        values = [result.value for result in results]
-        ir.Operation.create("func.return", [], values)
-    op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, [v.type for v in values]))
-    return results

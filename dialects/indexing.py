@@ -8,10 +8,12 @@ import numpy as np
 from iree.compiler import ir
 
 from opkiln.dialects import attributes, hlo, mlir, partial
+from opkiln.dialects.composites import composite
 from opkiln.dialects.hlo import Tensor
 from opkiln.signature import Array, DType, Shape
 
 INT32 = np.dtype(np.int32)
+LARGEST = "opkiln.largest"
 # A repetition with more elements is left to run time, where it costs no memory.
 _SMALL = 4096
 _GROUP = 32
@@ -127,10 +129,14 @@ def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
 
 
 def largest(keys: Tensor, k: int) -> Tensor:
-    """The indices of the k largest integers along the last axis, from the largest. Ties keep their order.
+    """The indices of the k largest integers along the last axis, from the largest. Ties keep their order."""
+    if not k:
+        return hlo.full((*keys.shape[:-1], 0), 0, INT32)
+    return composite(LARGEST, [keys], {"k": k}, lambda keys: _largest_in_groups(keys, k))
 
-    Counting takes quadratic time, so long rows go in groups, whose winners meet again.
-    """
+
+def _largest_in_groups(keys: Tensor, k: int) -> Tensor:
+    """Counting takes quadratic time, so long rows go in groups, whose winners meet again."""
     outer, last, width = keys.shape[:-1], keys.ndim - 1, max(4 * k, _GROUP)
     if keys.array is not None:
         return hlo.constant(np.argsort(~keys.array, kind="stable")[..., :k], INT32)
@@ -140,4 +146,4 @@ def largest(keys: Tensor, k: int) -> Tensor:
     keys = hlo.pad(keys, ((0, 0),) * last + ((0, spare),), hlo.identity_of("maximum", keys.dtype))
     winners = _largest_by_counting(hlo.reshape(keys, (*outer, groups, width)), k) + expand(count(groups) * width, 1)
     winners = hlo.reshape(winners, (*outer, groups * k))
-    return take_along(winners, largest(take_along(keys, winners, last, last), k), last, last)
+    return take_along(winners, _largest_in_groups(take_along(keys, winners, last, last), k), last, last)

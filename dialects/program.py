@@ -10,7 +10,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo
+from opkiln.dialects import composites, hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import InvalidTypeError, blame, require
 from opkiln.signature import TensorSpec, as_array, format_shape
@@ -107,7 +107,7 @@ def trace(function: Callable[..., Any], specs: Sequence[TensorSpec], output_name
     with new_context(), ir.Location.unknown(), _setting(_tracing):
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            results = hlo.function("main", inputs, main)
+            results = composites.function("main", inputs, main)
         module.operation.verify()
     names = output_names or [f"output{i}" for i in range(len(results))]
     outputs = tuple(TensorSpec(x.shape, x.dtype, name) for x, name in zip(results, names, strict=True))

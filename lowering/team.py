@@ -38,7 +38,9 @@ _APART = 2 * code.LINE
 def _call(address: Index, *words: Index) -> Int:
     """A stand-in for a call by address, which `_make_calls` puts in once IREE's checks are past."""
     operands = [Pointer.at(address).value, *map(code.raw, words)]
-    return Int(code.call_op("llvm.call_intrinsic", code.word_type(), operands, intrin=ir.StringAttr.get("llvm.opkiln.call")))
+    return Int(
+        code.call_op("llvm.call_intrinsic", code.word_type(), operands, intrin=ir.StringAttr.get("llvm.opkiln.call"))
+    )
 
 
 def _make_calls(bytecode: bytes) -> bytes:

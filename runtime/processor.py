@@ -27,7 +27,9 @@ def features() -> frozenset[str]:
     names = {_LLVM_NAMES.get(name, name.lower()) for name, there in __cpu_features__.items() if there}
     with suppress(OSError), Path("/proc/cpuinfo").open() as stream:
         head = stream.read(200)
-        names |= {name for name, family in _AMD_FAMILIES.items() if re.search(rf"AMD\s+cpu family\s+: {family}\n", head)}
+        names |= {
+            name for name, family in _AMD_FAMILIES.items() if re.search(rf"AMD\s+cpu family\s+: {family}\n", head)
+        }
     return frozenset(names)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Ints, Pairs
+from opkiln.dialects.composites import composite
 from opkiln.dialects.declare import Anything, Float, KnownInts, KnownPairs, Number, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
@@ -64,7 +65,7 @@ def resize_bilinear(images: Tensor, size: Ints, align_corners: bool, half_pixel_
 
     settings = {"size": size, "align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
     wide = hlo.convert(images, windows.sum_dtype(images.dtype))
-    return hlo.convert(hlo.composite(RESIZE, wide, settings, meaning), images.dtype)
+    return hlo.convert(composite(RESIZE, [wide], settings, meaning), images.dtype)
 
 
 def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
@@ -91,7 +92,7 @@ def MirrorPad(input: Anything, paddings: KnownPairs, mode: MirrorMode) -> Tensor
             x = hlo.take(x, mirrored_indices(x.size(axis), paddings[axis], symmetric), axis)
         return x
 
-    return hlo.composite(MIRROR_PAD, input, {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
+    return composite(MIRROR_PAD, [input], {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
 
 
 @op

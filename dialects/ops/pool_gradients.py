@@ -11,7 +11,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from opkiln.dialects import hlo, indexing
-from opkiln.dialects.attributes import Ints, Pairs, Window
+from opkiln.dialects.attributes import ConvDimensions, Ints, Pairs, Window
+from opkiln.dialects.composites import composite
 from opkiln.dialects.declare import Float, KnownInts, KnownShape, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
@@ -20,6 +21,7 @@ from opkiln.dialects.ops.rules import INDICES, INT32, INT64, Real, require_dtype
 from opkiln.dialects.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
 from opkiln.signature import DType, Shape
 
+MAX_GRADIENT = "opkiln.max_gradient"
 OtherNarrowFloat = Annotated[Tensor, Operand(NARROW_FLOATS)]
 
 
@@ -119,9 +121,16 @@ def _max_gradient(pool: Pool, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
     if 0 in dy.shape or 0 in x.shape:
         return hlo.full(x.shape, 0, dy.dtype)
     # As in TensorFlow, the maxima are found again, so the values of `y` do not count.
-    order, tiles = pool.image.channels_last, _Tiles(pool)
-    receivers = tiles.first_maxima(hlo.transpose(x, order), hlo.transpose(pool.reduce(x, "maximum"), order))
-    dx = tiles.collected(hlo.convert(hlo.transpose(dy, order), windows.sum_dtype(dy.dtype)), receivers)
+    order, layout = pool.image.channels_last, ConvDimensions.channels_last(len(pool.taps)).lhs
+    pool = replace(pool, image=layout, output=tuple(pool.output[axis] for axis in order))
+
+    def meaning(x: Tensor, dy: Tensor) -> Tensor:
+        tiles = _Tiles(pool)
+        return tiles.collected(dy, tiles.first_maxima(x, pool.reduce(x, "maximum")))
+
+    settings = {"taps": pool.taps, "strides": pool.window.strides, "padding": pool.window.padding}
+    wide = [hlo.convert(hlo.transpose(z, order), windows.sum_dtype(z.dtype)) for z in (x, dy)]
+    dx = composite(MAX_GRADIENT, wide, settings, meaning)
     return hlo.transpose(hlo.convert(dx, dy.dtype), np.argsort(order).tolist())
 
 

@@ -1,22 +1,31 @@
-"""Choosing kernels for the ops that are one pass over their data: moves, concatenations, resizes and reductions."""
+"""Choosing kernels for the ops that are one pass over their data: moves, resizes, reductions and the like."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import hlo
+from opkiln.dialects import hlo, indexing
+from opkiln.dialects.attributes import Window
+from opkiln.dialects.composites import recognised
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import elementwise, reduction
+from opkiln.dialects.ops import pool_gradients
+from opkiln.lowering.kernels import code, elementwise, reduction
 from opkiln.lowering.kernels.code import INT64
 from opkiln.lowering.kernels.copy import MOVES, Copy, View
+from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.join import Join
+from opkiln.lowering.kernels.largest import LAST_INDEX, Largest
 from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
-from opkiln.lowering.kernels.planner import Planner, narrowest
+from opkiln.lowering.kernels.max_gradient import MaxGradient
+from opkiln.lowering.kernels.planner import Planner, narrowest, spatial
 from opkiln.lowering.kernels.select import resampling
 from opkiln.lowering.kernels.take import Take
+from opkiln.lowering.kernels.units import INT32
 from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.algebra import inline_composite
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite
 
 # A dispatch has room for few bindings.
@@ -30,6 +39,8 @@ class Passes:
     def rewrites(self) -> list[Rewrite]:
         return [
             rewrite("composite")(self._resample),
+            rewrite("composite")(self._largest),
+            rewrite("composite")(self._max_gradient),
             rewrite(*MOVES)(self._move),
             rewrite("concatenate")(self._join),
             rewrite("gather", "dynamic_gather")(self._take),
@@ -43,6 +54,25 @@ class Passes:
         source, (rows, columns), blends = found
         lowered = self.planner.resample(source, rows, columns, None, blends)
         return lowered[0] if lowered else None
+
+    def _largest(self, op: Any) -> Tensor | Sequence[Tensor] | None:
+        if not (found := recognised(y := driver.result(op), indexing.LARGEST)):
+            return None
+        ((keys,), _) = found
+        if keys.dtype.itemsize > 4 or None in keys.shape[1:]:
+            return inline_composite.replace(op)
+        kernel = Largest(self.planner.unit.lanes(INT32), *outer_sizes(y, y.ndim - 1), keys.size(-1), y.size(-1))
+        entries = self.planner.launcher.call(kernel, [keys], y.shape, INT64)
+        return hlo.convert(LAST_INDEX - hlo.binary("and", entries, LAST_INDEX), y.dtype)
+
+    def _max_gradient(self, op: Any) -> Tensor | None:
+        if not (found := recognised(y := driver.result(op), pool_gradients.MAX_GRADIENT)):
+            return None
+        (x, dy), settings = found
+        window = replace(Window.dense(x.ndim - 2), strides=settings["strides"], padding=settings["padding"])
+        geometry = Geometry.of(spatial(x), x.size(-1), settings["taps"], window)
+        kernel = MaxGradient(geometry, x.shape[0], x.size(-1), code.LINE // max(4, y.dtype.itemsize))
+        return self.planner.launcher.call(kernel, [x, dy], y.shape, y.dtype)
 
     def _move(self, op: Any) -> Tensor | None:
         """A kernel for the last of a run of moves."""

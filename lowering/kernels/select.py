@@ -8,6 +8,7 @@ import numpy as np
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Convolution, DotDimensions, Window, precision_of
+from opkiln.dialects.composites import recognised
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import images
 from opkiln.lowering.kernels import elementwise
@@ -150,28 +151,18 @@ def _batch_groups_as_features(x: Tensor, groups: int) -> Tensor:
     return hlo.reshape(moved, (batch // groups, *sizes, groups * features))
 
 
-def _composite(x: Tensor, name: str) -> tuple[Tensor, dict[str, Any]] | None:
-    op = hlo.producer(x.value, "composite")
-    if op is None or op.attributes["name"].value != name:
-        return None
-    settings = {
-        entry.name: np.asarray(memoryview(entry.attr)).tolist() for entry in op.attributes["composite_attributes"]
-    }
-    return Tensor.of(op.operands[0]), settings
-
-
 def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
     """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
     if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
         return None
-    mirror = _composite(y, images.MIRROR_PAD)
+    mirror = recognised(y, images.MIRROR_PAD)
     if mirror and any(mirror[1]["paddings"][0] + mirror[1]["paddings"][3]):
         return None
-    middle = mirror[0] if mirror else y
-    resize = _composite(middle, images.RESIZE)
+    middle = mirror[0][0] if mirror else y
+    resize = recognised(middle, images.RESIZE)
     if not mirror and not resize:
         return None
-    source, axes = resize[0] if resize else middle, []
+    source, axes = resize[0][0] if resize else middle, []
     for axis in (1, 2):
         size = middle.size(axis)
         flags = [bool(resize and resize[1].get(name)) for name in ("align_corners", "half_pixel_centers")]

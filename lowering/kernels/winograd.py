@@ -255,9 +255,7 @@ class _Body:
         whole, rest = divmod(direct.outputs, lanes)
         count = smaller(vectors, whole - column * vectors) if direct.outputs % tile.width else vectors
         totals = code.fold(0, count, [Vec.full(0, products.dtype, lanes)], partial(write, lanes))
-        (total,) = code.update_if(
-            bool(rest) and code.less(count, vectors), totals, partial(write, rest, count, totals)
-        )
+        (total,) = code.update_if(bool(rest) and code.less(count, vectors), totals, partial(write, rest, count, totals))
         if self.direct:
             code.branch(total.is_finite(), lambda: None, partial(self.redo_directly, self.direct, first, panel))
 

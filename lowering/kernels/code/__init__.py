@@ -39,7 +39,16 @@ from opkiln.lowering.kernels.code.integers import (
     word_type,
 )
 from opkiln.lowering.kernels.code.memory import LINE, Pointer, Scratch, fence, fill
-from opkiln.lowering.kernels.code.vectors import BOOL, Vec, call_op, intrinsic, scalar_constant, scalar_type, total, vector_type
+from opkiln.lowering.kernels.code.vectors import (
+    BOOL,
+    Vec,
+    call_op,
+    intrinsic,
+    scalar_constant,
+    scalar_type,
+    total,
+    vector_type,
+)
 
 __all__ = [
     "BOOL",

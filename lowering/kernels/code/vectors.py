@@ -10,7 +10,7 @@ from iree.compiler.dialects import arith
 
 from opkiln.dialects import mlir
 from opkiln.dialects.mlir import create
-from opkiln.lowering.kernels.code.integers import Flag
+from opkiln.lowering.kernels.code.integers import Flag, Int, raw, word_type
 from opkiln.signature import BFLOAT16, DType
 
 BOOL = np.dtype(np.bool_)
@@ -81,8 +81,15 @@ class Vec:
     def is_finite(self) -> Flag:
         """Whether every lane is."""
         zero = self - self
-        ordered = arith.cmpf(arith.CmpFPredicate.ORD, zero.value, zero.value)
-        return Flag(create("llvm.intr.vector.reduce.and", scalar_type(BOOL), ordered))
+        return zero.compare("ORD", zero).is_all()
+
+    def is_all(self) -> Flag:
+        """Whether every lane is true."""
+        return Flag(create("llvm.intr.vector.reduce.and", scalar_type(BOOL), self.value))
+
+    def first(self) -> Int:
+        """Of 64-bit integers."""
+        return Int(create("llvm.extractelement", word_type(), self.value, raw(0)))
 
     def apply(self, name: str, *others: "Vec", dtype: DType | None = None) -> "Vec":
         """An elementwise MLIR op."""
