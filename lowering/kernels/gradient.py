@@ -99,7 +99,7 @@ class Gradient(Kernel):
         gradients = vectors * (tiling.cycles(_transposed(tiling, "output")) + waiting)
         if not self.is_fused:
             # Made once for all blocks of a column, but handed over through memory and fetched by each.
-            once = gradients + vectors * tiling.points * 2 * code.LINE / HANDOVER_RATE
+            once = gradients + vectors * tiling.points * 2 * code.LINE / (HANDOVER_RATE * self.tile.unit.beats)
             gradients = once / math.prod(self.blocks[:2]) + 0.5 * vectors * tiling.used_points
         finish = self.shares * self.height * vectors * (tiling.cycles(_transposed(tiling, "filter")) + 20)
         block = products + patches * (inputs + gradients + 2 * tiling.points + 20) + finish * (1 + (self.shares > 1))

@@ -48,7 +48,7 @@ class Paired(Direct):
     def cycles(self) -> float:
         tile, tiles, blocks = self.tile, self.planned_tiles, ceil_div(self.planned_tiles, self.block_tiles)
         products = tiles * self.geometry.phases * self.pairing.cycles(self.outputs)
-        fetches = blocks * self.weight_bytes / CACHE_RATE * (self.weight_bytes > tile.unit.cache)
+        fetches = blocks * self.weight_bytes / (CACHE_RATE * tile.unit.beats) * (self.weight_bytes > tile.unit.cache)
         # Two threads that meet inside a block both balance it.
         balancing = tiles * tile.rows * self.pairing.balancing_cycles * (1 + blocks % 2 / blocks)
         return max(products * (1 + 0.2 / self.block_tiles), fetches) + balancing

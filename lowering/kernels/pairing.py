@@ -3,7 +3,7 @@
     a0 w0 + a1 w1 = (a0 + w1)(a1 + w0) - a0 a1 - w0 w1
 
 The last two terms are summed once for each row and each column, so a pair of products costs one multiplication and
-two additions. Every third product is left plain, which keeps both kinds of unit busy.
+two additions. Other products are left plain, as many as keep both kinds of unit busy.
 
 That is as exact as the plain sum only if inputs and weights are of like size. So each chunk of a sum is balanced,
 with powers of two: each input by the size of its weights, then each column of weights and each row of inputs to a
@@ -68,6 +68,15 @@ class Pairing:
         return cls(tile, Chunks(runs, steps, min(steps, _MOST_STEPS, _MOST_WEIGHTS // tile.width)))
 
     @property
+    def period(self) -> int:
+        assert self.tile.unit.adders
+        return self.tile.unit.adders.period
+
+    def _halves(self, steps: int) -> list[range]:
+        """The steps that come first in a pair, and those that come second."""
+        return [range(i, steps // self.period * self.period, self.period) for i in (0, 1)]
+
+    @property
     def depth(self) -> int:
         return self.chunks.runs * self.chunks.steps
 
@@ -104,8 +113,9 @@ class Pairing:
             inputs = slice(start := run * self.chunks.steps + first, start + steps)
             balanced, rows, columns = _balanced(np.hstack(list(weights[:, inputs])))
             # Inputs are often all positive. Then the pairs' products would pile up, unless their signs alternate.
-            balanced[::6], rows[::6] = -balanced[::6], -rows[::6]
-            pairs = np.einsum("ij,ij->j", *(balanced[i : len(rows) // 3 * 3 : 3] for i in (0, 1)), dtype=np.float64)
+            for line in (balanced, rows):
+                line[:: 2 * self.period] *= -1
+            pairs = np.einsum("ij,ij->j", *(balanced[half] for half in self._halves(len(rows))), dtype=np.float64)
             lines = np.vstack([-pairs, columns, balanced], dtype=FLOAT32)
             place[: len(lines)], scales[inputs] = lines.reshape(-1, groups, outputs), rows
         return [hlo.constant(packed.reshape(self.panel_size // width, -1, width).swapaxes(0, 1)), hlo.constant(scales)]
@@ -117,7 +127,7 @@ class Pairing:
         def emit(steps: int) -> list[Vec]:
             inputs, factors = source.load(steps), (scales + start).load(steps)
             x = inputs * factors
-            firsts, seconds = (x.pick(range(i, steps // 3 * 3, 3)) if steps >= 3 else x.like(0) for i in (0, 1))
+            firsts, seconds = (x.pick(half) if half else x.like(0) for half in self._halves(steps))
             pairs = (firsts * seconds).sum(lanes)
             bits = ((x * x).sum(lanes) * (1 / steps)).bitcast(_UINT32)
             limited = bits.maximum(bits.like(_LEAST)).minimum(bits.like(_MOST))
@@ -145,22 +155,26 @@ class Pairing:
         def load(place: Pointer) -> list[Vec]:
             return [(place + i).load(tile.lanes) for i in range(0, width, tile.lanes)]
 
-        def triple(index: Index, sums: list[Vec]) -> list[Vec]:
-            (w0, w1), after = (load(weights + (index * 3 + i) * tile.width) for i in (0, 1)), []
+        def turn(index: Index, sums: list[Vec]) -> list[Vec]:
+            first = index * self.period
+            (w0, w1), after = (load(weights + (first + i) * tile.width) for i in (0, 1)), []
             for pointer, row in zip(inputs, tile.split(sums), strict=True):
-                a0, a1 = ((pointer + (index * 3 + i)).repeat(tile.lanes) for i in (0, 1))
+                a0, a1 = ((pointer + (first + i)).repeat(tile.lanes) for i in (0, 1))
                 after += [total.add_product(a0 + y, a1 + x) for total, x, y in zip(row, w0, w1, strict=True)]
             for start, pace in fetches:
-                for step in (0, 2):
-                    (start + (index * 3 + step) * pace).prefetch()
-            return plain(after, index * 3 + 2, 1)
+                for step in range(0, self.period, 2):
+                    (start + (first + step) * pace).prefetch()
+            for step in range(2, self.period):
+                after = plain(after, first + step, 1)
+            return after
 
         def plain(sums: list[Vec], step: Index, steps: Index) -> list[Vec]:
             return tile.accumulate(sums, [row + step for row in inputs], weights + step * tile.width, steps)
 
         def paired(steps: int) -> list[Vec]:
             sums = [note.repeat(tile.lanes) + column for note in notes for column in load(column_notes)]
-            return plain(code.fold(0, steps // 3, sums, triple), steps // 3 * 3, steps % 3)
+            turns, rest = divmod(steps, self.period)
+            return plain(code.fold(0, turns, sums, turn), steps - rest, rest)
 
         is_fit = code.total([note.load(1) for note in notes]).is_finite()
         sums = code.either(

@@ -130,13 +130,13 @@ class Planner:
         return y, kernel
 
     def _may_pair(self, w: Tensor, dtype: DType) -> bool:
-        return self.unit.adders and dtype == FLOAT32 and w.array is not None
+        return bool(self.unit.adders) and dtype == FLOAT32 and w.array is not None
 
     def _weight_cost(self, w: Tensor) -> WeightCost:
         if w.array is None:
             return WeightCost(making=1 / 4, fetching=0)
         # A large model's weights come from main memory at each call.
-        return WeightCost(making=0, fetching=1 / MEMORY_RATE if self.model_bytes > SHARED_CACHE else 0)
+        return WeightCost(making=0, fetching=(self.model_bytes > SHARED_CACHE) / (MEMORY_RATE * self.unit.beats))
 
     def _transformed_weights(self, kernel: Winograd, weights: Tensor, geometry: Geometry) -> Tensor:
         tiling, (groups, _, depth, outputs) = kernel.tiling, weights.sizes

@@ -14,7 +14,6 @@ from opkiln.lowering.kernels.units import Multiplier, VectorUnit
 _MOST_VECTORS = 5
 # Current cores start two multiplications and two loads in a cycle, and a step waits five or six for the last.
 _ISSUE, _LATENCY = 2, 5.5
-_PAIRING_GAIN = 1.35
 _L2_CYCLES = 2.2  # To stream one vector of weights.
 
 
@@ -39,7 +38,7 @@ class Tile:
     def options(
         cls, unit: VectorUnit, multiplier: Multiplier, most_rows: int, is_paired: bool = False
     ) -> Iterator["Tile"]:
-        for vectors in range(1, _MOST_VECTORS + 1):
+        for vectors in range(unit.adders.least_vectors if is_paired and unit.adders else 1, _MOST_VECTORS + 1):
             # The weights, the broadcast input and any product not yet added need registers too.
             free = unit.registers - vectors - 1 - (not multiplier.adds) - is_paired * (vectors + 3)
             for rows in range(1, min(most_rows, free // vectors) + 1):
@@ -72,8 +71,8 @@ class Tile:
 
         def step(vectors: int) -> float:
             products, loads = max(self.rows * vectors / _ISSUE, _LATENCY), (self.rows + vectors) / _ISSUE
-            if self.is_paired:
-                limit = max(products / _PAIRING_GAIN, loads * 1.45)
+            if self.is_paired and self.unit.adders:
+                limit = max(products / self.unit.adders.gain, loads * 1.45)
             else:
                 limit = max(products, loads, vectors * _L2_CYCLES)
             return limit + 0.05 * self.rows + 0.1 * vectors if vectors else 0

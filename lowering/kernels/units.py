@@ -1,6 +1,7 @@
 """Descriptions of vector units: all that the generators know about a processor."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,14 @@ class Multiplier:
         return sums + intrinsic(self.instruction, sums, inputs, weights)
 
 
+class Adders(NamedTuple):
+    """Units that add floats beside the multipliers, and so can take some of their work: see `pairing.py`."""
+
+    period: int  # One pair in so many products keeps them busy.
+    gain: float
+    least_vectors: int = 1  # In a tile that gains.
+
+
 @dataclass(frozen=True)
 class VectorUnit:
     width: int  # Bytes in a register.
@@ -49,7 +58,9 @@ class VectorUnit:
     bytes: Multiplier | None = None
     halves: Multiplier | None = None  # For bfloat16, where that is faster than widening it.
     masks: bool = False  # Whether part of a register loads and stores as cheaply as the whole.
-    adders: bool = False  # Whether floats are added by units of their own, at full speed beside the multipliers.
+    adders: Adders | None = None
+    # Estimates count two multiplications of whole registers as a cycle. Where that takes two, memory seems faster.
+    beats: int = 1
 
     def lanes(self, dtype: DType) -> int:
         return self.width // dtype.itemsize
@@ -85,8 +96,8 @@ AVX512_VNNI = VectorUnit(
     Multiplier(UINT8, INT8, INT32, 4, "llvm.x86.avx512.vpdpbusd.512"),
     masks=True,
 )
-ZEN4 = replace(AVX512_VNNI, halves=Multiplier(BFLOAT16, BFLOAT16, FLOAT32, 2, "llvm.x86.avx512bf16.dpbf16ps.512"))
-ZEN5 = replace(ZEN4, adders=True)
+_ZEN = replace(AVX512_VNNI, halves=Multiplier(BFLOAT16, BFLOAT16, FLOAT32, 2, "llvm.x86.avx512bf16.dpbf16ps.512"))
+ZEN4, ZEN5 = replace(_ZEN, adders=Adders(6, 1.17, 4), beats=2), replace(_ZEN, adders=Adders(3, 1.35))
 NEON = VectorUnit(16, 32, 128 * _KIB, Multiplier(INT16, INT16, INT32))
 NEON_DOT = VectorUnit(
     16, 32, 128 * _KIB, NEON.words, Multiplier(INT8, INT8, INT32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8")

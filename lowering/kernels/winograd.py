@@ -110,7 +110,7 @@ class Winograd(Kernel):
         products = groups * tile.cycles(patches, direct.outputs, steps)
         if not self.weights_stay:
             passes = max(ceil_div(self.planned_tiles, self.block_tiles), 2 * self.shares_weights)
-            fetches = passes * self.weight_bytes / CACHE_RATE
+            fetches = passes * self.weight_bytes / (CACHE_RATE * tile.unit.beats)
             products = max(products, fetches) + 0.15 * min(products, fetches)
         vectors = patches * groups * ceil_div(direct.outputs, tile.lanes)
         total = products + vectors * (tiling.cycles(tiling.matrices("output")) + tiling.outputs)
@@ -121,7 +121,7 @@ class Winograd(Kernel):
         if self.is_fused:
             return total + self.inputs.cycles
         handed_over = self.planned_tiles * self.tile_bytes * (1 if self.shares_weights else 1.5)
-        return total + handed_over / HANDOVER_RATE
+        return total + handed_over / (HANDOVER_RATE * tile.unit.beats)
 
     def tiles(self, batch: Index) -> Index:
         return ceil_div(batch * self.tiling.patches, self.tile.rows)
