@@ -21,7 +21,6 @@ MOST_ROWS = 8
 # A chunk's weights stay in the L1 cache while a block of tiles uses them.
 _CHUNK_BYTES = 32 << 10
 _BLOCK_TILES = 16
-_SLOW_READING = 1.2  # Bytes in a cycle.
 
 
 @dataclass(frozen=True)
@@ -101,10 +100,10 @@ class Direct(Kernel):
 
     @cached_property
     def image_pace(self) -> int:
-        """Elements of the next block's image to fetch at each step, or 0 if it is read slowly enough without."""
+        """Elements of the next block's image to fetch at each step, or 0 if all of it may stay in the cache."""
         geometry, itemsize = self.geometry, self.tile.multiplier.input.itemsize
         elements = self.planned_batch * geometry.batch_pitch
-        if not self.shares_weights or elements * itemsize < max(self.cycles * _SLOW_READING, 2 * self.tile.unit.cache):
+        if not self.shares_weights or elements * itemsize < 2 * self.tile.unit.cache:
             return 0
         steps = self.planned_tiles * self.panels * geometry.taps * self.chunks.steps
         return min(ceil_div(elements, steps), code.LINE // itemsize)

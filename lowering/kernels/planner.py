@@ -46,6 +46,7 @@ def narrowest(x: Tensor, dtype: DType) -> Tensor:
 
 class _Plan(NamedTuple):
     image: Tensor  # As the kernel reads it.
+    weights: Tensor
     geometry: Geometry
     plain: Direct
     kernel: Direct | Winograd
@@ -78,7 +79,7 @@ class Planner:
             halves = self.unit.halves if x.dtype == w.dtype == BFLOAT16 and depth % 2 == 0 else None
             options = [multiplier, halves] if halves and halves.sum == multiplier.sum else [multiplier]
             plans = [self._plan(x, w, window, groups, option, exact) for option in options]
-            y, kernel = self._dense(search.fastest(plans, lambda plan: self._weight_cost(w).total(plan.kernel)), w)
+            y, kernel = self._dense(search.fastest(plans, lambda plan: self._weight_cost(w).total(plan.kernel)))
         return hlo.convert(y, dtype), kernel
 
     def _depthwise(self, x: Tensor, w: Tensor, window: Window, dtype: DType) -> Lowered:
@@ -97,16 +98,20 @@ class Planner:
         if shift := _shift(x, multiplier):
             x = hlo.binary("xor", hlo.bitcast(x, multiplier.input), shift)
         x, geometry, run = _lay_out(hlo.convert(x, multiplier.input), taps, window, groups, multiplier.depth, shift)
+        if groups == 1 and x.size(-1) > depth:
+            # Winograd takes only whole steps, so the channels that fill the last one count as real.
+            w = hlo.pad(w, (*((0, 0),) * len(taps), (0, x.size(-1) - depth), (0, 0)))
+            depth = run = x.size(-1)
         runs, any_tile = geometry.with_last(taps=1) if run > depth else geometry, Tile(self.unit, multiplier, 1, 1)
         plain = search.best_direct(Direct(any_tile, runs, x.shape[0], run, groups, depth, outputs // groups, shift))
         if exact or not (multiplier.input == FLOAT32 or limits):
-            return _Plan(x, geometry, plain, plain)
+            return _Plan(x, w, geometry, plain, plain)
         find = functools.partial(search.best_convolution, plain, geometry, self._weight_cost(w), limits)
         kernel = find(groups == 1 and self._may_pair(w, multiplier.sum))
-        return _Plan(x, geometry, plain, kernel if _suits(kernel, w) else find(False))
+        return _Plan(x, w, geometry, plain, kernel if _suits(kernel, w) else find(False))
 
-    def _dense(self, plan: _Plan, w: Tensor) -> Lowered:
-        x, geometry, plain, kernel = plan
+    def _dense(self, plan: _Plan) -> Lowered:
+        x, w, geometry, plain, kernel = plan
         groups, outputs, multiplier = plain.groups, w.size(-1), plain.tile.multiplier
         if isinstance(kernel, Winograd) and kernel.is_integer:
             x = narrowest(x, kernel.tile.multiplier.input)

@@ -14,7 +14,7 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, sm
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Pixel
-from opkiln.lowering.kernels.kernel import CACHE_RATE, HANDOVER_RATE, Kernel
+from opkiln.lowering.kernels.kernel import CACHE_RATE, HANDOVER_RATE, MEMORY_RATE, SHARED_CACHE, Kernel
 from opkiln.lowering.kernels.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch
 from opkiln.lowering.kernels.transforms import InputTransform
@@ -121,7 +121,9 @@ class Winograd(Kernel):
         if self.is_fused:
             return total + self.inputs.cycles
         handed_over = self.planned_tiles * self.tile_bytes * (1 if self.shares_weights else 1.5)
-        return total + handed_over / (HANDOVER_RATE * tile.unit.beats)
+        # What the shared cache cannot hold is also fetched before it is written, and written back.
+        spilled = 2 * max(0, self.planned_tiles * self.tile_bytes - SHARED_CACHE / 2)
+        return total + (handed_over / HANDOVER_RATE + spilled / MEMORY_RATE) / tile.unit.beats
 
     def tiles(self, batch: Index) -> Index:
         return ceil_div(batch * self.tiling.patches, self.tile.rows)
