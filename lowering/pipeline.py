@@ -49,7 +49,7 @@ class Prepared:
 def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(stablehlo)
-        driver.apply(module, ALGEBRA)
+        driver.apply(module, [*ALGEBRA, *target.first])
         selector = None
         if kernels and target.unit:
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))

@@ -24,6 +24,7 @@ from opkiln.lowering.rewrites.iree_faults import (
     WIDENING_FAULTS,
     long_sums_in_float64,
 )
+from opkiln.lowering.rewrites.resampling import convolve_before_enlarging
 
 TARGETS = ("cpu", "vulkan", "cuda")
 
@@ -39,6 +40,8 @@ class Target:
     # Ways around IREE's faults, for the ops that its own code generator gets.
     workarounds: tuple[Rewrite, ...]
     unit: VectorUnit | None
+    # Algebra that needs the composites, and that kernels would do better.
+    first: tuple[Rewrite, ...] = ()
     # Sets of rewrites that each run until they settle, after the workarounds.
     last: tuple[tuple[Rewrite, ...], ...] = (FENCES,)
     # What a device must have to run a module that is ready for IREE.
@@ -126,6 +129,7 @@ VULKAN = Target(
     # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
     workarounds=_gpu_workarounds(VULKAN_FAULTS, without=WIDENING_FAULTS),
     unit=None,
+    first=(convolve_before_enlarging,),
     last=((start_pools_apart, fence_operands, fence_results), FENCES),
     device_features=vulkan_features,
     mend=shaders.mend,
@@ -159,6 +163,7 @@ def _cuda(arch: str) -> Target:
         flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits), _NO_INLINE_CONSTANTS),
         workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
+        first=(convolve_before_enlarging,),
         last=((start_pools_apart, fence_operands), FENCES),
         device_features=lambda module: (level,),
     )

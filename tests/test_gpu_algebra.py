@@ -24,7 +24,16 @@ def pool(ops, x, size):
     return ops.AvgPool(value=x, ksize=[1, *size, 1], strides=[1, 3, 2, 1], padding="SAME")
 
 
+def enlarge(ops, x, w, padding, stride=1):
+    window = {"strides": [1, stride, 1, 1], "padding": padding, "mode": "REFLECT"}
+    return ops.FusedResizeAndPadConv2D(
+        input=x, size=[21, 17], paddings=[[0, 0], [2, 1], [0, 1], [0, 0]], filter=w, **window
+    )
+
+
 PROGRAMS = {
+    "enlarged": (lambda ops, x, w: enlarge(ops, x, w, "VALID"), normal(2, 5, 7, 16), normal(3, 3, 16, 5)),
+    "enlarged and padded": (lambda ops, x, w: enlarge(ops, x, w, "SAME", 2), normal(1, 4, 6, 17), normal(2, 4, 17, 3)),
     "transposed": conv(normal(2, 5, 6, 3), normal(4, 4, 3, 5), spread=2, edges=2),
     "transposed, a phase with no tap": conv(normal(1, 7, 3), normal(2, 3, 2), spread=3, edges=(-2, 4)),
     "transposed and strided": conv(normal(1, 7, 3), normal(3, 3, 2), spread=3, stride=2, edges=(-1, 1)),
@@ -84,8 +93,14 @@ def test_inserted_zeros_are_not_multiplied_and_one_tap_is_a_product():
     assert "stablehlo.convolution" not in rewritten("one tap, strided")
 
 
+def test_channels_are_mixed_before_an_image_is_enlarged():
+    for name in ("enlarged", "enlarged and padded"):
+        assert "stablehlo.convolution" not in rewritten(name)
+
+
 def test_an_open_batch():
     def network(ops, x):
+        x = enlarge(ops, convolve(ops, x, normal(3, 3, 4, 16), stride=2), normal(3, 3, 16, 4), "SAME")
         x = convolve(ops, x, normal(4, 4, 4, 6), spread=2, edges=2)
         x = convolve(ops, x, normal(3, 3, 1, 6), groups=6, stride=2)
         x = ops.MaxPool(

@@ -21,12 +21,12 @@ from opkiln.lowering.kernels.largest import LAST_INDEX, Largest
 from opkiln.lowering.kernels.launch import is_worth_a_kernel, outer_sizes
 from opkiln.lowering.kernels.max_gradient import MaxGradient
 from opkiln.lowering.kernels.planner import Planner, narrowest, spatial
-from opkiln.lowering.kernels.select import resampling
 from opkiln.lowering.kernels.take import Take
 from opkiln.lowering.kernels.units import INT32
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import inline_composite
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite
+from opkiln.lowering.rewrites.resampling import resampling
 
 # A dispatch has room for few bindings.
 _MOST_PARTS = 8

@@ -22,13 +22,14 @@ from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATC
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.packing import Packing
 from opkiln.lowering.kernels.paired import Paired
-from opkiln.lowering.kernels.resample import Resample, Samples
+from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.transforms import FilterTransform
 from opkiln.lowering.kernels.units import FLOAT32, INT32, Multiplier, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
 from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.resampling import Samples
 from opkiln.signature import BFLOAT16, DType
 
 Lowered = tuple[Tensor, Kernel]

@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,25 +21,8 @@ from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.pairing import Pairing
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.units import VectorUnit
-from opkiln.signature import Array, DType
-
-
-class Samples(NamedTuple):
-    """Along one axis, by [output, tap]: two source pixels, or -1 for zero padding, and the second's share."""
-
-    low: Array
-    high: Array
-    share: Array
-
-    def ranges(self, group: int) -> tuple[Array, Array]:
-        """The first source pixel that each `group` of outputs reads, and one past the last."""
-        starts = np.arange(0, len(self.low), group)
-        end = np.maximum.reduceat(self.high.max(1), starts) + 1
-        return np.minimum.reduceat(np.where(self.low < 0, end.max(), self.low).min(1), starts).clip(max=end), end
-
-    def span(self, group: int) -> int:
-        first, end = self.ranges(group)
-        return max(1, int((end - first).max()))
+from opkiln.lowering.rewrites.resampling import Samples
+from opkiln.signature import DType
 
 
 @dataclass(frozen=True)

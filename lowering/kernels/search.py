@@ -17,12 +17,13 @@ from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
 from opkiln.lowering.kernels.paired import Paired
-from opkiln.lowering.kernels.resample import Resample, Samples
+from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling
 from opkiln.lowering.kernels.transforms import InputTransform
 from opkiln.lowering.kernels.units import FLOAT32, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
+from opkiln.lowering.rewrites.resampling import Samples
 from opkiln.signature import Array
 
 # Below this many input channels, a tap on its own is too short a loop.

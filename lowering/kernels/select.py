@@ -8,16 +8,14 @@ import numpy as np
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Convolution, DotDimensions, Window, precision_of
-from opkiln.dialects.composites import recognised
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops import images
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.planner import Lowered, Planner, narrowest, spatial
-from opkiln.lowering.kernels.resample import Samples
 from opkiln.lowering.kernels.units import FLOAT32
 from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.resampling import resampling, under_window
 from opkiln.signature import HALVES
 
 
@@ -79,7 +77,7 @@ class Selector:
         groups, lowered = conv.feature_groups * conv.batch_groups, None
         if groups == 1 and x.dtype == y.dtype and set(conv.window.lhs_dilation) == {1} and (found := resampling(x)):
             source, axes, blends = found
-            rows, columns = (_under_window(axes[i], conv.window, i, w.size(i)) for i in (0, 1))
+            rows, columns = (under_window(axes[i], conv.window, i, w.size(i)) for i in (0, 1))
             lowered = self.planner.resample(source, rows, columns, w, blends, exact) if blends else None
         result, chosen = lowered or self.planner.convolve(x, w, conv.window, groups, y.dtype, exact)
         return hlo.transpose(result, np.argsort(out.channels_last).tolist()), chosen
@@ -149,38 +147,3 @@ def _batch_groups_as_features(x: Tensor, groups: int) -> Tensor:
     split = hlo.reshape(x, (groups, batch // groups, *sizes, features))
     moved = hlo.transpose(split, (*range(1, x.ndim), 0, x.ndim))
     return hlo.reshape(moved, (batch // groups, *sizes, groups * features))
-
-
-def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
-    """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
-    if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
-        return None
-    mirror = recognised(y, images.MIRROR_PAD)
-    if mirror and any(mirror[1]["paddings"][0] + mirror[1]["paddings"][3]):
-        return None
-    middle = mirror[0][0] if mirror else y
-    resize = recognised(middle, images.RESIZE)
-    if not mirror and not resize:
-        return None
-    source, axes = resize[0][0] if resize else middle, []
-    for axis in (1, 2):
-        size = middle.size(axis)
-        flags = [bool(resize and resize[1].get(name)) for name in ("align_corners", "half_pixel_centers")]
-        samples = images.bilinear_samples(source.size(axis), size, *flags)
-        if not resize:
-            samples = (np.arange(size), np.arange(size), np.zeros(size))
-        at = (
-            images.mirrored_indices(size, mirror[1]["paddings"][axis], mirror[1]["symmetric"])
-            if mirror
-            else slice(None)
-        )
-        axes.append(Samples(*(values[at, None] for values in samples)))
-    return source, axes, bool(resize)
-
-
-def _under_window(samples: Samples, window: Window, axis: int, taps: int) -> Samples:
-    size = len(samples.low)
-    starts = np.arange(window.extent(axis, size, taps)) * window.strides[axis] - window.padding[axis][0]
-    at = starts[:, None] + np.arange(taps) * window.rhs_dilation[axis]
-    pairs = zip(samples, (-1, -1, 0), strict=True)
-    return Samples(*(np.where((at >= 0) & (at < size), values[at % size, 0], zero) for values, zero in pairs))
