@@ -48,9 +48,9 @@ class CpuSession:
         # Kept from call to call, for the largest batch so far.
         self._workspace: _Staging | None = None
         self._largest_batch = 0
-        self._inputs = [self._staging(spec, is_input=True) for spec in manifest.inputs]
-        self._outputs = [self._staging(spec, is_input=False) for spec in manifest.outputs]
         self._element_types = [map_dtype_to_hal_element_type(spec.dtype) for spec in manifest.inputs]
+        self._inputs = list(map(self._staging, manifest.inputs, self._element_types))
+        self._outputs = list(map(self._staging, manifest.outputs))
         self._staged = None
         if all(self._inputs + self._outputs) and not manifest.workspace:
             # The whole call is bound beforehand.
@@ -107,13 +107,14 @@ class CpuSession:
         array = aligned_empty([size], np.dtype(np.uint8))
         return _Staging(array, self._import(array, _MEMORY | int(rt.MemoryType.DEVICE_LOCAL), _USAGE))
 
-    def _staging(self, spec: TensorSpec, is_input: bool) -> _Staging | None:
+    def _staging(self, spec: TensorSpec, element_type: Any = None) -> _Staging | None:
+        """An input is a view with an element type, and an output a plain buffer."""
         shape = cast(tuple[int, ...], spec.shape)
         if None in spec.shape or math.prod(shape) * spec.dtype.itemsize > _COPY_LIMIT:
             return None
         array = aligned_empty(shape, spec.dtype)
-        buffer, element_type = self._buffer(array), map_dtype_to_hal_element_type(spec.dtype)
-        return _Staging(array, rt.HalBufferView(buffer, shape, element_type) if is_input else buffer)
+        buffer = self._buffer(array)
+        return _Staging(array, buffer if element_type is None else rt.HalBufferView(buffer, shape, element_type))
 
     def _buffer(self, array: Array) -> Any:
         # The buffer protocol knows no bfloat16.

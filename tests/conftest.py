@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from opkiln.lowering import iree
+from opkiln.lowering.kernels import search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,3 +22,16 @@ def compiles(monkeypatch, tmp_path):
     calls, run = [], iree.run_compiler
     monkeypatch.setattr(iree, "run_compiler", lambda *args: calls.append(args) or run(*args))
     return calls
+
+
+@pytest.fixture
+def pick_kernels(monkeypatch):
+    """Takes a function that picks from the search's options, however slow its pick."""
+
+    def install(pick):
+        monkeypatch.setattr(search, "fastest", lambda options, cost=None: pick(list(options)))
+        monkeypatch.setattr(search, "_LEAST_WINOGRAD_CYCLES", 0)
+        for name in ("best_direct", "best_convolution"):
+            monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
+
+    return install

@@ -11,16 +11,12 @@ from opkiln.compiler import runnable_archs
 from opkiln.conformance import cases, runner
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import ConvDimensions, Convolution, Window
-from opkiln.lowering.kernels import search, toom_cook
+from opkiln.lowering.kernels import kernel, toom_cook
 
 
 @pytest.fixture
-def any_kernel(monkeypatch):
-    """Make the search pick at random, however slow its pick."""
-    monkeypatch.setattr(search, "fastest", lambda options, cost=None: random.Random(0).choice(list(options)))
-    monkeypatch.setattr(search, "_LEAST_WINOGRAD_CYCLES", 0)
-    for name in ("best_direct", "best_convolution"):
-        monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
+def any_kernel(pick_kernels):
+    pick_kernels(lambda options: random.Random(0).choice(options))
 
 
 @pytest.mark.parametrize("arch", runnable_archs()[1::3] or runnable_archs())
@@ -138,10 +134,23 @@ def test_integer_winograd_is_exact(arch, dtype, channels):
 def test_any_integer_candidate(seed, any_kernel):
     rng = np.random.default_rng(seed)
     groups, depth, outputs, *taps = rng.integers((1, 1, 1, 2, 2), (3, 20, 40, 7, 7)).tolist()
-    x = extreme_codes(rng, (2, 17, 14, groups * depth * 2), rng.choice([np.uint8, np.int8]))
-    weights = extreme_codes(rng, (*taps, depth * 2, groups * outputs), rng.choice([np.uint8, np.int8, np.int8]))
+    depth = depth * 2 - (groups == 1 and seed % 2)
+    x = extreme_codes(rng, (2, 17, 14, groups * depth), rng.choice([np.uint8, np.int8]))
+    weights = extreme_codes(rng, (*taps, depth, groups * outputs), rng.choice([np.uint8, np.int8, np.int8]))
     strides, dilation = (tuple(rng.choice([1, 1, 2], 2).tolist()) for _ in range(2))
     check_integer_sums(x, weights, runnable_archs()[seed % len(runnable_archs())], strides, dilation, groups)
+
+
+@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith("dotprod")])
+def test_an_odd_number_of_byte_channels_is_transformed_too(arch):
+    rng = np.random.default_rng(0)
+    x, weights = extreme_codes(rng, (2, 24, 32, 99), np.uint8), extreme_codes(rng, (3, 3, 99, 70), np.int8)
+    assert check_integer_sums(x, weights, arch).startswith("F(")
+
+
+def test_a_uniform_filter_that_is_too_large_to_store():
+    x = extreme_codes(np.random.default_rng(0), (2, 16, 24, 512), np.uint8)
+    assert check_integer_sums(x, np.full((3, 3, 512, 500), -2, np.int8), runnable_archs()[0]).startswith("F(")
 
 
 def test_highest_precision_takes_the_direct_sum():
@@ -155,6 +164,16 @@ def test_an_open_batch(name):
     module = check(layer, normal(1, *shape[1:]), specs=[opkiln.TensorSpec((None, *shape[1:]))])
     for batch in (0, 5):
         assert_close(module(normal(batch, *shape[1:])), layer(opkiln.reference, normal(batch, *shape[1:])))
+
+
+@pytest.mark.parametrize("arch", runnable_archs()[:2])
+def test_narrow_vectors_stream_whole_lines(arch, monkeypatch):
+    def layers(ops, x):
+        return xla_conv(ops, x, normal(3, 3, 48, 80)), xla_conv(ops, x, normal(5, 3, 1, 48), feature_group_count=48)
+
+    monkeypatch.setattr(kernel, "SHARED_CACHE", 0)
+    module = check(layers, normal(2, 21, 23, 48), arch=arch)
+    assert [layer.kernel for layer in module.manifest.layers] == ["winograd", "channelwise"]
 
 
 def test_results_too_large_for_the_cache():

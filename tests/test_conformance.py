@@ -14,7 +14,15 @@ from opkiln.dialects.ops import OPS
 
 SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
 HEADLINE = ["XlaConv", "XlaSplitND", SIGNED_SUM, "FusedResizeAndPadConv2D", "Conv2DBackpropFilter"]
-WITH_KERNELS = [*HEADLINE, "Conv2D", "MatMul", "MaxPool", "QuantizedConv2DWithBiasAndRequantize"]
+WITH_KERNELS = [
+    *HEADLINE,
+    "Conv2D",
+    "MatMul",
+    "MaxPool",
+    "MaxPoolGrad",
+    "TopKV2",
+    "QuantizedConv2DWithBiasAndRequantize",
+]
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
 # Neighbours share modules, which saves most of the time, so pytest-xdist has to keep them together.
 GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}

@@ -24,6 +24,8 @@ OPS = [
     "ResizeBicubic",
     "Softmax",
     "Softplus",
+    "MaxPoolGrad",
+    "TopKV2",
 ]
 pytestmark = pytest.mark.parametrize("arch", ["aarch64", "aarch64-dotprod"])
 

@@ -13,7 +13,8 @@ from opkiln.conformance import cases, runner
 from opkiln.lowering import targets
 from opkiln.lowering.kernels import search
 
-needs_the_instructions = pytest.mark.skipif("znver5" not in runnable_archs(), reason="needs AVX-512 with VNNI")
+on_each_design = pytest.mark.parametrize("arch", ["znver4", "znver5"])
+needs_the_instructions = pytest.mark.skipif("znver5" not in runnable_archs(), reason="needs AVX-512 with bfloat16")
 ROWS, DEPTH, OUTPUTS = 203, 301, 250
 SPREAD = np.float32(10 ** np.random.default_rng(0).uniform(-6, 6, DEPTH))
 
@@ -22,8 +23,8 @@ def kernel_of(function, *specs):
     return opkiln.lower(function, *specs).plan(arch="znver5").layers[0].kernel
 
 
-def product(weights, rows=ROWS):
-    module = opkiln.compile(lambda x: raw_ops.MatMul(a=x, b=weights), opkiln.TensorSpec((rows, DEPTH)), arch="znver5")
+def product(weights, arch, rows=ROWS):
+    module = opkiln.compile(lambda x: raw_ops.MatMul(a=x, b=weights), opkiln.TensorSpec((rows, DEPTH)), arch=arch)
     assert module.manifest.layers[0].kernel == "paired"
     return module
 
@@ -33,10 +34,11 @@ def always_paired(monkeypatch):
     monkeypatch.setattr(search, "best_convolution", lambda plain, *rest: search.fastest(search._paired(plain)))
 
 
-def test_only_zen5_takes_it_by_default():
-    features = set(targets.CPUS["znver5"].features)
+@on_each_design
+def test_only_its_own_design_takes_it_by_default(arch):
+    features = set(targets.CPUS[arch].features)
     assert targets.find("cpu", None, "x86_64", features).arch == "x86-64-v4-vnni"
-    assert targets.find("cpu", None, "x86_64", features | {"zen5"}).arch == "znver5"
+    assert targets.find("cpu", None, "x86_64", features | {f"zen{arch[-1]}"}).arch == arch
 
 
 def test_what_must_be_exact_is_summed_plainly():
@@ -49,17 +51,18 @@ def test_what_must_be_exact_is_summed_plainly():
     infinite[3, 4] = np.inf
     assert kernel_of(dot(dense), x) == "paired"
     assert kernel_of(dot(dense, "HIGHEST"), x) == "direct"
-    for weights in (np.eye(256), np.triu(dense), np.kron(np.eye(2), normal(128, 128)), dense * 0, infinite):
+    for weights in (np.eye(256), np.triu(dense), np.kron(np.eye(2), normal(128, 128)), dense * 0, dense**0, infinite):
         assert kernel_of(dot(weights.astype(np.float32)), x) == "direct"
 
 
 @needs_the_instructions
+@on_each_design
 @pytest.mark.parametrize("inputs", [1, SPREAD], ids=["like inputs", "unlike inputs"])
-def test_each_row_and_column_is_right_at_its_own_scale(inputs):
+def test_each_row_and_column_is_right_at_its_own_scale(arch, inputs, always_paired):
     rng = np.random.default_rng(0)
     rows, columns = 10 ** rng.uniform(-24, 24, (ROWS, 1)), 10 ** rng.uniform(-5, 5, OUTPUTS)
     weights = np.float32(normal(OUTPUTS, DEPTH) / inputs).T * np.float32(columns)
-    module, spikes = product(weights), normal(ROWS, DEPTH)
+    module, spikes = product(weights, arch), normal(ROWS, DEPTH)
     spikes[:, 6:8] *= 1e5
     for values in (normal(ROWS, DEPTH), normal(ROWS, DEPTH).clip(0), 100 + normal(ROWS, DEPTH), spikes):
         for x in (np.float32(values * inputs), np.float32(values * inputs * rows / 1e5)):
@@ -68,66 +71,68 @@ def test_each_row_and_column_is_right_at_its_own_scale(inputs):
 
 
 @needs_the_instructions
-def test_zeros_infinities_and_nans_end_as_in_the_plain_sum():
+@on_each_design
+def test_zeros_infinities_and_nans_end_as_in_the_plain_sum(arch, always_paired):
     x, weights = normal(ROWS, DEPTH), normal(DEPTH, OUTPUTS)
     weights[:, 7] = weights[9] = weights[200, 11] = 0
     x[3], x[20, 200], x[41, 0], x[60, 9], x[-1, -1], x[80, 9] = 0, np.inf, np.nan, -np.inf, -np.inf, 1e30
     with np.errstate(invalid="ignore"):
         expected = (x[:, :, None].astype(np.float64) * weights).sum(1)
-    got = product(weights)(x)
+    got = product(weights, arch)(x)
     assert_close(got, np.float32(expected))
     assert (got[expected == 0] == 0).all() and not np.signbit(got[expected == 0]).any()
 
 
 @needs_the_instructions
-def test_only_the_sums_that_are_too_large_overflow():
+@on_each_design
+def test_only_the_sums_that_are_too_large_overflow(arch, always_paired):
     x, weights = normal(ROWS, DEPTH), normal(DEPTH, OUTPUTS) * np.float32([1e6, 1e-3] * (OUTPUTS // 2))
     x[5, 7] = 3e38
-    got = product(weights)(x)[5]
+    got = product(weights, arch)(x)[5]
     assert np.isinf(got[::2]).all()
     np.testing.assert_allclose(got[1::2], x[5, 7] * weights[7, 1::2], rtol=1e-6)
 
 
 @needs_the_instructions
-def test_an_open_batch(always_paired):
+@on_each_design
+def test_an_open_batch(arch, always_paired):
     weights = normal(DEPTH, OUTPUTS)
-    module = product(weights, rows=None)
+    module = product(weights, arch, rows=None)
     for x in (normal(rows, DEPTH) for rows in (0, 1, 7, 1000)):
         assert_close(module(x), opkiln.reference.MatMul(a=x, b=weights))
 
 
 @needs_the_instructions
-def test_windows_keep_an_infinity_to_themselves(always_paired):
+@on_each_design
+def test_windows_keep_an_infinity_to_themselves(arch, always_paired):
     def layer(ops, x):
         return xla_conv(ops, x, normal(3, 2, 150, 140), lhs_dilation=[2, 2], padding=[[2, 1], [1, 2]])
 
     x = normal(2, 9, 8, 150)
     x[0, 0, 0, 0] = x[1, 4, 4, 100] = np.inf
-    assert check(layer, x, arch="znver5").manifest.layers[0].kernel == "paired"
+    assert check(layer, x, arch=arch).manifest.layers[0].kernel == "paired"
 
 
 @needs_the_instructions
+@on_each_design
 @pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "MatMul"])
-def test_any_candidate(op, monkeypatch):
+def test_any_candidate(arch, op, pick_kernels):
     picked = []
 
-    def any_paired(options, cost=None):
-        options = list(options)
-        paired = [kernel for kernel in options if kernel.tile and kernel.tile.is_paired]
+    def any_paired(options):
+        paired = [kernel for kernel in options if getattr(kernel, "tile", None) and kernel.tile.is_paired]
         picked.extend(paired[:1])
         return random.Random(len(picked)).choice(paired or options)
 
-    monkeypatch.setattr(search, "fastest", any_paired)
-    monkeypatch.setattr(search, "_LEAST_WINOGRAD_CYCLES", 0)
-    for name in ("best_direct", "best_convolution"):
-        monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
+    pick_kernels(any_paired)
     suite = [case for case in cases.drawn(op, 48, seed=5) if case.expected[0].dtype == np.float32]
-    assert not [str(outcome) for outcome in runner.run(suite, runner.Backend(arch="znver5")) if not outcome.passed]
+    assert not [str(outcome) for outcome in runner.run(suite, runner.Backend(arch=arch)) if not outcome.passed]
     assert picked
 
 
 @needs_the_instructions
-def test_an_enlargement():
+@on_each_design
+def test_an_enlargement(arch):
     def layer(ops, x):
         edges, weights = [[0, 0], [1, 1], [1, 1], [0, 0]], normal(3, 3, 301, 70)
         return ops.FusedResizeAndPadConv2D(
@@ -136,4 +141,4 @@ def test_an_enlargement():
 
     x = normal(2, 15, 30, 301)
     x[0, :3], x[1, 5, 5, 300] = 0, np.nan
-    assert "paired" in check(layer, x, arch="znver5").manifest.layers[0].detail
+    assert "paired" in check(layer, x, arch=arch).manifest.layers[0].detail

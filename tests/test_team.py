@@ -101,7 +101,7 @@ def test_helpers_treat_subnormal_numbers_as_the_caller_does():
 
 def test_work_that_is_left_to_iree_gets_its_workers():
     x = normal(2000, 512)
-    manifest = opkiln.lower(lambda x: raw_ops.TopKV2(input=raw_ops.Tanh(x=x), k=400), x).plan()
+    manifest = opkiln.lower(lambda x: raw_ops.TopKV2(input=raw_ops.Cast(x=x, DstT="float64"), k=400), x).plan()
     assert manifest.executables and manifest.threaded and not manifest.team
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
@@ -25,7 +26,7 @@ _BLOCK_TILES = 16
 
 @dataclass(frozen=True)
 class Direct(Kernel):
-    """Operands: the image, and weights from `Tile.pack` whose groups are each phase's groups in turn."""
+    """Operands: the image, and weights from `pack` whose groups are each phase's groups in turn."""
 
     tile: Tile
     geometry: Geometry
@@ -107,6 +108,10 @@ class Direct(Kernel):
             return 0
         steps = self.planned_tiles * self.panels * geometry.taps * self.chunks.steps
         return min(ceil_div(elements, steps), code.LINE // itemsize)
+
+    def pack(self, weights: Tensor) -> list[Tensor]:
+        """The operands after the image, from [group, tap, input, output]."""
+        return [self.tile.pack(weights)]
 
     def items(self, batch: Index) -> Index:
         return self.tiles(batch) * (1 if self.shares_weights else self.panels)

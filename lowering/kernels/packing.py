@@ -4,8 +4,9 @@ Each chunk of them is packed into scratch as its turn comes, so they are read on
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
@@ -17,6 +18,14 @@ from opkiln.lowering.kernels.tile import Fetch
 @dataclass(frozen=True)
 class Packing(Direct):
     """Operands: the image, and weights as [group, tap, input, output]. A run is a whole number of steps."""
+
+    @classmethod
+    def or_else(cls, plain: Direct) -> Direct:
+        is_fit = not plain.shares_weights and plain.run % plain.tile.multiplier.depth == 0
+        return cls(*(getattr(plain, field.name) for field in fields(plain))) if is_fit else plain
+
+    def pack(self, weights: Tensor) -> list[Tensor]:
+        return [weights]
 
     def body(self, operands: Sequence[Pointer], output: Output) -> DirectBody:
         return _Body(self, operands, output)

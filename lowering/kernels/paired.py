@@ -1,17 +1,19 @@
-"""The direct convolution with its products in pairs: see `pairing.py`."""
+"""The direct and the resampling convolution, with their products in pairs: see `pairing.py`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Pixel
 from opkiln.lowering.kernels.kernel import CACHE_RATE
 from opkiln.lowering.kernels.pairing import Pairing
-from opkiln.lowering.kernels.tile import Chunks, Fetch
+from opkiln.lowering.kernels.resample import Resample, ResampleBody
+from opkiln.lowering.kernels.tile import Chunks, Fetch, Tile
 
 _BLOCK_TILES = 20
 
@@ -57,6 +59,9 @@ class Paired(Direct):
     def grain(self) -> int:
         return code.even_part(self.panels, 8)
 
+    def pack(self, weights: Tensor) -> list[Tensor]:
+        return self.pairing.pack(weights)
+
     def items(self, batch: Index) -> Index:
         return ceil_div(self.tiles(batch), self.block_tiles) * self.panels
 
@@ -64,9 +69,9 @@ class Paired(Direct):
         body = _Body(self, operands, output)
         for index, first, end in code.rows(start, stop, self.panels):
             block = index * self.block_tiles
-            count = code.smaller(self.tiles(batch) - block, self.block_tiles)
+            count = smaller(self.tiles(batch) - block, self.block_tiles)
             for row in loop(0, count * self.tile.rows):
-                pixel = code.smaller(block * self.tile.rows + row, batch * self.geometry.pixels - 1)
+                pixel = smaller(block * self.tile.rows + row, batch * self.geometry.pixels - 1)
                 body.balance(self.geometry.pixel(pixel), row)
             self.emit_block(body, batch, block, count, first, end)
 
@@ -104,3 +109,54 @@ class _Body(DirectBody):
         fetches = self.fetches(panel, chunk, steps, turn, 0)
         add = partial(plan.pairing.multiply, rows, weights, chunk, width, fetches)
         return code.update_if(geometry.has_tap(geometry.tap(tap), panel // plan.columns), tile.zeros(width), add)
+
+
+@dataclass(frozen=True)
+class PairedResample(Resample):
+    @cached_property
+    def pairing(self) -> Pairing:
+        assert self.tile
+        return Pairing.of(self.tile, 1, self.image[2])
+
+    @property
+    def scratch_bytes(self) -> int:
+        return super().scratch_bytes + self.product_columns * self.pairing.row_pitch * self.dtype.itemsize
+
+    @property
+    def product_cycles(self) -> float:
+        pairing = self.pairing
+        return self.product_columns * (pairing.cycles(self.pixel_pitch) / pairing.tile.rows + pairing.balancing_cycles)
+
+    def pack(self, weights: Tensor) -> list[Tensor]:
+        return self.pairing.pack(self.by_slabs(weights))
+
+    def body(self, operands: Sequence[Pointer], output: Output) -> ResampleBody:
+        return _ResampleBody(self, operands, output)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, paired"
+
+
+class _ResampleBody(ResampleBody):
+    plan: PairedResample
+
+    def __init__(self, plan: PairedResample, operands: Sequence[Pointer], output: Output) -> None:
+        super().__init__(plan, operands, output)
+        self.balanced = output.scratch.take(plan.product_columns * plan.pairing.row_pitch, plan.dtype)
+
+    def multiply(self, tile: Tile, row: Pointer, start: Index, slab: Index) -> None:
+        plan, pairing, (weights, scales) = self.plan, self.plan.pairing, self.weights
+        panels, (_, width, channels) = plan.pixel_pitch // tile.width, plan.image
+        for column in loop(0, plan.product_columns):
+            pixel = row + smaller(start + column, width - 1) * channels
+            for chunk in loop(0, pairing.chunks.count):
+                pairing.balance(
+                    pixel + pairing.chunks[chunk].first_step, scales, self.balanced + column * pairing.row_pitch, chunk
+                )
+        for panel in loop(0, panels):
+            own = weights + (slab * panels + panel) * pairing.panel_size
+            for chunk in loop(0, pairing.chunks.count):
+                for first in loop(0, plan.product_columns, tile.rows):
+                    sums = pairing.multiply(self.balanced + first * pairing.row_pitch, own, chunk, tile.width, ())
+                    place = self.products + (first * plan.pixel_pitch + panel * tile.width)
+                    tile.keep(sums, place, plan.pixel_pitch, adds=code.less(0, chunk))

@@ -16,7 +16,7 @@ from functools import partial
 
 import numpy as np
 
-from opkiln.dialects import hlo
+from opkiln.dialects import folding, hlo
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div
@@ -35,7 +35,9 @@ _NOTES = 2  # With each chunk of a row or a column: its sum of pairs, negated, a
 
 
 def suits(weights: Array) -> bool:
-    """Where weights select or skip inputs, users count on exact zeros and copies, which only the plain sum gives."""
+    """Where weights select, skip or just add inputs, users count on exact results, which only the plain sum gives."""
+    if folding.stored(weights).size < weights.size:
+        return False
     matrix = weights.reshape(-1, weights.shape[-1]).astype(FLOAT32, copy=False)
     if not -_LARGEST_WEIGHT < matrix.min() <= matrix.max() < _LARGEST_WEIGHT:
         return False

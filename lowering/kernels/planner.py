@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.packing import Packing
-from opkiln.lowering.kernels.paired import Paired
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
 from opkiln.lowering.kernels.tile import Tile
@@ -114,26 +113,30 @@ class Planner:
     def _dense(self, plan: _Plan) -> Lowered:
         x, w, geometry, plain, kernel = plan
         groups, outputs, multiplier = plain.groups, w.size(-1), plain.tile.multiplier
-        if isinstance(kernel, Winograd) and kernel.is_integer:
-            x = narrowest(x, kernel.tile.multiplier.input)
-        weights, operands = _phases_as_groups(w, geometry, groups), [x]
+        weights = _phases_as_groups(w, geometry, groups)
+        by_runs = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))
         if isinstance(kernel, Winograd):
-            operands.append(self._transformed_weights(kernel, weights, geometry))
-        if isinstance(kernel, Direct) or not kernel.is_integer:
-            weights = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))
-            if kernel is plain and w.array is None and not plain.shares_weights and plain.run % multiplier.depth == 0:
-                kernel = Packing(*(getattr(plain, field.name) for field in fields(plain)))
-                operands.append(weights)
-            else:
-                operands += kernel.pairing.pack(weights) if isinstance(kernel, Paired) else [kernel.tile.pack(weights)]
-        if isinstance(kernel, Winograd) and not kernel.is_fused:
-            tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
-            size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
-            operands.append(self.launcher.call(kernel.inputs, [x], size, kernel.tile.multiplier.input))
+            operands = self._winograd_operands(kernel, x, weights, by_runs, geometry)
+        else:
+            kernel = Packing.or_else(kernel) if w.array is None else kernel
+            operands = [x, *kernel.pack(by_runs)]
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
         if plain.filler:
             y = y - hlo.total(hlo.convert(w, y.dtype), tuple(range(w.ndim - 1))) * plain.filler
         return y, kernel
+
+    def _winograd_operands(
+        self, kernel: Winograd, x: Tensor, weights: Tensor, by_runs: Tensor, geometry: Geometry
+    ) -> list[Tensor]:
+        dtype = kernel.tile.multiplier.input
+        x = narrowest(x, dtype) if kernel.is_integer else x
+        operands = [x, self._transformed_weights(kernel, weights, geometry)]
+        operands += [] if kernel.is_integer else kernel.direct.pack(by_runs)
+        if not kernel.is_fused:
+            tiles = ceil_div((x.shape[0] or 1) * kernel.tiling.patches, kernel.tile.rows)
+            size = (None if x.shape[0] is None else 1, tiles * kernel.inputs.tile_pitch)
+            operands.append(self.launcher.call(kernel.inputs, [x], size, dtype))
+        return operands
 
     def _may_pair(self, w: Tensor, dtype: DType) -> bool:
         return bool(self.unit.adders) and dtype == FLOAT32 and w.array is not None
@@ -156,7 +159,7 @@ class Planner:
         packed = hlo.reshape(kernel.tile.pack(tiling.split_taps(weights)), (panels, tiling.taps, elements))
         if packed.array is None:
             transform = FilterTransform(tiling, panels, elements, kernel.tile.lanes)
-            return self.launcher.call(transform, [packed], (panels, tiling.points, elements), FLOAT32)
+            return self.launcher.call(transform, [packed], (panels, tiling.points, elements), packed.dtype)
         matrix = functools.reduce(np.kron, tiling.matrices("filter"))
         with np.errstate(all="ignore"):
             return hlo.constant(np.stack([(matrix @ panel).astype(packed.dtype) for panel in packed.array]))

@@ -18,7 +18,6 @@ from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.pairing import Pairing
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.lowering.rewrites.resampling import Samples
@@ -47,10 +46,6 @@ class Resample(Kernel):
     name = "resample"
 
     @cached_property
-    def pairing(self) -> Pairing | None:
-        return Pairing.of(self.tile, 1, self.image[2]) if self.tile and self.tile.is_paired else None
-
-    @cached_property
     def pixel_pitch(self) -> int:
         """Products are kept as [source column, tap column, tap row, channel], and then a column of zeros."""
         return code.round_up(math.prod(self.taps) * self.slab, self.tile.width) if self.tile else self.image[2]
@@ -67,7 +62,6 @@ class Resample(Kernel):
     @property
     def scratch_bytes(self) -> int:
         products = (self.product_columns + 1) * self.pixel_pitch if self.tile else 0
-        products += self.product_columns * self.pairing.row_pitch if self.pairing else 0
         return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize + 4096
 
     @cached_property
@@ -75,14 +69,14 @@ class Resample(Kernel):
         return ceil_div(self.result[1], self.strip), ceil_div(self.result[2], self.slab)
 
     @property
+    def product_cycles(self) -> float:
+        """For one source row of a strip."""
+        return self.tile.cycles(self.strip_span, self.pixel_pitch, self.image[2] + 4) if self.tile else 0
+
+    @property
     def cycles(self) -> float:
         vectors = self.strip * self.taps[0] * ceil_div(self.slab, self.unit.lanes(self.dtype))
-        source_row = vectors * self.taps[1] * 2.5 + self.strip * self.taps[1] * 2
-        if pairing := self.pairing:
-            row = pairing.cycles(self.pixel_pitch) / pairing.tile.rows + pairing.balancing_cycles
-            source_row += self.product_columns * row
-        elif self.tile:
-            source_row += self.tile.cycles(self.strip_span, self.pixel_pitch, self.image[2] + 4)
+        source_row = vectors * self.taps[1] * 2.5 + self.strip * self.taps[1] * 2 + self.product_cycles
         output_row = vectors * 2.5 + self.strip * (2 + 4 * (self.slab < self.result[2]))
         source_rows = min(self.image[0], self.ring * self.result[0])
         return self.planned_batch * math.prod(self.lines) * (source_rows * source_row + self.result[0] * output_row)
@@ -98,15 +92,17 @@ class Resample(Kernel):
         return [*(hlo.constant(table, np.dtype(np.int64)) for table in tables), *shares]
 
     def pack(self, weights: Tensor) -> list[Tensor]:
-        """From [tap row, tap column, input, output]. The last slab overlaps the one before it."""
         assert self.tile
+        return [self.tile.pack(self.by_slabs(weights))]
+
+    def by_slabs(self, weights: Tensor) -> Tensor:
+        """From [tap row, tap column, input, output]. The last slab overlaps the one before it."""
         outputs, slabs = self.result[2], self.lines[1]
         if outputs % self.slab:
             parts = (range((slabs - 1) * self.slab), range(outputs - self.slab, outputs))
             weights = hlo.concatenate([hlo.slice(weights, {3: part}) for part in parts], 3)
         moved = hlo.transpose(hlo.reshape(weights, (*self.taps, self.image[2], slabs, self.slab)), (3, 2, 1, 0, 4))
-        weights = hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab))
-        return self.pairing.pack(weights) if self.pairing else [self.tile.pack(weights)]
+        return hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab))
 
     @property
     def grain(self) -> int:
@@ -117,7 +113,7 @@ class Resample(Kernel):
         return batch * math.prod(self.lines) * self.result[0]
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        body = _Body(self, operands, output)
+        body = self.body(operands, output)
         for index, first, end in code.rows(start, stop, self.result[0]):
             line = _Line(self, *code.unravel(index, self.lines))
             for row in loop(first, end):
@@ -129,12 +125,11 @@ class Resample(Kernel):
                     code.branch(is_there, lambda: None, partial(body.blend_columns, line, source))
                 body.blend_rows(line, row)
 
+    def body(self, operands: Sequence[Pointer], output: Output) -> "ResampleBody":
+        return ResampleBody(self, operands, output)
+
     def __str__(self) -> str:
-        return (
-            (f"{self.tile}, " if self.tile else "")
-            + "paired, " * bool(self.pairing)
-            + f"strips of {self.strip} x {self.slab}"
-        )
+        return (f"{self.tile}, " if self.tile else "") + f"strips of {self.strip} x {self.slab}"
 
 
 class _Line:
@@ -147,16 +142,13 @@ class _Line:
         self.columns = code.part(plan.result[1], self.first, plan.strip)
 
 
-class _Body:
+class ResampleBody:
     def __init__(self, plan: Resample, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
         self.image, self.rows, self.columns, self.starts, self.row_shares, self.column_shares, *self.weights = operands
         self.ring = self.products = output.scratch.take((plan.ring + 1) * plan.row_pitch, self.image.dtype)
         if plan.tile:
             self.products = output.scratch.take((plan.product_columns + 1) * plan.pixel_pitch, self.image.dtype)
-            self.balanced = output.scratch.take(
-                plan.product_columns * plan.pairing.row_pitch if plan.pairing else 0, plan.dtype
-            )
             lanes = plan.unit.lanes(plan.dtype)
             code.fill(self.ring + plan.ring * plan.row_pitch, plan.row_pitch, 0, lanes)
             code.fill(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch, 0, lanes)
@@ -181,10 +173,8 @@ class _Body:
             (self.starts + line.strip).load_index(),
             self.image + (line.image * height + source) * (width * channels),
         )
-        if plan.pairing:
-            self.multiply_in_pairs(plan.pairing, row, start, line.slab)
-        elif plan.tile:
-            self.multiply(plan.tile, row, start, self.weights[0] + line.slab * (channels * plan.pixel_pitch))
+        if plan.tile:
+            self.multiply(plan.tile, row, start, line.slab)
         products = self.products if plan.tile else row + (start * channels + line.channel)
         taps, size = plan.taps[1], plan.taps[0] * plan.slab
         ring = self.ring + source % plan.ring * plan.row_pitch
@@ -204,31 +194,15 @@ class _Body:
             for offset, lanes in code.cover(size, self._span(size)):
                 (ring + (column * size + offset)).store(self.blend(pairs, offset, lanes))
 
-    def multiply(self, tile: Tile, row: Pointer, start: Index, weights: Pointer) -> None:
+    def multiply(self, tile: Tile, row: Pointer, start: Index, slab: Index) -> None:
         plan, (_, width, channels) = self.plan, self.plan.image
+        weights = self.weights[0] + slab * (channels * plan.pixel_pitch)
         for panel in loop(0, plan.pixel_pitch, tile.width):
             for first in loop(0, plan.product_columns, tile.rows):
                 pixels = [row + smaller(start + first + i, width - 1) * channels for i in range(tile.rows)]
                 place = self.products + (first * plan.pixel_pitch + panel)
                 sums = tile.accumulate(tile.zeros(), pixels, weights + panel * channels, channels)
                 tile.keep(sums, place, plan.pixel_pitch)
-
-    def multiply_in_pairs(self, pairing: Pairing, row: Pointer, start: Index, slab: Index) -> None:
-        plan, tile, (_, width, channels), (weights, scales) = self.plan, pairing.tile, self.plan.image, self.weights
-        panels = plan.pixel_pitch // tile.width
-        for column in loop(0, plan.product_columns):
-            pixel = row + smaller(start + column, width - 1) * channels
-            for chunk in loop(0, pairing.chunks.count):
-                pairing.balance(
-                    pixel + pairing.chunks[chunk].first_step, scales, self.balanced + column * pairing.row_pitch, chunk
-                )
-        for panel in loop(0, panels):
-            own = weights + (slab * panels + panel) * pairing.panel_size
-            for chunk in loop(0, pairing.chunks.count):
-                for first in loop(0, plan.product_columns, tile.rows):
-                    sums = pairing.multiply(self.balanced + first * pairing.row_pitch, own, chunk, tile.width, ())
-                    place = self.products + (first * plan.pixel_pitch + panel * tile.width)
-                    tile.keep(sums, place, plan.pixel_pitch, adds=code.less(0, chunk))
 
     def blend_rows(self, line: _Line, row: Index) -> None:
         plan, taps = self.plan, self.plan.taps[0]

@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import direct, winograd
+from opkiln.lowering.kernels import direct, toom_cook, winograd
 from opkiln.lowering.kernels.code import ceil_div, even_part
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
-from opkiln.lowering.kernels.paired import Paired
+from opkiln.lowering.kernels.paired import Paired, PairedResample
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling
@@ -68,7 +68,7 @@ class CodeLimits(NamedTuple):
     def allow(self, tiling: Tiling) -> bool:
         """Whether the transforms fit 16 bits, and the sums what the scale leaves of 32."""
         transformed = max(256 * tiling.growth("input"), self.weight * tiling.growth("filter"))
-        return transformed < 2**15 and self.sum * (tiling.scale & -tiling.scale) <= 2**31
+        return transformed < 2**15 and self.sum * toom_cook.twos_in(tiling.scale) <= 2**31
 
 
 def fastest(options: Iterable[_Option], cost: Callable[[_Option], float] = attrgetter("cycles")) -> _Option:
@@ -163,9 +163,8 @@ def best_resample(
                 if outputs
                 else None
             )
-            options.append(
-                Resample(unit, tile, x.shape[0], image, result, taps, x.dtype, blends, slab, strip, span, ring)
-            )
+            kind = PairedResample if is_paired else Resample
+            options.append(kind(unit, tile, x.shape[0], image, result, taps, x.dtype, blends, slab, strip, span, ring))
     if not (options := [kernel for kernel in options if kernel.scratch_bytes < unit.cache]):
         return None
     kernel = fastest(options)

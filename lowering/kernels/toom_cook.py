@@ -39,6 +39,11 @@ class Algorithm:
         return math.sqrt(variances.max() / self.filter.shape[1])
 
 
+def twos_in(scale: int) -> int:
+    """The largest power of two that divides it."""
+    return scale & -scale
+
+
 @cache
 def algorithm(outputs: int, taps: int, is_whole: bool = False) -> Algorithm:
     """If `is_whole`, with nothing but integers."""
@@ -56,7 +61,7 @@ def algorithm(outputs: int, taps: int, is_whole: bool = False) -> Algorithm:
     numerators = [np.append(np.poly(rest)[::-1], 0) for rest in others] + [np.poly(points)[::-1]]
     scale = math.lcm(*map(int, denominators)) if is_whole else 1
     # Infinity's weights would be the largest, so its share of the scale is left in part to the outputs.
-    twos = scale & -scale
+    twos = twos_in(scale)
     weights, results = powers(taps) * scale / np.array([*denominators, twos])[:, None], powers(outputs)
     results[-1] *= twos
     return Algorithm(np.array(numerators), weights, results.T, scale)

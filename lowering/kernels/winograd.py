@@ -153,7 +153,7 @@ class Winograd(Kernel):
 
 def _divide_wrapped(x: Vec, scale: int) -> Vec:
     """From a multiple of `scale` modulo 2 ** 32. An odd factor has an inverse, and each factor of two costs a bit."""
-    twos = scale & -scale
+    twos = toom_cook.twos_in(scale)
     inverse = (pow(scale // twos, -1, 1 << 32) + (1 << 31)) % (1 << 32) - (1 << 31)
     return (x * inverse).apply("arith.shrsi", x.like(twos.bit_length() - 1))
 
