@@ -17,6 +17,7 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
 from opkiln.lowering.rewrites.long_chains import cut_long_chains
+from opkiln.lowering.rewrites.shrinking import SHRINKING
 from opkiln.lowering.sharing import Sharing
 from opkiln.lowering.targets import Target
 
@@ -49,7 +50,7 @@ class Prepared:
 def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(stablehlo)
-        driver.apply(module, [*ALGEBRA, *target.first])
+        driver.apply(module, [*ALGEBRA, *SHRINKING, *target.first])
         selector = None
         if kernels and target.unit:
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))

@@ -42,7 +42,9 @@ class Tile:
             # The weights, the broadcast input and any product not yet added need registers too.
             free = unit.registers - vectors - 1 - (not multiplier.adds) - is_paired * (vectors + 3)
             for rows in range(1, min(most_rows, free // vectors) + 1):
-                yield cls(unit, multiplier, rows, vectors, is_paired)
+                # A tile that waits for its last step has nothing to gain from pairs.
+                if not is_paired or rows * vectors > _ISSUE * _LATENCY:
+                    yield cls(unit, multiplier, rows, vectors, is_paired)
 
     @classmethod
     def best(

@@ -95,21 +95,27 @@ def pad_into_convolution(op: Any) -> Tensor | None:
 
 @rewrite(*driver.SLICES)
 def crop_into_convolution(op: Any) -> Tensor | None:
-    """Outputs that are cropped away are never computed, and what follows can join the convolution."""
+    """Outputs that are cropped away or skipped are never computed, and what follows can join the convolution."""
     source, y = hlo.producer(op.operands[0], "convolution"), result(op)
     if source is None or len(driver.users(source.result)) > 1 or "window_reversal" in source.attributes:
         return None
-    if (found := driver.slicing(op)) is None or set(found[1]) != {1}:
+    if (found := driver.slicing(op)) is None:
         return None
-    conv, whole, starts = Convolution.from_op(source), result(source), found[0]
-    out, window, edges = conv.dimensions.out, conv.window, []
+    conv, whole, (starts, steps) = Convolution.from_op(source), result(source), found
+    out, window, edges, strides = conv.dimensions.out, conv.window, [], []
     if any(starts[axis] or y.shape[axis] != whole.shape[axis] for axis in (out.batch, out.feature)):
         return None
+    # With a stride, the zeros of a spread input would have to be written.
+    if set(steps) != {1} and set(window.lhs_dilation) != {1}:
+        return None
     for axis, stride, (before, after) in zip(out.spatial, window.strides, window.padding, strict=True):
-        head, tail = starts[axis], whole.size(axis) - y.size(axis) - starts[axis]
+        # Fewer than a step of outputs at the end need no cropping: no window starts there.
+        head, tail = starts[axis], max(0, whole.size(axis) - y.size(axis) * steps[axis] - starts[axis])
         edges.append((before - head * stride, after - tail * stride))
+        strides.append(stride * steps[axis])
+    window = replace(window, padding=tuple(edges), strides=tuple(strides))
     lhs, rhs = operands(source)
-    return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), y.dtype)
+    return hlo.convolution(lhs, rhs, replace(conv, window=window), y.dtype)
 
 
 @rewrite("convolution")

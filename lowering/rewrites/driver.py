@@ -18,6 +18,7 @@ from opkiln.signature import Array
 Replace = Callable[[Any], Tensor | Sequence[Tensor] | None]
 BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
 SLICES = ("slice", "real_dynamic_slice")
+ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
 _MOST_SWEEPS = 100
 

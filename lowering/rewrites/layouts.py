@@ -15,8 +15,6 @@ from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import Shape
 
-_ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
-
 
 def _redone(op: Any, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
     """The op in another shape, if all of its operands can be had in that shape at no cost."""
@@ -35,7 +33,7 @@ def _varying(x: Tensor) -> tuple[Tensor, list[int]] | None:
     return hlo.reshape(source, tuple(source.shape[i] for i in kept)), [axes[i] for i in kept]
 
 
-@rewrite(*_ELEMENTWISE)
+@rewrite(*driver.ELEMENTWISE)
 def transpose_last(op: Any) -> Tensor | None:
     first = next(filter(None, (hlo.producer(value, "transpose") for value in op.operands)), None)
     if first is None:
@@ -54,7 +52,7 @@ def transpose_last(op: Any) -> Tensor | None:
     return None if y is None else hlo.transpose(y, order)
 
 
-@rewrite(*_ELEMENTWISE)
+@rewrite(*driver.ELEMENTWISE)
 def reshape_last(op: Any) -> Tensor | None:
     """The op takes the shape of the operand that a kernel makes last, if that has the same channels."""
     y, made = result(op), [x for x in map(_before_reshape, operands(op)) if _is_fusing(x)]
@@ -83,7 +81,7 @@ def _before_reshape(x: Tensor) -> Tensor:
 
 def _is_fusing(x: Tensor) -> bool:
     owner = getattr(x.value.owner, "operation", None)
-    return owner is not None and len(owner.results) == 1 and driver.kind(owner) in ("custom_call", *_ELEMENTWISE)
+    return owner is not None and len(owner.results) == 1 and driver.kind(owner) in ("custom_call", *driver.ELEMENTWISE)
 
 
 @rewrite("transpose")

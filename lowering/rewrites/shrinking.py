@@ -1,0 +1,98 @@
+"""Shrinking an image before a convolution rather than after it, which saves most of its products."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from opkiln.dialects import hlo, mlir
+from opkiln.dialects.attributes import Convolution, Window
+from opkiln.dialects.hlo import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.algebra import with_operands
+from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.signature import HALVES
+
+# How many elementwise ops a sampling is carried through. Requantising a sum takes about a dozen.
+_DEEPEST = 24
+Ranges = dict[int, range]
+
+
+def _sampling(op: Any, x: Tensor) -> Ranges:
+    """The places that a convolution reads of `x`, along the axes where its one tap skips pixels."""
+    if op.name != "stablehlo.convolution" or op.operands[1] == x.value or "window_reversal" in op.attributes:
+        return {}
+    conv, w = Convolution.from_op(op), operands(op)[1]
+    (image, kernel, _), window = conv.dimensions, conv.window
+    return {
+        axis: range(0, x.size(axis), window.strides[i])
+        for i, axis in enumerate(image.spatial)
+        if window.strides[i] > 1 == w.size(kernel.spatial[i]) == window.lhs_dilation[i] and window.padding[i] == (0, 0)
+    }
+
+
+def _elementwise_producer(x: Tensor) -> Any:
+    op = getattr(x.value.owner, "operation", None)
+    is_elementwise = op is not None and driver.kind(op) in driver.ELEMENTWISE
+    return op if is_elementwise and all(y.shape == x.shape for y in operands(op)) else None
+
+
+def _own(x: Tensor) -> bool:
+    return len(driver.users(x.value)) == 1
+
+
+def _follows_convolution(x: Tensor, depth: int = _DEEPEST) -> bool:
+    if depth and (op := _elementwise_producer(x)):
+        return any(_own(y) and _follows_convolution(y, depth - 1) for y in operands(op))
+    return hlo.producer(x.value, "convolution") is not None
+
+
+def _sampled(x: Tensor, ranges: Ranges, depth: int = _DEEPEST) -> Tensor:
+    """A slice of `x`, taken before the elementwise ops that nothing else needs."""
+    shape = tuple(len(ranges[axis]) if axis in ranges else size for axis, size in enumerate(x.shape))
+    source, axes = driver.before_broadcast(x)
+    if source is not x:
+        varying = {i: ranges[axis] for i, axis in enumerate(axes) if axis in ranges and source.size(i) > 1}
+        return hlo.broadcast(hlo.slice(source, varying), shape, axes)
+    if depth and (op := _elementwise_producer(x)):
+        xs = [_sampled(y, ranges, depth - 1 if _own(y) else 0) for y in operands(op)]
+        return with_operands(op, xs, Tensor(shape, x.dtype))
+    return hlo.slice(x, ranges)
+
+
+@rewrite("convolution")
+def skip_unread_pixels(op: Any) -> Tensor | None:
+    """Strided 1x1 layers drop most pixels, as in Keras's ResNets. If nothing else reads those, they are never made."""
+    x = operands(op)[0]
+    ranges, readers = _sampling(op, x), driver.users(x.value)
+    if not ranges or any(_sampling(reader, x) != ranges for reader in readers) or not _follows_convolution(x):
+        return None
+    with ir.InsertionPoint.after(x.value.owner):
+        sampled = _sampled(x, ranges)
+    for reader in readers:
+        conv = Convolution.from_op(reader)
+        strides = zip(conv.dimensions.lhs.spatial, conv.window.strides, strict=True)
+        reader.attributes["window_strides"] = mlir.integers(1 if axis in ranges else n for axis, n in strides)
+        reader.operands[0] = sampled.value
+    return with_operands(op, operands(op), result(op))
+
+
+@rewrite("reduce_window")
+def sum_before_mixing(op: Any) -> Tensor | None:
+    """A sum over pixels commutes with a 1x1 convolution, as in DenseNet's transitions."""
+    (y, start), source = operands(op), hlo.producer(op.operands[0], "convolution")
+    if source is None or not _own(y) or driver.combiner(op) != "add" or start.array != 0:
+        return None
+    (x, w), conv, pooled = operands(source), Convolution.from_op(source), result(op)
+    (image, kernel, out), taps = conv.dimensions, tuple(op.attributes["window_dimensions"])
+    is_pointwise = conv.window == Window.dense(x.ndim - 2) and all(w.size(axis) == 1 for axis in kernel.spatial)
+    if not is_pointwise or image != out or conv.batch_groups > 1 or x.dtype != y.dtype or y.dtype in HALVES:
+        return None
+    window, others = Window.from_op(op, y.ndim, "base_dilations", "window_dilations"), (out.batch, out.feature)
+    if window.along(others) != Window.dense(2) or any(taps[axis] > 1 for axis in others):
+        return None
+    if 2 * hlo.elements(pooled.shape) > hlo.elements(y.shape):
+        return None
+    return with_operands(source, [hlo.reduce_window(x, "add", taps, window), w], pooled)
+
+
+SHRINKING = [skip_unread_pixels, sum_before_mixing]
