@@ -24,6 +24,10 @@ def floats(dtype, *shapes):
 
 PACKED_IN_TURN = [
     (product, *floats(np.float32, (1, 700), (700, 333))),
+    (product, *floats(np.float32, (3, 40), (40, 9001))),
+    (product, *floats(np.float32, (2, 20001), (20001, 330))),
+    (product, *floats(BFLOAT16, (17, 130), (130, 410))),
+    (lambda ops, x, w: xla_conv(ops, x, w), *floats(np.float32, (1, 3, 4, 21), (3, 3, 21, 350))),
     (product, *floats(np.float64, (50, 301), (301, 77))),
     (product, *floats(np.float16, (9, 300), (300, 131))),
     (product, *floats(BFLOAT16, (20, 602), (602, 150))),
@@ -40,6 +44,21 @@ def test_weights_are_packed_as_they_are_used(arch):
 
     module = check(together, *(array for _, *arrays in PACKED_IN_TURN for array in arrays), arch=arch)
     assert [layer.detail.endswith("packing") for layer in module.manifest.layers] == [True] * len(PACKED_IN_TURN)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, BFLOAT16])
+def test_a_product_with_one_column_is_a_weighted_sum(dtype):
+    def layers(ops, a, b, x):
+        y = ops.Conv2D(input=x, filter=normal(1, 1, 37, 1).astype(dtype), strides=ONES, padding="VALID")
+        return (
+            product(ops, a, b),
+            ops.MatMul(a=ops.Transpose(x=b, perm=[1, 0]), b=a, transpose_b=True),
+            ops.Relu(features=y),
+        )
+
+    arrays = floats(dtype, (9, 20011), (20011, 1), (2, 5, 6, 37))
+    module = check(layers, *arrays, specs=[*arrays[:2], opkiln.TensorSpec((None, 5, 6, 37), dtype)])
+    assert [layer.kernel for layer in module.manifest.layers] == ["reduction"] * 3
 
 
 def test_packing_with_an_open_batch():

@@ -129,7 +129,7 @@ class Direct(Kernel):
         self, body: "DirectBody", batch: Index, block: Index, count: Index, first: Index, end: Index
     ) -> None:
         """The panels from `first` to `end`, for `count` tiles from `block` on."""
-        edge = self.geometry.corner(self._pixels(block + count - 1, batch)[-1]).offset
+        edge = self.geometry.corner(self.pixels(block + count - 1, batch)[-1]).offset
         edge += self.geometry.tap(self.geometry.taps - 1).offset + self.run
         pace = self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace
         for panel in loop(first, end):
@@ -137,9 +137,9 @@ class Direct(Kernel):
                 body.begin(panel, chunk)
                 for slot in loop(0, count):
                     ahead = edge + (code.ravel([panel, chunk], [self.chunks.count]) * count + slot) * pace
-                    body.tile(self._pixels(block + slot, batch), panel, chunk, Turn(slot, count, ahead))
+                    body.tile(self.pixels(block + slot, batch), panel, chunk, Turn(slot, count, ahead))
 
-    def _pixels(self, index: Index, batch: Index) -> list[Pixel]:
+    def pixels(self, index: Index, batch: Index) -> list[Pixel]:
         """Where a tile runs out of pixels, it repeats the last one."""
         geometry, rows = self.geometry, self.tile.rows
         if not self.by_rows:

@@ -4,7 +4,8 @@ Each chunk of them is packed into scratch as its turn comes, so they are read on
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
@@ -12,7 +13,12 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.tile import Fetch
+from opkiln.lowering.kernels.tile import Chunks, Fetch
+
+_THIN_TILES, _THIN_COLUMNS = 8, 4
+_THIN_STEPS = 32  # In a chunk, unless that would make more sums than can be added in a row with accuracy:
+_MOST_CHUNKS = 512
+_THIN_GRAIN, _THIN_LEAD = 64, 4  # Panels: that one thread takes at a time, and that it fetches ahead.
 
 
 @dataclass(frozen=True)
@@ -21,22 +27,60 @@ class Packing(Direct):
 
     @classmethod
     def or_else(cls, plain: Direct) -> Direct:
-        is_fit = not plain.shares_weights and plain.run % plain.tile.multiplier.depth == 0
-        return cls(*(getattr(plain, field.name) for field in fields(plain))) if is_fit else plain
+        if plain.shares_weights or plain.run % plain.tile.multiplier.depth:
+            return plain
+        is_thin = plain.batch and plain.planned_tiles <= _THIN_TILES and plain.columns >= _THIN_COLUMNS
+        return (Thin if is_thin else cls)(*(getattr(plain, field.name) for field in fields(plain)))
 
     def pack(self, weights: Tensor) -> list[Tensor]:
         return [weights]
 
     def body(self, operands: Sequence[Pointer], output: Output) -> DirectBody:
-        return _Body(self, operands, output)
+        return _Body(self, operands, output, self.block_tiles)
 
     def __str__(self) -> str:
         return f"{super().__str__()}, packing"
 
 
+@dataclass(frozen=True)
+class Thin(Packing):
+    """With few rows, time goes to reading the weights. So a short chunk crosses all panels, in the order of memory.
+
+    An item is a panel.
+    """
+
+    @cached_property
+    def chunks(self) -> Chunks:
+        whole = super().chunks
+        steps = max(_THIN_STEPS, ceil_div(whole.runs * whole.steps, _MOST_CHUNKS))
+        return replace(whole, most_steps=min(steps, whole.most_steps))
+
+    @cached_property
+    def block_panels(self) -> int:
+        tile = self.tile
+        return tile.unit.cache // 2 // (self.planned_tiles * tile.rows * tile.width * tile.multiplier.sum.itemsize)
+
+    @property
+    def grain(self) -> int:
+        return code.even_part(self.panels, _THIN_GRAIN)
+
+    def items(self, batch: Index) -> Index:
+        return self.panels
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        tiles = self.planned_tiles
+        body = _ThinBody(self, operands, output, self.block_panels * tiles)
+        for first, count in code.blocks(start, stop, self.block_panels):
+            for chunk in loop(0, self.chunks.count):
+                for i in loop(0, count):
+                    body.begin(first + i, chunk)
+                    for index in loop(0, tiles):
+                        body.tile(self.pixels(index, batch), first + i, chunk, Turn(i * tiles + index, 1, 0))
+
+
 class _Body(DirectBody):
-    def __init__(self, plan: Packing, operands: Sequence[Pointer], output: Output) -> None:
-        super().__init__(plan, operands[0], operands[1], output, plan.block_tiles)
+    def __init__(self, plan: Packing, operands: Sequence[Pointer], output: Output, slots: int) -> None:
+        super().__init__(plan, operands[0], operands[1], output, slots)
         steps = plan.chunks.chunk_runs * plan.chunks.chunk_steps
         self.packed = output.scratch.take(steps * plan.tile.step_weights, plan.tile.multiplier.weight)
         self.pitch = plan.tile.multiplier.depth * plan.outputs
@@ -71,3 +115,11 @@ class _Body(DirectBody):
         lines = ceil_div(plan.tile.width, line)
         row, part = code.unravel(turn.slot % (lines * plan.tile.multiplier.depth), [lines])
         return Fetch(upcoming + (steps_done * self.pitch + row * plan.outputs + part * line), self.pitch)
+
+
+class _ThinBody(_Body):
+    def fetches(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> list[Fetch]:
+        tile, line = self.plan.tile, code.LINE // self.weights.dtype.itemsize
+        ahead = self.source(panel, chunk) + (steps_done * self.pitch + _THIN_LEAD * tile.width)
+        rows = range(0, self.pitch, self.plan.outputs)
+        return [Fetch(ahead + (row + i), self.pitch) for row in rows for i in range(0, tile.width, line)]

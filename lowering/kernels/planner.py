@@ -19,8 +19,9 @@ from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
-from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.launch import Launcher, outer_sizes
 from opkiln.lowering.kernels.packing import Packing
+from opkiln.lowering.kernels.reduction import Reduction
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
 from opkiln.lowering.kernels.tile import Tile
@@ -74,6 +75,8 @@ class Planner:
         x, window = hlo.pad(x, ((0, 0),) * x.ndim, 0, (0, *gaps, 0)), replace(window, lhs_dilation=kept)
         if is_depthwise:
             y, kernel = self._depthwise(x, w, window, multiplier.sum)
+        elif self._is_one_sum(w, window, multiplier):
+            y, kernel = self._weighted_sum(x, w, multiplier.sum)
         else:
             # An odd channel out would be multiplied along with the next pixel's first, which may be a NaN.
             halves = self.unit.halves if x.dtype == w.dtype == BFLOAT16 and depth % 2 == 0 else None
@@ -90,6 +93,19 @@ class Planner:
         kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], channels, dtype)
         shape = (x.shape[0], *geometry.outputs, channels)
         return self.launcher.call(kernel, [x, hlo.convert(w, dtype)], shape, dtype), kernel
+
+    def _is_one_sum(self, w: Tensor, window: Window, multiplier: Multiplier) -> bool:
+        """A tile would use one lane in each register."""
+        is_pointwise = window == Window.dense(w.ndim - 2) and math.prod(w.sizes) == w.size(-2)
+        return is_pointwise and multiplier.sum.kind == "f" and w.size(-2) >= 2 * self.unit.lanes(multiplier.sum)
+
+    def _weighted_sum(self, x: Tensor, w: Tensor, dtype: DType) -> Lowered:
+        kernel = Reduction(self.unit, "add", *outer_sizes(x, x.ndim - 1), x.size(-1), 1, dtype)
+        operands = [narrowest(hlo.convert(operand, dtype), dtype) for operand in (x, w)]
+        if kernel.parts == 1:
+            return self.launcher.call(kernel, operands, (*x.shape[:-1], 1), dtype), kernel
+        parts = self.launcher.call(kernel, operands, (*x.shape[:-1], kernel.parts, 1), dtype)
+        return hlo.total(parts, (x.ndim - 1,)), kernel
 
     def _plan(self, x: Tensor, w: Tensor, window: Window, groups: int, multiplier: Multiplier, exact: bool) -> _Plan:
         *taps, depth, outputs = w.sizes

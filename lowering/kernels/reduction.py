@@ -20,7 +20,10 @@ _STRANDS, _MOST_ROWS = 4, 512
 
 @dataclass(frozen=True)
 class Reduction(Kernel):
-    """From [outer, length, inner] to [outer, part, inner]. More than one part is left to a further reduction."""
+    """From [outer, length, inner] to [outer, part, inner]. More than one part is left to a further reduction.
+
+    If `inner` is 1, a second operand may give a factor for each place along the length.
+    """
 
     unit: VectorUnit
     combiner: str
@@ -65,35 +68,36 @@ class Reduction(Kernel):
         for item in loop(start, stop):
             outer, part, block = code.unravel(item, [self.parts, self._blocks])
             channel = smaller(block * width, self.inner - width) if self.inner > 1 else 0
-            source = operands[0] + (outer * (self.length * self.inner) + channel)
+            sources = [operands[0] + (outer * (self.length * self.inner) + channel), *operands[1:]]
             count = code.part(rows, part * each, each) if rows else 0
-            result = self._combine_rows(source + part * (each * pitch), count)
+            result = self._combine_rows(sources, part * (each * pitch), count)
             if self.inner == 1:
-                result = self._combine_lanes(result, source + rows * pitch, part)
+                result = self._combine_lanes(result, sources, rows * pitch, part)
             output.write(result, outer * self.parts + part, channel)
 
-    def _load(self, source: Pointer, width: int) -> Vec:
-        return elementwise.convert(source.load(width), self.dtype)
+    def _load(self, sources: Sequence[Pointer], offset: Index, width: int) -> Vec:
+        factors = (elementwise.convert((source + offset).load(width), self.dtype) for source in sources)
+        return functools.reduce(Vec.__mul__, factors)
 
     def _combine(self, a: Vec, b: Vec) -> Vec:
         return elementwise.ANY_DTYPE[self.combiner](a, b)
 
-    def _combine_rows(self, source: Pointer, count: Index) -> Vec:
+    def _combine_rows(self, sources: Sequence[Pointer], start: Index, count: Index) -> Vec:
         _, pitch, width = self._row
 
         def step(index: Index, strands: list[Vec]) -> list[Vec]:
-            first = source + index * (len(strands) * pitch)
-            return [self._combine(x, self._load(first + i * pitch, width)) for i, x in enumerate(strands)]
+            first = start + index * (len(strands) * pitch)
+            return [self._combine(x, self._load(sources, first + i * pitch, width)) for i, x in enumerate(strands)]
 
         nothing = Vec.full(hlo.identity_of(self.combiner, self.dtype), self.dtype, width)
         strands = code.fold(0, count // _STRANDS, [nothing] * _STRANDS, step)
         return code.fold(count // _STRANDS * _STRANDS, count, [functools.reduce(self._combine, strands)], step)[0]
 
-    def _combine_lanes(self, x: Vec, tail: Pointer, part: Index) -> Vec:
+    def _combine_lanes(self, x: Vec, sources: Sequence[Pointer], tail: int, part: Index) -> Vec:
         if rest := self.length % x.lanes:
             nothing = x.like(hlo.identity_of(self.combiner, self.dtype))
             filled = (
-                self._load(tail, rest)
+                self._load(sources, tail, rest)
                 .widened(x.lanes)
                 .pick([i + x.lanes * (i >= rest) for i in range(x.lanes)], nothing)
             )
@@ -101,6 +105,9 @@ class Reduction(Kernel):
         while x.lanes > 1:
             x = self._combine(x.pick(range(x.lanes // 2)), x.pick(range(x.lanes // 2, x.lanes)))
         return x
+
+    def __str__(self) -> str:
+        return f"{self.dtype}, rows of {self.length}"
 
 
 def _power_within(count: int) -> int:
