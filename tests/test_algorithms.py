@@ -80,6 +80,8 @@ LAYERS = {
     "5x5": ((1, 40, 33, 48), convolution(5, 5, 48, 64, padding=[[0, 3], [2, -1]]), "winograd F("),
     "dilated": ((1, 50, 47, 64), convolution(3, 3, 64, 64, rhs_dilation=[2, 3]), "winograd F("),
     "transposed": ((2, 24, 25, 96), convolution(4, 4, 96, 50, lhs_dilation=[2, 2]), "winograd F("),
+    "transposed 3x3": ((4, 28, 25, 96), convolution(3, 3, 96, 70, lhs_dilation=[2, 2]), "winograd F("),
+    "transposed 7x5": ((2, 30, 25, 64), convolution(7, 5, 64, 40, lhs_dilation=[3, 2]), "winograd F("),
     "stem": ((1, 120, 122, 3), convolution(7, 7, 3, 64, window_strides=[2, 2], padding=[[3, 2]] * 2), "winograd F("),
     "groups": ((1, 40, 40, 96), convolution(3, 3, 48, 70, feature_group_count=2), "winograd F("),
     "gradient": ((4, 40, 37, 50), gradient(3, 1, 70), "gradient F("),

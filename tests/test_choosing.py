@@ -1,4 +1,4 @@
-"""The kernels that choose among values: TopK, and the gradient of a max pool."""
+"""The kernels that choose among values: TopK, gathers, blends, and the gradient of a max pool."""
 
 import numpy as np
 import pytest
@@ -33,3 +33,26 @@ def test_the_first_maximum_or_nan_gets_the_gradient(window, stride, arch):
     module = check(gradient, x, dy, specs=specs, arch=arch)
     assert kernels(module) == {"max_gradient"}
     assert_close(module(x[1:2], dy[1:2]), gradient(opkiln.reference, x[1:2], dy[1:2]))
+
+
+def test_rows_by_indices_that_arrive_at_run_time():
+    table, indices = normal(50, 7, 33), np.array([[3, 49, 0], [-1, 3, 50]], np.int32)
+    module = opkiln.compile(lambda *xs: opkiln.raw_ops.GatherV2(params=xs[0], indices=xs[1], axis=0), table, indices)
+    assert "take" in kernels(module)
+    assert np.array_equal(module(table, indices), table[indices % 50] * (indices // 50 == 0)[..., None, None])
+
+
+@pytest.mark.parametrize("arch", runnable_archs()[:2])
+@pytest.mark.parametrize("channels", [3, 23, 70])
+def test_a_blend_reads_only_its_own_pixels(channels, arch):
+    def resizes(ops, x):
+        return ops.ResizeArea(images=x, size=[7, 9]), ops.ResizeBicubic(images=x, size=[25, 8])
+
+    x = normal(2, 16, 22, channels)
+    x[0, -1, -1, 0], x[1, 0, 0, -1] = np.nan, np.nan
+    module = check(resizes, x, specs=[opkiln.TensorSpec((None, *x.shape[1:]))], arch=arch)
+    assert kernels(module) == {"take"}
+
+
+def test_the_mean_of_a_long_row_stays_accurate():
+    check(lambda ops, x: ops.ResizeArea(images=x, size=[1, 1]), np.full((1, 1, 30000, 2), 0.7, np.float32))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Ints
+from opkiln.dialects.composites import composite
 from opkiln.dialects.declare import Float, Float32, KnownInts, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import windows
@@ -25,6 +26,7 @@ Pixels = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int64 int8 int16 uint8
 PixelGradients = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int8 uint8"))]
 # By [result pixel, term]: which pixel is read, and its weight. The pixel one past the last reads as zero.
 Terms = tuple[Array, Array]
+BLEND = "opkiln.blend"
 _FLOAT32 = np.dtype(np.float32)
 # TensorFlow looks cubic weights up in a table with this many steps to a pixel.
 _CUBIC_STEPS = 1024
@@ -41,13 +43,16 @@ def _weighted_sums(x: Tensor, size: Ints, terms: Callable[[int, int], Terms]) ->
     """Resize each spatial axis by `terms(from_size, to_size)`."""
     for axis in (1, 2):
         indices, weights = terms(x.size(axis), size[axis - 1])
-        if indices.max() == x.size(axis):
-            x = hlo.pad(x, tuple((0, int(i == axis)) for i in range(4)))
-        x = hlo.total(
-            hlo.take(x, indices, axis) * hlo.constant(weights.reshape(weights.shape + (1,) * (3 - axis)), x.dtype),
-            (axis + 1,),
-        )
+        settings: dict[str, Any] = {"axis": axis, "indices": indices, "weights": weights}
+        x = composite(BLEND, [x], settings, partial(_blend, **settings))
     return x
+
+
+def _blend(x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+    if indices.max() == x.size(axis):
+        x = hlo.pad(x, tuple((0, int(i == axis)) for i in range(4)))
+    shares = hlo.constant(weights.reshape(weights.shape + (1,) * (3 - axis)), x.dtype)
+    return hlo.total(hlo.take(x, indices, axis) * shares, (axis + 1,))
 
 
 def _transposed(terms: Terms, size: int) -> Terms:

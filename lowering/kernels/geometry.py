@@ -49,6 +49,10 @@ class Axis:
     def position(self, output: int, tap: int) -> int:
         return output * self.stride + tap * self.dilation - self.before
 
+    def has_tap(self, tap: Index, phase: Index) -> Condition:
+        """Later phases have a tap fewer, where the real taps do not divide evenly."""
+        return less(tap * self.real.factor + phase, self.real.taps)
+
     @property
     def reach(self) -> int:
         """One past the last position that is read."""
@@ -150,20 +154,18 @@ class Geometry:
         return every(within(start + shift, axis.size) for axis, start, shift in places if axis.is_padded)
 
     def has_tap(self, tap: Place, phase: Index) -> Condition:
-        """Later phases have a tap fewer, where the real taps do not divide evenly."""
-        reals = [axis.real for axis in self.axes]
-        places = zip(reals, tap.coordinates, self._phase(phase), strict=True)
-        return every(less(at * real.factor + p, real.taps) for real, at, p in places if real.taps % real.factor)
+        places = zip(self.axes, tap.coordinates, self.phase(phase), strict=True)
+        return every(axis.has_tap(at, p) for axis, at, p in places if axis.real.taps % axis.real.factor)
 
     def destination(self, pixel: Pixel, phase: Index) -> tuple[Index, Condition]:
         """The number of the real output pixel, and whether there is one."""
         if self.phases == 1:
             return pixel.number, True
-        places = zip(self.axes, pixel.at, self._phase(phase), strict=True)
+        places = zip(self.axes, pixel.at, self.phase(phase), strict=True)
         real = [at * axis.real.factor + (axis.real.shift - p) for axis, at, p in places]
         return ravel([pixel.image, *real], self.real_outputs), every(map(within, real, self.real_outputs))
 
-    def _phase(self, index: Index) -> list[Index]:
+    def phase(self, index: Index) -> list[Index]:
         return coordinates(index, [axis.real.factor for axis in self.axes])
 
     def _offset(self, at: Sequence[Index]) -> Index:

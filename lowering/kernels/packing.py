@@ -13,6 +13,7 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.tile import Chunks, Fetch
 
 _THIN_TILES, _THIN_COLUMNS = 8, 4
@@ -25,10 +26,16 @@ _THIN_GRAIN, _THIN_LEAD = 64, 4  # Panels: that one thread takes at a time, and 
 class Packing(Direct):
     """Operands: the image, and weights as [group, tap, input, output]. A run is a whole number of steps."""
 
+    @staticmethod
+    def suits(kernel: Kernel) -> bool:
+        if not isinstance(kernel, Direct) or kernel.shares_weights:
+            return False
+        depth = kernel.tile.multiplier.depth
+        is_packed_already = depth == 1 and kernel.outputs == kernel.tile.width
+        return kernel.run % depth == 0 and not is_packed_already
+
     @classmethod
-    def or_else(cls, plain: Direct) -> Direct:
-        if plain.shares_weights or plain.run % plain.tile.multiplier.depth:
-            return plain
+    def instead_of(cls, plain: Direct) -> Direct:
         is_thin = plain.batch and plain.planned_tiles <= _THIN_TILES and plain.columns >= _THIN_COLUMNS
         return (Thin if is_thin else cls)(*(getattr(plain, field.name) for field in fields(plain)))
 

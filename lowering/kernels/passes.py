@@ -11,7 +11,7 @@ from opkiln.dialects import hlo, indexing
 from opkiln.dialects.attributes import Window
 from opkiln.dialects.composites import recognised
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops import pool_gradients
+from opkiln.dialects.ops import pool_gradients, resizes
 from opkiln.lowering.kernels import code, elementwise, reduction
 from opkiln.lowering.kernels.code import INT64
 from opkiln.lowering.kernels.copy import MOVES, Copy, View
@@ -30,6 +30,8 @@ from opkiln.lowering.rewrites.resampling import resampling
 
 # A dispatch has room for few bindings.
 _MOST_PARTS = 8
+# More, added in a row, would lose accuracy.
+_MOST_TERMS = 128
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Passes:
     def rewrites(self) -> list[Rewrite]:
         return [
             rewrite("composite")(self._resample),
+            rewrite("composite")(self._blend),
             rewrite("composite")(self._largest),
             rewrite("composite")(self._max_gradient),
             rewrite(*MOVES)(self._move),
@@ -109,14 +112,28 @@ class Passes:
 
     def _take(self, op: Any) -> Tensor | None:
         (x, indices, *_), y, form = driver.operands(op), driver.result(op), driver.gather_form(op)
-        if indices.array is None or form is None or form[0] != (form[1],) or None in x.shape[form[1] :]:
+        if None in indices.shape or form is None or form[0] != (form[1],) or None in x.shape[form[1] :]:
             return None
         if (axis := form[1]) == x.ndim - 1 or not is_worth_a_kernel(y) or not elementwise.is_stored(y.dtype):
             return None
-        table = hlo.constant(np.clip(indices.array, 0, x.size(axis) - 1).ravel(), INT64)
-        sizes = x.size(axis), table.size(0), math.prod(map(x.size, range(axis + 1, x.ndim - 1))), x.size(-1)
-        kernel = Take(self.planner.unit.lanes(y.dtype), *outer_sizes(x, axis), *sizes)
-        return self.planner.launcher.call(kernel, [x, table], y.shape, y.dtype)
+        if not np.can_cast(indices.dtype, INT64):
+            return None
+        return self._by_table(x, axis, y, [hlo.clip(hlo.convert(indices, INT64), 0, x.size(axis) - 1)])
+
+    def _blend(self, op: Any) -> Tensor | Sequence[Tensor] | None:
+        if not (found := recognised(y := driver.result(op), resizes.BLEND)):
+            return None
+        (x,), settings = found
+        indices, weights = hlo.constant(settings["indices"], INT64), hlo.constant(settings["weights"], y.dtype)
+        if weights.size(1) > _MOST_TERMS:
+            return inline_composite.replace(op)
+        return self._by_table(x, settings["axis"], y, [indices, weights], terms=weights.size(1))
+
+    def _by_table(self, x: Tensor, axis: int, y: Tensor, tables: list[Tensor], terms: int = 0) -> Tensor:
+        count, pixels = hlo.elements(tables[0].shape) // max(1, terms), hlo.elements(x.shape[axis + 1 : -1])
+        lanes = self.planner.unit.lanes(y.dtype) * (4 if terms else 1)
+        kernel = Take(lanes, *outer_sizes(x, axis), x.size(axis), count, pixels, x.size(-1), terms)
+        return self.planner.launcher.call(kernel, [x, *tables], y.shape, y.dtype)
 
     def _reduce(self, op: Any) -> Tensor | None:
         """The last run of reduced axes goes to a kernel. What is left is a reduction again."""

@@ -134,7 +134,7 @@ class Planner:
         if isinstance(kernel, Winograd):
             operands = self._winograd_operands(kernel, x, weights, by_runs, geometry)
         else:
-            kernel = Packing.or_else(kernel) if w.array is None else kernel
+            kernel = Packing.instead_of(kernel) if w.array is None and Packing.suits(kernel) else kernel
             operands = [x, *kernel.pack(by_runs)]
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
         if plain.filler:

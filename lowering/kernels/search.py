@@ -16,6 +16,7 @@ from opkiln.lowering.kernels.code import ceil_div, even_part
 from opkiln.lowering.kernels.direct import Direct
 from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
+from opkiln.lowering.kernels.packing import Packing
 from opkiln.lowering.kernels.paired import Paired, PairedResample
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.tile import Tile
@@ -45,7 +46,8 @@ class WeightCost(NamedTuple):
         """With all the kernel's other work."""
         # Shared weights reach each of two cores no sooner than they would reach one.
         fetching = kernel.weight_bytes * self.fetching * (1 + kernel.shares_weights)
-        cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + kernel.weight_bytes * self.making
+        making = kernel.weight_bytes * self.making / (4 if Packing.suits(kernel) else 1)
+        cycles = max(kernel.cycles, fetching) + min(kernel.cycles, fetching) / 4 + making
         if isinstance(kernel, Direct):
             # Its estimate is the surer one.
             return cycles * 0.9
@@ -99,7 +101,8 @@ def _paired(plain: Direct) -> list[Paired]:
     kernels = [
         Paired(tile, plain.geometry, plain.batch, plain.run, 1, plain.group_pitch, plain.outputs) for tile in tiles
     ]
-    return [kernel for kernel in kernels if kernel.block_tiles]
+    # With fewer tiles, time goes to reading the weights.
+    return [kernel for kernel in kernels if kernel.block_tiles and kernel.planned_tiles >= 4]
 
 
 def _winograds(plain: Direct, geometry: Geometry, limits: CodeLimits | None) -> Iterator[Winograd]:

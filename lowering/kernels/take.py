@@ -1,17 +1,20 @@
-"""Picking slices along an axis by a table, as uneven resizes do."""
+"""Picking slices along an axis by a table, or blending several, as embeddings and uneven resizes do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Index, Pointer, ceil_div, loop
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 
 
 @dataclass(frozen=True)
 class Take(Kernel):
-    """Operands: [outer, size, pixel, channel], and `count` indices below `size`. An item is a slice."""
+    """Operands: [outer, size, pixel, channel], and `count` indices below `size`. An item is a slice.
+
+    To blend, there are `terms` indices for each slice, and a third operand has their weights. `size` is then no term.
+    """
 
     lanes: int
     batch: int | None
@@ -20,24 +23,42 @@ class Take(Kernel):
     count: int
     pixels: int
     channels: int
+    terms: int = 0
     name = "take"
 
     @property
     def cycles(self) -> float:
-        return (
-            self.planned_batch * self.outer * self.count * self.pixels * (2 + 4 * ceil_div(self.channels, self.lanes))
-        )
+        pixel = (2 + 4 * ceil_div(self.channels, self.lanes)) * max(1, self.terms / 2)
+        return self.planned_batch * self.outer * self.count * self.pixels * pixel
 
     def items(self, batch: Index) -> Index:
         return batch * (self.outer * self.count)
 
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        source, table = operands
         run = self.pixels if output.is_flat else 1
         for outer, first, end in code.rows(start, stop, self.count):
             for index in loop(first, end):
-                taken = source + (outer * self.size + (table + index).load_index()) * (self.pixels * self.channels)
                 for pixel in loop(0, self.pixels, run):
                     place = code.ravel([outer, index, pixel], [self.count, self.pixels])
                     for channel, lanes in code.cover(run * self.channels, self.lanes):
-                        output.write((taken + (pixel * self.channels + channel)).load(lanes), place, channel)
+                        source = operands[0] + (
+                            code.ravel([outer, 0, pixel], [self.size, self.pixels]) * self.channels + channel
+                        )
+                        output.write(self._read(source, operands[1:], index, lanes), place, channel)
+
+    def _read(self, source: Pointer, tables: Sequence[Pointer], index: Index, lanes: int) -> Vec:
+        pitch, whole = self.pixels * self.channels, 1 << (lanes - 1).bit_length()
+        if not self.terms:
+            return (source + (tables[0] + index).load_index() * pitch).load(lanes)
+
+        def add(term: Index, total: list[Vec]) -> list[Vec]:
+            at, weight = (tables[0] + term).load_index(), (tables[1] + term).repeat(whole)
+            x = source + at * pitch
+            return code.update_if(
+                code.less(at, self.size), total, lambda: [total[0].add_product(x.load(lanes).widened(whole), weight)]
+            )
+
+        zeros = [Vec.full(0, source.dtype, whole)]
+        return code.fold(0, self.terms, zeros, lambda i, total: add(index * self.terms + i, total))[0].pick(
+            range(lanes)
+        )

@@ -62,6 +62,12 @@ class Cut:
         return self.taps * self.phases - self.axis.taps
 
     @property
+    def lacking(self) -> float:
+        """How many phases lack their last tap. For a spread input, the mean over the output's phases."""
+        real = self.axis.real
+        return self.missing if self.is_interleaved else min(self.missing, 1) or -real.taps % real.factor / real.factor
+
+    @property
     def is_interleaved(self) -> bool:
         """Whether a phase has every s-th tap, as a stride needs. If not, it has a run of a long filter's taps."""
         return self.axis.stride > 1
@@ -200,20 +206,19 @@ class Tiling:
         exists = code.every(code.less(i, cut.axis.taps) for cut, i in zip(self.cuts, at, strict=True) if cut.missing)
         return code.ravel([0, *at], [cut.axis.taps for cut in self.cuts]), exists
 
-    def is_used(self, phase: Index, point: Index) -> Condition:
+    def is_used(self, phase: Index, point: Index, output_phase: Index = 0) -> Condition:
         """The last point, infinity, meets only the last tap, which some phases lack."""
-        places = zip(self.cuts, self._phase(phase), coordinates(point, [cut.points for cut in self.cuts]), strict=True)
+        points, offsets = coordinates(point, [cut.points for cut in self.cuts]), self.geometry.phase(output_phase)
         return code.every(
-            code.less(cut.tap(shift, at // (cut.points - 1) * (cut.taps - 1)), cut.axis.taps)
-            for cut, shift, at in places
-            if cut.missing
+            cut.axis.has_tap(cut.tap(shift, at // max(1, cut.points - 1) * (cut.taps - 1)), offset)
+            for cut, shift, at, offset in zip(self.cuts, self._phase(phase), points, offsets, strict=True)
+            if cut.lacking
         )
 
     @cached_property
     def used_points(self) -> float:
         """In a phase, on average."""
-        lacking = [cut.missing if cut.is_interleaved else min(cut.missing, 1) for cut in self.cuts]
-        return math.prod(cut.points - n / cut.phases for cut, n in zip(self.cuts, lacking, strict=True))
+        return math.prod(cut.points - cut.lacking / cut.phases for cut in self.cuts)
 
     def _phase(self, index: Index) -> list[Index]:
         return coordinates(index, [cut.phases for cut in self.cuts])

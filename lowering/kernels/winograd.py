@@ -5,12 +5,12 @@ For bytes, the transforms are scaled to whole numbers and fit 16 bits. Sums may 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from opkiln.lowering.kernels import code, toom_cook
-from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.geometry import Pixel
@@ -105,7 +105,7 @@ class Winograd(Kernel):
     def cycles(self) -> float:
         tiling, tile, direct, chunks = self.tiling, self.tile, self.direct, self.chunks
         patches, groups = self.planned_batch * tiling.patches, tiling.geometry.phases * direct.groups
-        points = tiling.points if chunks.runs == 1 else tiling.used_points
+        points = tiling.points if chunks.runs < tiling.phases else tiling.used_points
         steps = points * chunks.runs * (chunks.steps + 1) + tiling.points * 4 * chunks.count
         products = groups * tile.cycles(patches, direct.outputs, steps)
         if not self.weights_stay:
@@ -181,17 +181,18 @@ class _Body:
 
     def multiply(self, inputs: Pointer, block: Index, tiles: Index, panel: Index) -> None:
         plan, tile = self.plan, self.plan.tile
-        _, group, column = code.unravel(panel, [plan.direct.groups, plan.direct.columns])
+        phase, group, column = code.unravel(panel, [plan.direct.groups, plan.direct.columns])
         inputs += group * plan.direct.group_pitch
 
         def emit(width: int) -> None:
             for point in loop(0, plan.tiling.points):
                 self.fetch_ahead(block, tiles, panel, point, width)
                 weights = self.weights + (panel * plan.tiling.points + point) * (plan.depth * tile.width)
+                is_used = partial(plan.tiling.is_used, point=point, output_phase=phase)
                 for chunk in loop(0, plan.chunks.count):
                     for slot in loop(0, tiles):
                         source = inputs + (slot * plan.inputs.tile_pitch + point * plan.inputs.point_pitch)
-                        sums = self.add_chunk(tile.zeros(width), source, weights, point, chunk, slot, tiles)
+                        sums = self.add_chunk(tile.zeros(width), source, weights, is_used, chunk, slot, tiles)
                         place = self.products + (slot * (tile.rows * plan.patch_pitch) + point * tile.width)
                         tile.keep(sums, place, plan.patch_pitch, adds=code.less(0, chunk))
 
@@ -213,7 +214,14 @@ class _Body:
                     self.output.prefetch(pixel, group * direct.outputs + column * plan.tile.width, width)
 
     def add_chunk(
-        self, sums: list[Vec], inputs: Pointer, weights: Pointer, point: Index, chunk: Index, slot: Index, slots: Index
+        self,
+        sums: list[Vec],
+        inputs: Pointer,
+        weights: Pointer,
+        is_used: Callable[[Index], Condition],
+        chunk: Index,
+        slot: Index,
+        slots: Index,
     ) -> list[Vec]:
         plan, tile, layout = self.plan, self.plan.tile, self.plan.inputs
         first_run, runs, first_step, steps = plan.chunks[chunk]
@@ -228,8 +236,8 @@ class _Body:
                 fetches.append(
                     Fetch(inputs + (layout.point_pitch + start * tile.rows), tile.rows * tile.multiplier.depth)
                 )
-            is_used = plan.chunks.runs == 1 or plan.tiling.is_used(run, point)
-            return code.update_if(is_used, sums, lambda: tile.accumulate(sums, rows, own, steps, fetches))
+            counts = plan.chunks.runs < plan.tiling.phases or is_used(run)
+            return code.update_if(counts, sums, lambda: tile.accumulate(sums, rows, own, steps, fetches))
 
         return code.fold(0, runs, sums, add_run)
 
