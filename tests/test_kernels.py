@@ -69,6 +69,19 @@ def test_a_pad_that_is_not_zero_is_kept():
     check(shifted, normal(1, 4, 4, 4))
 
 
+@pytest.mark.parametrize("channels", [3, 37])
+def test_a_transposed_depthwise_layer_multiplies_no_inserted_zeros(channels):
+    def layers(ops, x):
+        forms = [((3, 3), [2, 2], [1, 1]), ((4, 5), [3, 2], [1, 1]), ((2, 19), [1, 4], [2, 1])]
+        same = {"padding": [[2, 1], [3, -1]], "feature_group_count": channels}
+        return [xla_conv(ops, x, normal(*k, 1, channels), lhs_dilation=n, rhs_dilation=d, **same) for k, n, d in forms]
+
+    x = normal(2, 6, 31, channels)
+    x[0, 0, 0, 0], x[1, 3, 15, -1] = np.nan, np.inf
+    check(layers, x)
+    assert passes(layers, x) == ["flow.dispatch"] * 3
+
+
 @pytest.mark.parametrize("kernels", [True, False])
 def test_a_pad_before_a_transposed_convolution(kernels):
     def layer(ops, x):

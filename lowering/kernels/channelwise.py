@@ -6,8 +6,8 @@ A tile is a few neighbouring pixels of one output row, which share the columns t
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 from opkiln.dialects import hlo
 from opkiln.lowering.kernels import code, elementwise
@@ -22,6 +22,15 @@ from opkiln.signature import DType
 _MOST_UNROLLED = 16
 _BAND = 16  # Rows.
 _MOST_SUMS = 14  # Registers.
+
+
+class _Spot(NamedTuple):
+    """Where a tile lies, and what `columns` says of it."""
+
+    row: Index
+    first: Index
+    channel: Index
+    pattern: Sequence[Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Channelwise(Kernel):
         if axes:
             last = axes[-1]
             beyond = last.position(last.outputs - 1, last.taps - 1) - last.size
-            if max(last.taps, last.before, beyond) <= _MOST_UNROLLED:
+            if max(last.real.taps, last.before, beyond) <= _MOST_UNROLLED:
                 return replace(self.geometry, axes=axes[:-1]), last
         return self.geometry, Axis(1, 1, 1, 1, 1, 0, self.channels)
 
@@ -58,7 +67,8 @@ class Channelwise(Kernel):
     @property
     def cycles(self) -> float:
         vectors = ceil_div(self.channels, self.unit.lanes(self.dtype))
-        return self.planned_batch * self.geometry.pixels * vectors * (self.geometry.taps + 4)
+        geometry = self.geometry
+        return self.planned_batch * geometry.pixels * geometry.phases * vectors * (geometry.taps + 4)
 
     def items(self, batch: Index) -> Index:
         return batch * self._split[0].pixels
@@ -85,19 +95,11 @@ class Channelwise(Kernel):
                 for first in loop(run[0], run[-1] + 1, pixels):
                     for row in loop(top, top + count):
                         for channel, _ in code.cover(self.channels, width):
-                            self._emit_tile(row, first, pattern, channel, ahead, operands, output)
+                            self._emit_tile(_Spot(row, first, channel, pattern), ahead, operands, output)
 
-    def _emit_tile(
-        self,
-        row: Index,
-        first: Index,
-        pattern: Sequence[Sequence[int | None]],
-        channel: Index,
-        ahead: Index,
-        operands: Sequence[Pointer],
-        output: Output,
-    ) -> None:
+    def _emit_tile(self, spot: _Spot, ahead: Index, operands: Sequence[Pointer], output: Output) -> None:
         (outer, row_axis), width = self._split, self._tile(output.least_lanes)[1]
+        row, first, channel, pattern = spot
         corner = outer.corner(outer.pixel(row))
         image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
 
@@ -107,18 +109,19 @@ class Channelwise(Kernel):
         for column in range(0, min(len(pattern) * row_axis.stride, _MOST_UNROLLED), step):
             (upcoming + column * row_axis.pitch).prefetch_run(width)
 
-        def add_row(index: Index, before: list[Vec]) -> list[Vec]:
-            tap = outer.tap(index)
+        def add_row(phase: Index, shift: int, index: Index, before: list[Vec]) -> list[Vec]:
+            tap, real = outer.tap(index), row_axis.real
+            taken = range(shift, real.taps, real.factor)
 
             def add() -> list[Vec]:
                 line, sums, loaded = image + tap.offset, list(before), dict[int, Vec]()
                 weights = [
-                    (pointer + ((index * row_axis.taps + i) * self.channels + channel)).load(width)
+                    (pointer + ((outer.real_tap(index, phase) * real.taps + i) * self.channels + channel)).load(width)
                     for pointer in operands[1:]
-                    for i in range(row_axis.taps)
+                    for i in taken
                 ]
                 for pixel, taps in enumerate(pattern):
-                    for i, column in enumerate(taps):
+                    for i, column in enumerate(taps[: len(taken)]):
                         if column is not None:
                             if column not in loaded:
                                 loaded[column] = elementwise.convert(
@@ -130,12 +133,17 @@ class Channelwise(Kernel):
                                 sums[pixel] = elementwise.ANY_DTYPE[self.combiner](sums[pixel], loaded[column])
                 return sums
 
-            return code.update_if(outer.is_inside(corner, tap), before, add)
+            return code.update_if(outer.is_inside(corner, tap) & outer.has_tap(tap, phase), before, add)
 
         nothing = hlo.identity_of("maximum", self.dtype) if self.combiner == "maximum" else 0
-        sums = code.fold(0, outer.taps, [Vec.full(nothing, self.dtype, width)] * len(pattern), add_row)
-        for pixel, vector in enumerate(sums):
-            output.write(vector, row * row_axis.outputs + first + pixel, channel)
+        start, real = [Vec.full(nothing, self.dtype, width)] * len(pattern), row_axis.real
+        for phase in loop(0, outer.phases):
+            line, exists = outer.destination(outer.pixel(row), phase)
+            for shift in range(real.factor):
+                for pixel, vector in enumerate(code.fold(0, outer.taps, start, partial(add_row, phase, shift))):
+                    column = (first + pixel) * real.factor + (real.shift - shift)
+                    write = partial(output.write, vector, line * real.outputs + column, channel)
+                    code.branch(exists & (real.factor == 1 or code.within(column, real.outputs)), write)
 
     def __str__(self) -> str:
         return "{}, {} x {} tile".format(self.dtype, *self._tile())

@@ -157,6 +157,11 @@ class Geometry:
         places = zip(self.axes, tap.coordinates, self.phase(phase), strict=True)
         return every(axis.has_tap(at, p) for axis, at, p in places if axis.real.taps % axis.real.factor)
 
+    def real_tap(self, index: Index, phase: Index) -> Index:
+        places = zip(self.axes, coordinates(index, [axis.taps for axis in self.axes]), self.phase(phase), strict=True)
+        at = [tap * axis.real.factor + p for axis, tap, p in places]
+        return ravel([0, *at], [axis.real.taps for axis in self.axes])
+
     def destination(self, pixel: Pixel, phase: Index) -> tuple[Index, Condition]:
         """The number of the real output pixel, and whether there is one."""
         if self.phases == 1:

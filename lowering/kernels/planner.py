@@ -68,7 +68,7 @@ class Planner:
         multiplier = self.unit.multiplier(x.dtype, w.dtype, dtype)
         is_depthwise = depth == 1 and groups > 1 and outputs // groups <= self.unit.lanes(multiplier.sum) // 2
         # Phases serve a spread input only where the window is dense and padding is zero. Else the zeros are written.
-        has_phases = not is_depthwise and not _shift(x, multiplier)
+        has_phases = is_depthwise or not _shift(x, multiplier)
         steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, taps, strict=True)
         kept = tuple(n if has_phases and s == d == 1 and n <= k else 1 for n, s, d, k in steps)
         gaps = [n // k - 1 for n, k in zip(window.lhs_dilation, kept, strict=True)]
@@ -91,7 +91,7 @@ class Planner:
         x = x if elementwise.supports("convert", x.dtype, dtype) else hlo.convert(x, dtype)
         geometry = Geometry.of(spatial(x), channels, taps, window)
         kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], channels, dtype)
-        shape = (x.shape[0], *geometry.outputs, channels)
+        shape = (x.shape[0], *geometry.real_outputs, channels)
         return self.launcher.call(kernel, [x, hlo.convert(w, dtype)], shape, dtype), kernel
 
     def _is_one_sum(self, w: Tensor, window: Window, multiplier: Multiplier) -> bool:
