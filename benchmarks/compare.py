@@ -1,5 +1,6 @@
-"""Time opkiln beside TensorFlow, PyTorch and OpenVINO. docs/speed.md has the method and the latest figures."""
+"""Time opkiln beside TensorFlow, PyTorch, ONNX Runtime and OpenVINO. docs/speed.md has the method and figures."""
 
+import io
 import re
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from racing import OPENVINO_SETTINGS, chart_option, median_time, race, rounds_op
 from workloads import WORKLOADS, Workload
 
 import opkiln
+from opkiln.runtime import processor
 
+TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 2e-2}
 # A call to time, and how to read its result as opkiln lays it out; or None if the engine cannot do the job.
 Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray]] | None
 
@@ -37,16 +40,16 @@ def with_torch(job: Workload) -> Prepared:
     import torch
 
     torch.set_grad_enabled(False)
-    tensors = [torch.from_numpy(x).movedim(-1, 1) if job.is_channels_last else torch.from_numpy(x) for x in job.inputs]
-    return lambda: job.torch(torch, *tensors), lambda y: (y.movedim(1, -1) if job.is_channels_last else y).numpy()
+    tensors = [torch.from_numpy(x.astype(np.float32)).to(getattr(torch, x.dtype.name)) for x in job.inputs]
+    tensors = [x.movedim(-1, 1) if job.is_channels_last else x for x in tensors]
+    return lambda: job.torch(
+        torch, *tensors
+    ), lambda y: (y.movedim(1, -1) if job.is_channels_last else y).float().numpy()
 
 
-def with_openvino(job: Workload) -> Prepared:
-    import openvino
+def traceable(job: Workload) -> tuple[Any, Any]:
+    """A job with one input as a PyTorch model in opkiln's layout, and an example for it."""
     import torch
-
-    if len(job.inputs) > 1:
-        return None
 
     class Model(torch.nn.Module):
         def forward(self, x: Any) -> Any:
@@ -55,15 +58,43 @@ def with_openvino(job: Workload) -> Prepared:
             spatial = range(1, x.ndim - 1)
             return job.torch(torch, x.permute(0, x.ndim - 1, *spatial)).permute(0, *(i + 1 for i in spatial), 1)
 
-    warnings.simplefilter("ignore", torch.jit.TracerWarning)
+    warnings.simplefilter("ignore")
     example = torch.from_numpy(job.inputs[0])
     Model()(example)
-    model = openvino.convert_model(Model(), example_input=example, input=list(example.shape))
+    return Model(), example
+
+
+def with_onnxruntime(job: Workload) -> Prepared:
+    import onnxruntime
+    import torch
+
+    if len(job.inputs) > 1:
+        return None
+    (model, example), file, options = traceable(job), io.BytesIO(), onnxruntime.SessionOptions()
+    torch.onnx.export(model, example, file, input_names=["x"], dynamo=False)
+    options.intra_op_num_threads = processor.usable_cores()
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    return lambda: session.run(None, {"x": job.inputs[0]}), lambda results: results[0]
+
+
+def with_openvino(job: Workload) -> Prepared:
+    import openvino
+
+    if len(job.inputs) > 1:
+        return None
+    model, example = traceable(job)
+    model = openvino.convert_model(model, example_input=example, input=list(example.shape))
     request = openvino.Core().compile_model(model, "CPU", OPENVINO_SETTINGS).create_infer_request()
     return lambda: request.infer(job.inputs, share_inputs=True, share_outputs=True), lambda results: results[0]
 
 
-ENGINES = {"opkiln": with_opkiln, "TensorFlow": with_tensorflow, "PyTorch": with_torch, "OpenVINO": with_openvino}
+ENGINES = {
+    "opkiln": with_opkiln,
+    "TensorFlow": with_tensorflow,
+    "PyTorch": with_torch,
+    "ONNX Runtime": with_onnxruntime,
+    "OpenVINO": with_openvino,
+}
 
 
 def measure(engine: str, names: list[str]) -> dict[str, float]:
@@ -78,7 +109,7 @@ def measure(engine: str, names: list[str]) -> dict[str, float]:
         expected = job.raw(opkiln.reference, *job.inputs).astype(np.float64)
         error = abs(read(result) - expected).max() / abs(expected).max()
         # Peers get some slack: this only shows that they did the same job.
-        limit = (4e-3 if job.inputs[0].dtype == np.float16 else 1e-5) * (1 if engine == "opkiln" else 10)
+        limit = TOLERANCES[job.inputs[0].dtype.name] * (1 if engine == "opkiln" else 10)
         if not error <= limit:
             raise click.ClickException(f"{engine} is off by {error:.2g} on {name}")
         medians[name] = 1e3 * seconds

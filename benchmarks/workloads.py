@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import opkiln
@@ -102,12 +103,12 @@ def channels_first(shape: tuple[int, ...], outputs: int) -> Workload:
     )
 
 
-def matmul(rows: int, depth: int, columns: int, is_constant: bool) -> Workload:
+def matmul(rows: int, depth: int, columns: int, is_constant: bool, dtype: Any = np.float32) -> Workload:
     weights = _weights((), depth, columns)
     if is_constant:
         raw, in_torch = (lambda ops, a: ops.MatMul(a=a, b=weights)), (lambda torch, a: a @ torch.from_numpy(weights))
         return Workload((normal(rows, depth),), raw, in_torch, is_channels_last=False)
-    inputs = (normal(rows, depth), weights)
+    inputs = (normal(rows, depth).astype(dtype), weights.astype(dtype))
     return Workload(inputs, lambda ops, a, b: ops.MatMul(a=a, b=b), lambda torch, a, b: a @ b, is_channels_last=False)
 
 
@@ -124,6 +125,17 @@ def gradient(shape: tuple[int, ...], taps: int, outputs: int, stride: int = 1) -
         (normal(*shape), dy),
         lambda ops, x, dy: ops.Conv2DBackpropFilter(input=x, filter_sizes=sizes, out_backprop=dy, **window),
         in_torch,
+    )
+
+
+def input_gradient(shape: tuple[int, ...], outputs: int) -> Workload:
+    """Of a 3x3 convolution with a stride of 2, on an image of even size."""
+    inputs = (normal(shape[0], shape[1] // 2, shape[2] // 2, outputs), _weights((3, 3), shape[3], outputs))
+    window = {"strides": [1, 2, 2, 1], "padding": "EXPLICIT", "explicit_paddings": [0, 0, *[1] * 4, 0, 0]}
+    return Workload(
+        inputs,
+        lambda ops, dy, w: ops.Conv2DBackpropInput(input_sizes=shape, filter=w, out_backprop=dy, **window),
+        lambda torch, dy, w: torch.conv_transpose2d(dy, w.permute(1, 3, 0, 2), None, 2, 1, 1),
     )
 
 
@@ -163,10 +175,12 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "transposed 4x4, 4x32x32x128 to 64": lambda: transposed((4, 32, 32, 128), 64),
     "matmul, 512x768x1024": lambda: matmul(512, 768, 1024, is_constant=True),
     "matmul run-time, 512x768x1024": lambda: matmul(512, 768, 1024, is_constant=False),
+    "matmul bfloat16, 512x768x1024": lambda: matmul(512, 768, 1024, is_constant=False, dtype=ml_dtypes.bfloat16),
     "matmul run-time, 4x2048x2048": lambda: matmul(4, 2048, 2048, is_constant=False),
     "gradient 3x3, 8x56x56x64 to 64": lambda: gradient((8, 56, 56, 64), 3, 64),
     "gradient 3x3 stride 2, 8x56x56x128 to 128": lambda: gradient((8, 56, 56, 128), 3, 128, 2),
     "gradient 1x1, 8x14x14x1024 to 256": lambda: gradient((8, 14, 14, 1024), 1, 256),
+    "input gradient 3x3 stride 2, 8x56x56x128 to 128": lambda: input_gradient((8, 56, 56, 128), 128),
     "resize 128 to 255 and 3x3, 128 to 64": lambda: resize((1, 128, 128, 128), 255, 64),
     "resize 33 to 129 and 3x3, 64 to 32": lambda: resize((1, 33, 33, 64), 129, 32),
 }
