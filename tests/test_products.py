@@ -6,6 +6,7 @@ from helpers import ONES, assert_close, check, codes, normal, xla_conv
 
 import opkiln
 from opkiln.compiler import runnable_archs
+from opkiln.dialects import hlo
 from opkiln.signature import BFLOAT16
 
 
@@ -59,6 +60,12 @@ def test_a_product_with_one_column_is_a_weighted_sum(dtype):
     arrays = floats(dtype, (9, 20011), (20011, 1), (2, 5, 6, 37))
     module = check(layers, *arrays, specs=[*arrays[:2], opkiln.TensorSpec((None, 5, 6, 37), dtype)])
     assert [layer.kernel for layer in module.manifest.layers] == ["reduction"] * 3
+
+
+def test_truth_values_are_counted():
+    a, b = normal(3, 200) > 0, normal(200, 90) > 0
+    module = opkiln.compile(lambda a, b: hlo.matmul(a, b, np.dtype(np.int32)), a, b)
+    assert np.array_equal(module(a, b), a.astype(int) @ b)
 
 
 def test_packing_with_an_open_batch():

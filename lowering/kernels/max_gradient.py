@@ -46,18 +46,18 @@ class MaxGradient(Kernel):
     def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
         geometry, result = self.geometry, output.memory
         for image, first, end in code.rows(start, stop, self.blocks):
-
-            def each_block(emit: Callable[[Index, int], None], first: Index = first, end: Index = end) -> None:
-                whole, rest = divmod(self.channels, self.width)
-                for block in loop(first, code.smaller(end, whole)):
-                    emit(block * self.width, self.width)
-                code.branch(bool(rest) and code.less(whole, end), partial(emit, whole * self.width, rest))
-
             for offset in loop(image * geometry.batch_pitch, (image + 1) * geometry.batch_pitch, self.channels):
-                each_block(partial(_clear, result + offset))
+                self._each_block(first, end, partial(_clear, result + offset))
             for pixel in loop(image * geometry.pixels, (image + 1) * geometry.pixels):
                 corner, share = geometry.corner(geometry.pixel(pixel)), operands[1] + pixel * self.channels
-                each_block(partial(self._pass_back, corner, operands[0], share, result))
+                self._each_block(first, end, partial(self._pass_back, corner, operands[0], share, result))
+
+    def _each_block(self, first: Index, end: Index, emit: Callable[[Index, int], None]) -> None:
+        """The last block is short, since one that overlapped would be added twice."""
+        whole, rest = divmod(self.channels, self.width)
+        for block in loop(first, code.smaller(end, whole)):
+            emit(block * self.width, self.width)
+        code.branch(bool(rest) and code.less(whole, end), partial(emit, whole * self.width, rest))
 
     def _pass_back(
         self, corner: Place, image: Pointer, share: Pointer, result: Pointer, channel: Index, lanes: int

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
@@ -17,8 +16,8 @@ from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.tile import Chunks, Fetch
 
 _THIN_TILES, _THIN_COLUMNS = 8, 4
-_THIN_STEPS = 32  # In a chunk, unless that would make more sums than can be added in a row with accuracy:
-_MOST_CHUNKS = 512
+# A thin product's chunks are this short, unless there would be more than can be added in a row with accuracy.
+_THIN_STEPS, _MOST_CHUNKS = 32, 512
 _THIN_GRAIN, _THIN_LEAD = 64, 4  # Panels: that one thread takes at a time, and that it fetches ahead.
 
 
@@ -38,9 +37,6 @@ class Packing(Direct):
     def instead_of(cls, plain: Direct) -> Direct:
         is_thin = plain.batch and plain.planned_tiles <= _THIN_TILES and plain.columns >= _THIN_COLUMNS
         return (Thin if is_thin else cls)(*(getattr(plain, field.name) for field in fields(plain)))
-
-    def pack(self, weights: Tensor) -> list[Tensor]:
-        return [weights]
 
     def body(self, operands: Sequence[Pointer], output: Output) -> DirectBody:
         return _Body(self, operands, output, self.block_tiles)

@@ -45,6 +45,12 @@ def narrowest(x: Tensor, dtype: DType) -> Tensor:
     return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
 
 
+def readable(x: Tensor, dtype: DType) -> Tensor:
+    """`x` for a kernel that computes in `dtype`: as it is, if that can convert it as it reads."""
+    is_readable = elementwise.is_stored(x.dtype) and elementwise.supports("convert", x.dtype, dtype)
+    return x if is_readable else hlo.convert(x, dtype)
+
+
 class _Plan(NamedTuple):
     image: Tensor  # As the kernel reads it.
     weights: Tensor
@@ -87,8 +93,7 @@ class Planner:
 
     def _depthwise(self, x: Tensor, w: Tensor, window: Window, dtype: DType) -> Lowered:
         *taps, _, channels = w.sizes
-        x = _repeat_channels(x, channels)
-        x = x if elementwise.supports("convert", x.dtype, dtype) else hlo.convert(x, dtype)
+        x = readable(_repeat_channels(x, channels), dtype)
         geometry = Geometry.of(spatial(x), channels, taps, window)
         kernel = Channelwise(self.unit, "convolve", geometry, x.shape[0], channels, dtype)
         shape = (x.shape[0], *geometry.real_outputs, channels)
@@ -101,7 +106,7 @@ class Planner:
 
     def _weighted_sum(self, x: Tensor, w: Tensor, dtype: DType) -> Lowered:
         kernel = Reduction(self.unit, "add", *outer_sizes(x, x.ndim - 1), x.size(-1), 1, dtype)
-        operands = [narrowest(hlo.convert(operand, dtype), dtype) for operand in (x, w)]
+        operands = [readable(operand, dtype) for operand in (x, w)]
         if kernel.parts == 1:
             return self.launcher.call(kernel, operands, (*x.shape[:-1], 1), dtype), kernel
         parts = self.launcher.call(kernel, operands, (*x.shape[:-1], kernel.parts, 1), dtype)
@@ -133,8 +138,9 @@ class Planner:
         by_runs = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))
         if isinstance(kernel, Winograd):
             operands = self._winograd_operands(kernel, x, weights, by_runs, geometry)
+        elif w.array is None and Packing.suits(kernel):
+            kernel, operands = Packing.instead_of(kernel), [x, readable(by_runs, multiplier.weight)]
         else:
-            kernel = Packing.instead_of(kernel) if w.array is None and Packing.suits(kernel) else kernel
             operands = [x, *kernel.pack(by_runs)]
         y = self.launcher.call(kernel, operands, (x.shape[0], *geometry.real_outputs, outputs), multiplier.sum)
         if plain.filler:
