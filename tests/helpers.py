@@ -9,11 +9,11 @@ import pytest
 from iree.compiler import ir
 
 import opkiln
-from opkiln.compiler import find_target
+from opkiln.compiler import find_target, runnable_archs
 from opkiln.conformance import tolerances
 from opkiln.dialects import program, protos
 from opkiln.dialects.program import flatten
-from opkiln.lowering import pipeline
+from opkiln.lowering import pipeline, targets
 from opkiln.lowering.rewrites import driver
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,6 +21,11 @@ SHARED = Path(os.environ.get("OPKILN_TEST_DATA", ROOT.parent / "shared"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="third-party test data is absent: set OPKILN_TEST_DATA")
 NHWC = opkiln.ConvDimensionNumbers("NHWC", "HWIO", "NHWC")
 ONES = [1, 1, 1, 1]
+# This processor's own, and those before it whose kernels differ from it: for integers, and for floats.
+_OWN = find_target("cpu", None)
+OLDER_ARCHS = [arch for arch in runnable_archs() if targets.CPUS[arch].unit.bytes is None and arch != _OWN.arch]
+ARCHS = [*OLDER_ARCHS, _OWN.arch]
+FLOAT_ARCHS = [arch for arch in OLDER_ARCHS if targets.CPUS[arch].unit.width < _OWN.unit.width] + [_OWN.arch]
 
 
 def normal(*shape, seed=0):

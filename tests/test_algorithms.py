@@ -4,10 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from helpers import ONES, assert_close, check, normal, xla_conv
+from helpers import ARCHS, FLOAT_ARCHS, ONES, assert_close, check, normal, xla_conv
 
 import opkiln
-from opkiln.compiler import runnable_archs
 from opkiln.conformance import cases, runner
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import ConvDimensions, Convolution, Window
@@ -19,7 +18,7 @@ def any_kernel(pick_kernels):
     pick_kernels(lambda options: random.Random(0).choice(options))
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[1::3] or runnable_archs())
+@pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])
 @pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "Conv2DBackpropFilter", "FusedResizeAndPadConv2D"])
 def test_any_candidate(op, arch, any_kernel):
     suite = [case for case in cases.drawn(op, 48, seed=3) if case.expected[0].dtype == np.float32]
@@ -90,7 +89,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("arch", FLOAT_ARCHS)
 @pytest.mark.parametrize("name", LAYERS)
 def test_extreme_pixels_reach_only_their_own_outputs(name, arch):
     shape, layer, plan = LAYERS[name]
@@ -121,7 +120,7 @@ def extreme_codes(rng, shape, dtype):
     return rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max], shape).astype(dtype)
 
 
-@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith("dotprod")])
+@pytest.mark.parametrize("arch", [arch for arch in ARCHS if not arch.endswith("dotprod")])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("channels", [112, 128])
 def test_integer_winograd_is_exact(arch, dtype, channels):
@@ -140,10 +139,10 @@ def test_any_integer_candidate(seed, any_kernel):
     x = extreme_codes(rng, (2, 17, 14, groups * depth), rng.choice([np.uint8, np.int8]))
     weights = extreme_codes(rng, (*taps, depth, groups * outputs), rng.choice([np.uint8, np.int8, np.int8]))
     strides, dilation = (tuple(rng.choice([1, 1, 2], 2).tolist()) for _ in range(2))
-    check_integer_sums(x, weights, runnable_archs()[seed % len(runnable_archs())], strides, dilation, groups)
+    check_integer_sums(x, weights, ARCHS[seed % len(ARCHS)], strides, dilation, groups)
 
 
-@pytest.mark.parametrize("arch", [arch for arch in runnable_archs() if not arch.endswith("dotprod")])
+@pytest.mark.parametrize("arch", [arch for arch in ARCHS if not arch.endswith("dotprod")])
 def test_an_odd_number_of_byte_channels_is_transformed_too(arch):
     rng = np.random.default_rng(0)
     x, weights = extreme_codes(rng, (2, 24, 32, 99), np.uint8), extreme_codes(rng, (3, 3, 99, 70), np.int8)
@@ -152,7 +151,7 @@ def test_an_odd_number_of_byte_channels_is_transformed_too(arch):
 
 def test_a_uniform_filter_that_is_too_large_to_store():
     x = extreme_codes(np.random.default_rng(0), (2, 16, 24, 512), np.uint8)
-    assert check_integer_sums(x, np.full((3, 3, 512, 500), -2, np.int8), runnable_archs()[0]).startswith("F(")
+    assert check_integer_sums(x, np.full((3, 3, 512, 500), -2, np.int8), ARCHS[0]).startswith("F(")
 
 
 def test_highest_precision_takes_the_direct_sum():
@@ -168,7 +167,7 @@ def test_an_open_batch(name):
         assert_close(module(normal(batch, *shape[1:])), layer(opkiln.reference, normal(batch, *shape[1:])))
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[:2])
+@pytest.mark.parametrize("arch", FLOAT_ARCHS[:2])
 def test_narrow_vectors_stream_whole_lines(arch, monkeypatch):
     def layers(ops, x):
         return xla_conv(ops, x, normal(3, 3, 48, 80)), xla_conv(ops, x, normal(5, 3, 1, 48), feature_group_count=48)

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, check, codes, normal
+from helpers import FLOAT_ARCHS, assert_close, check, codes, normal
 
 import opkiln
-from opkiln.compiler import runnable_archs
 
 
 def kernels(module):
@@ -20,7 +19,7 @@ def test_the_largest_of_extreme_and_ordered_integers(dtype):
     assert ("largest" in kernels(module)) == (dtype != np.int64)
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[:2])
+@pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])
 @pytest.mark.parametrize(("window", "stride"), [(3, 2), (2, 3), (5, 1)])
 def test_the_first_maximum_or_nan_gets_the_gradient(window, stride, arch):
     def gradient(ops, x, dy):
@@ -42,7 +41,7 @@ def test_rows_by_indices_that_arrive_at_run_time():
     assert np.array_equal(module(table, indices), table[indices % 50] * (indices // 50 == 0)[..., None, None])
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[:2])
+@pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])
 @pytest.mark.parametrize("channels", [3, 23, 70])
 def test_a_blend_reads_only_its_own_pixels(channels, arch):
     def resizes(ops, x):

@@ -4,9 +4,9 @@ import inspect
 from pathlib import Path
 
 import pytest
+from helpers import OLDER_ARCHS
 
 import opkiln
-from opkiln.compiler import runnable_archs
 from opkiln.conformance import cases, matrix, report, runner
 from opkiln.conformance.outcomes import Backend, Result, pooled
 from opkiln.conformance.workers import Pool
@@ -123,7 +123,7 @@ def test_on_irees_own_code_generator(op):
     assert not failures([*cases.recorded(op), *cases.drawn(op, 16, seed=1)], Backend(kernels=False))
 
 
-@pytest.mark.parametrize("arch", runnable_archs()[:-1])
+@pytest.mark.parametrize("arch", OLDER_ARCHS)
 def test_on_older_instruction_sets(arch):
     assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 8, seed=2)], Backend(arch=arch))
 

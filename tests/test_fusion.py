@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import ONES, check, normal, passes
+from helpers import FLOAT_ARCHS, ONES, check, normal, passes
 
 import opkiln
-from opkiln.compiler import runnable_archs
 from opkiln.conformance.cases.draw import Draw
 
 
@@ -80,7 +79,7 @@ def test_blocks_take_few_passes(block, count):
     assert passes(block, normal(2, 9, 9, 24)) == ["flow.dispatch"] * count
 
 
-@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("arch", FLOAT_ARCHS)
 def test_exponentials_are_accurate_at_every_magnitude(arch):
     sizes = np.geomspace(1e-30, 86, 20_000)
     x = np.concatenate([sizes, -sizes, [0, 1, -1, 3e38, 88.7, 88.8, 200, -200, np.inf, -np.inf, np.nan]]).astype(
@@ -94,7 +93,7 @@ def test_exponentials_are_accurate_at_every_magnitude(arch):
             np.testing.assert_allclose(got, expected.astype(np.float32), rtol=1e-6, atol=3e-38, err_msg=name)
 
 
-@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("arch", FLOAT_ARCHS)
 def test_reductions_along_any_axes(arch):
     def reductions(ops, x):
         axes = ([0], [1], [3], [1, 2], [0, 2, 3], [0, 1, 2], [0, 1, 2, 3])

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import ONES, check, codes, normal, passes, xla_conv
+from helpers import ARCHS, ONES, check, codes, normal, passes, xla_conv
 
 import opkiln
-from opkiln.compiler import runnable_archs
 from opkiln.lowering import targets
 
 
@@ -91,7 +90,7 @@ def test_a_pad_before_a_transposed_convolution(kernels):
     check(layer, normal(2, 4, 4, 3), kernels=kernels)
 
 
-@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("extreme", [np.uint8(255), np.int8(-128)])
 def test_int8_sums_do_not_saturate(arch, extreme):
     """Products of one sign cancel those of the other to leave a few units, and each unit is a code."""

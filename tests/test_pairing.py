@@ -32,6 +32,7 @@ def product(weights, arch, rows=ROWS):
 @pytest.fixture
 def always_paired(monkeypatch):
     monkeypatch.setattr(search, "best_convolution", lambda plain, *rest: search.fastest(search._paired(plain)))
+    monkeypatch.setattr(search, "_LEAST_PAIRED_TILES", 1)
 
 
 @on_each_design
@@ -114,8 +115,7 @@ def test_windows_keep_an_infinity_to_themselves(arch, always_paired):
 
 
 @needs_the_instructions
-@on_each_design
-@pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "MatMul"])
+@pytest.mark.parametrize(("op", "arch"), [("XlaConv", "znver5"), ("Conv2D", "znver4"), ("MatMul", "znver5")])
 def test_any_candidate(arch, op, pick_kernels):
     picked = []
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ONES, assert_close, check, codes, normal, xla_conv
+from helpers import ARCHS, ONES, assert_close, check, codes, normal, xla_conv
 
 import opkiln
 from opkiln.compiler import runnable_archs
@@ -38,7 +38,7 @@ PACKED_IN_TURN = [
 ]
 
 
-@pytest.mark.parametrize("arch", runnable_archs())
+@pytest.mark.parametrize("arch", ARCHS)
 def test_weights_are_packed_as_they_are_used(arch):
     def together(ops, *arrays):
         return [layer(ops, *arrays[2 * i : 2 * i + 2]) for i, (layer, *_) in enumerate(PACKED_IN_TURN)]

@@ -31,6 +31,8 @@ from opkiln.signature import Array
 FEW_CHANNELS = 16
 # Less work than this is not worth a longer compile and a less exact sum.
 _LEAST_WINOGRAD_CYCLES = 50_000
+# With fewer, time goes to reading the weights.
+_LEAST_PAIRED_TILES = 4
 DISPATCH_CYCLES = 20_000
 
 _Option = TypeVar("_Option")
@@ -101,8 +103,7 @@ def _paired(plain: Direct) -> list[Paired]:
     kernels = [
         Paired(tile, plain.geometry, plain.batch, plain.run, 1, plain.group_pitch, plain.outputs) for tile in tiles
     ]
-    # With fewer tiles, time goes to reading the weights.
-    return [kernel for kernel in kernels if kernel.block_tiles and kernel.planned_tiles >= 4]
+    return [kernel for kernel in kernels if kernel.block_tiles and kernel.planned_tiles >= _LEAST_PAIRED_TILES]
 
 
 def _winograds(plain: Direct, geometry: Geometry, limits: CodeLimits | None) -> Iterator[Winograd]:

@@ -13,7 +13,7 @@ from opkiln.lowering.kernels.kernel import Kernel
 class Take(Kernel):
     """Operands: [outer, size, pixel, channel], and `count` indices below `size`. An item is a slice.
 
-    To blend, there are `terms` indices for each slice, and a third operand has their weights. `size` is then no term.
+    To blend, there are `terms` indices for each slice, and a third operand has their weights. `size` reads as zero.
     """
 
     lanes: int
@@ -53,10 +53,9 @@ class Take(Kernel):
 
         def add(term: Index, total: list[Vec]) -> list[Vec]:
             at, weight = (tables[0] + term).load_index(), (tables[1] + term).repeat(whole)
-            x = source + at * pitch
-            return code.update_if(
-                code.less(at, self.size), total, lambda: [total[0].add_product(x.load(lanes).widened(whole), weight)]
-            )
+            x, is_pixel = source + at * pitch, code.less(at, self.size)
+            (value,) = code.update_if(is_pixel, zeros, lambda: [x.load(lanes).widened(whole)])
+            return [total[0].add_product(value, weight)]
 
         zeros = [Vec.full(0, source.dtype, whole)]
         return code.fold(0, self.terms, zeros, lambda i, total: add(index * self.terms + i, total))[0].pick(
