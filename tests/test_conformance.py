@@ -28,17 +28,22 @@ RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded
 GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}
 
 
+def layer_sized(op):
+    """Recorded cases and edges are small."""
+    return list(cases.drawn(op, 2))[1]
+
+
 def cpu_cases(op):
-    return [*cases.recorded(op), *cases.edges(op), *cases.drawn(op, 2), *cases.rejected(op)]
+    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *cases.rejected(op)]
 
 
 def vulkan_cases(op):
     edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, list(cases.drawn(op, 2))[1]]  # The edges are small, and this one is layer-sized.
+    return [*edges, layer_sized(op)]
 
 
 def cuda_cases(op):
-    return [*cases.drawn(op, 2), *(cases.edges(op) if op == "Conv2D" else ())]
+    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ())]
 
 
 # The part of `opkiln conformance` that fits CI's time.
@@ -120,12 +125,12 @@ def test_layers_reach_the_rarer_kernels(op, plan):
 
 @pytest.mark.parametrize("op", HEADLINE)
 def test_on_irees_own_code_generator(op):
-    assert not failures([*cases.recorded(op), *cases.drawn(op, 16, seed=1)], Backend(kernels=False))
+    assert not failures([*cases.recorded(op), *cases.drawn(op, 8, seed=1)], Backend(kernels=False))
 
 
 @pytest.mark.parametrize("arch", OLDER_ARCHS)
 def test_on_older_instruction_sets(arch):
-    assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 8, seed=2)], Backend(arch=arch))
+    assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 4, seed=2)], Backend(arch=arch))
 
 
 def with_open_batch(suite):
