@@ -141,9 +141,9 @@ class Channelwise(Kernel):
             line, exists = outer.destination(outer.pixel(row), phase)
             for shift in range(real.factor):
                 for pixel, vector in enumerate(code.fold(0, outer.taps, start, partial(add_row, phase, shift))):
-                    column = (first + pixel) * real.factor + (real.shift - shift)
-                    write = partial(output.write, vector, line * real.outputs + column, channel)
-                    code.branch(exists & (real.factor == 1 or code.within(column, real.outputs)), write)
+                    place = (first + pixel) * real.factor + (real.shift - shift)
+                    write = partial(output.write, vector, line * real.outputs + place, channel)
+                    code.branch(exists & (real.factor == 1 or code.within(place, real.outputs)), write)
 
     def __str__(self) -> str:
         return "{}, {} x {} tile".format(self.dtype, *self._tile())
