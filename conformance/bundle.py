@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from opkiln.runtime.files import replacing
 from opkiln.runtime.module import Module
 from opkiln.signature import BFLOAT16, Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "bundle.json"
 
 
@@ -27,7 +27,7 @@ INDEX = "bundle.json"
 class StoredCase:
     name: str
     inputs: int
-    tolerances: tuple[Tolerance, ...]  # One for each output.
+    tolerances: tuple[Tolerance, ...]  # One for each output. Their `limits` are kept with the arrays.
 
 
 @dataclass(frozen=True)
@@ -83,21 +83,21 @@ def read_module(path: Path, device: str | None) -> Module:
         return Module(*module_file.read(Path(folder, "module")), device=device)
 
 
-def write_arrays(path: Path, inputs: dict[str, list[Array]], outputs: dict[str, list[Array]]) -> None:
-    """Both by the names of their cases."""
-    sides = {"in": inputs, "out": outputs}
+def write_arrays(path: Path, cases: dict[str, tuple[list[Array], list[Array], list[Tolerance]]]) -> None:
+    """For each case's name: its inputs, its expected outputs and their tolerances."""
     named: dict[str, Any] = {
         f"{case}/{side}/{i}": np.array(x, order="C")
-        for side, cases in sides.items()
-        for case, arrays in cases.items()
+        for case, (inputs, outputs, tolerances) in cases.items()
+        for side, arrays in {"in": inputs, "out": outputs, "limits": [each.limits for each in tolerances]}.items()
         for i, x in enumerate(arrays)
+        if x is not None
     }
     with accessing(path):
         np.savez_compressed(path, **named)
 
 
-def read_arrays(folder: Path, entry: Entry) -> tuple[list[Array], list[list[Array]]]:
-    """The module's inputs, and the expected outputs of each case."""
+def read_arrays(folder: Path, entry: Entry) -> tuple[list[Array], list[tuple[list[Array], list[Tolerance]]]]:
+    """The module's inputs, and for each case the expected outputs and their tolerances."""
     with accessing(folder / entry.arrays):
         try:
             with np.load(folder / entry.arrays) as archive:
@@ -106,7 +106,11 @@ def read_arrays(folder: Path, entry: Entry) -> tuple[list[Array], list[list[Arra
                     stored = [archive[f"{case.name}/{side}/{i}"] for i in range(count)]
                     return [x.view(BFLOAT16) if x.dtype.kind == "V" else x for x in stored]
 
+                def tolerances(case: StoredCase) -> list[Tolerance]:
+                    numbered = enumerate(case.tolerances)
+                    return [replace(each, limits=archive.get(f"{case.name}/limits/{i}")) for i, each in numbered]
+
                 inputs = [x for case in entry.cases for x in arrays(case, "in", case.inputs)]
-                return inputs, [arrays(case, "out", len(case.tolerances)) for case in entry.cases]
+                return inputs, [(arrays(case, "out", len(case.tolerances)), tolerances(case)) for case in entry.cases]
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise FileError(f"is damaged: {error}") from None

@@ -11,6 +11,7 @@ import opkiln
 from opkiln import runtime
 from opkiln.conformance import bundle, matrix, runner, tolerances
 from opkiln.conformance.cases import Case
+from opkiln.conformance.cases.textures import PRODUCTS
 from opkiln.conformance.judging import Verdict
 from opkiln.conformance.outcomes import Backend, Outcome, Result
 from opkiln.conformance.workers import Pool, Trouble
@@ -53,8 +54,8 @@ def export(
         if isinstance(found, Trouble):
             return [], [Outcome.troubled(op, "cases", backend, found) for backend in backends]
         chosen, arrays = _fitting(found, shares[op] * bytes_per_share, len(backends)), f"arrays/{op}.npz"
-        inputs = {case.name: runner.data_of([case]) for case in chosen}
-        bundle.write_arrays(folder / arrays, inputs, {case.name: case.expected or [] for case in chosen})
+        stored = {c.name: (runner.data_of([c]), c.expected or [], tolerances.of_case(c)) for c in chosen}
+        bundle.write_arrays(folder / arrays, stored)
         outcomes = [
             outcome
             for backend in backends
@@ -103,9 +104,10 @@ def _fitting(cases: Sequence[Case], room: float, backends: int) -> list[Case]:
         if case.expected is not None and case not in chosen:
             kinds.setdefault((case.name[:4], case.nbytes >= _LAYER_BYTES), []).append(case)
     for case in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values()))):
-        if case.nbytes + code(case) <= room:
+        limits = sum(y.nbytes for y in case.expected or []) * (case.op in PRODUCTS)
+        if (size := case.nbytes + limits + code(case)) <= room:
             chosen.append(case)
-            room -= case.nbytes + code(case)
+            room -= size
     return chosen
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Tolerance:
 
     relative: float = 0  # Of the largest finite magnitude in the expected output.
     rounded: bool = False  # Whether it holds codes that are rounded from floats.
+    # For each element, a further limit of its own.
+    limits: Array | None = field(default=None, compare=False, repr=False)
 
     def distance(self, expected: Array) -> float:
         """How far any one element may be off."""
@@ -71,12 +73,15 @@ def _judge(got: Array, want: Array, tolerance: Tolerance) -> Verdict:
         if not (count := int(differs.sum())):
             return Verdict(codes=codes)
         distances = np.where(differs, abs(got.astype(np.complex128) - want.astype(np.complex128)), 0)
-        limit, is_finite = tolerance.distance(want), np.isfinite(distances)
-    distances[~is_finite] = math.inf
+        is_finite, own_limits = np.isfinite(distances), math.inf if tolerance.limits is None else tolerance.limits
+        limits = np.broadcast_to(np.fmin(tolerance.distance(want), own_limits, dtype=np.float64), want.shape)
+        distances[~is_finite] = math.inf
+        errors = np.where(differs, np.where(limits > 0, distances / limits, math.inf), 0)
     # 64-bit integers that differ can be the same float.
-    worst = tuple(np.argwhere(differs & (distances == distances.max()))[0].tolist())
-    error = float(distances[worst]) / limit if limit else math.inf
-    allowed = f"{limit:.3g} is allowed" if limit else "no error is allowed"
+    are_worst = differs & (errors == errors.max())
+    worst = tuple(np.argwhere(are_worst & (distances == distances[are_worst].max()))[0].tolist())
+    error = float(errors[worst])
+    allowed = f"{limits[worst]:.3g} is allowed" if limits[worst] else "no error is allowed"
     if tolerance.rounded:
         # One miss in a small output says nothing about the share: `outcomes.pooled` judges that over all of an op.
         most = max(1, (want.size - 1) // CODES_PER_MISS)
@@ -84,8 +89,7 @@ def _judge(got: Array, want: Array, tolerance: Tolerance) -> Verdict:
     detail = f"{count} of {want.size} differ; at {list(worst)} got {got[worst]!s}, expected {want[worst]!s}; {allowed}"
     views: tuple[View, ...] = ()
     if error > 1:
-        is_far = differs & ((distances > limit) | (not limit))
-        views = _views(differs.astype(np.uint8) + is_far + ~is_finite)
+        views = _views(differs.astype(np.uint8) + (errors > 1) + ~is_finite)
     return Verdict(error, detail, views, codes, count * tolerance.rounded)
 
 

@@ -54,8 +54,8 @@ def _run(folder: Path, entry: bundle.Entry, backend: Backend) -> list[Outcome]:
     resident = [module.to_device(x) for x in inputs]
     seconds = statistics.median(profiling.time_calls(lambda: module.call_on_device(*resident), _SECONDS_OF_TIMING))
     outcomes = []
-    for case, outputs in zip(entry.cases, expected, strict=True):
-        verdict = judging.judge(list(itertools.islice(results, len(outputs))), outputs, case.tolerances)
+    for case, (outputs, tolerances) in zip(entry.cases, expected, strict=True):
+        verdict = judging.judge(list(itertools.islice(results, len(outputs))), outputs, tolerances)
         outcomes.append(replace(Outcome.judged(entry.op, case.name, backend, verdict), seconds=seconds / len(expected)))
     return outcomes
 

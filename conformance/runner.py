@@ -42,7 +42,7 @@ def judge(cases: Sequence[Case], results: Iterable[Any], backend: Backend) -> li
     for case in cases:
         expected = case.expected or []
         got = list(itertools.islice(supply, len(expected)))
-        verdict = judging.judge(got, expected, tolerances.of(case.op, expected))
+        verdict = judging.judge(got, expected, tolerances.of_case(case))
         outcomes.append(Outcome.judged(case.op, case.name, backend, verdict))
     return outcomes
 

@@ -1,9 +1,10 @@
 """How far each output of an op may be from the expected one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from opkiln.conformance import judging
-from opkiln.conformance.cases import EXACT
+from opkiln.conformance import judging, product_limits
+from opkiln.conformance.cases import EXACT, Case
 from opkiln.conformance.judging import Tolerance
 from opkiln.signature import Array
 
@@ -39,6 +40,12 @@ _INTEGER_ARITHMETIC = {
 
 def of(op: str, expected: Sequence[Array]) -> list[Tolerance]:
     return [_of(op, index, output.dtype.name) for index, output in enumerate(expected)]
+
+
+def of_case(case: Case) -> list[Tolerance]:
+    """Those of its op, and for sums of products a limit for each element."""
+    limits = product_limits.of(case)
+    return [replace(tolerance, limits=limits) for tolerance in of(case.op, case.expected or [])]
 
 
 def compare(op: str, results: Sequence[Array], expected: Sequence[Array]) -> tuple[float, str]:

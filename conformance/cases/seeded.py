@@ -6,6 +6,7 @@ from typing import Literal, get_origin
 
 import numpy as np
 
+from opkiln.conformance.cases import textures
 from opkiln.conformance.cases.case import Case
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.dialects.ops import OPS
@@ -35,7 +36,10 @@ def weights(op: str, draw: Draw) -> list[str]:
 def drawn(op: str, drawer: Drawer, count: int, seed: int) -> Iterator[Case]:
     for index in range(count):
         draw = Draw(generator(seed, op, index), large=index % 2 == 1)
-        yield Case.from_reference(op, f"seed{seed}-{index}", drawer(draw), weights(op, draw))
+        arguments, constants = drawer(draw), weights(op, draw)
+        if textures.suits(op, arguments) and draw.chance(0.5):
+            arguments = textures.textured(op, arguments, draw.one_of(*textures.SCENES), draw)
+        yield Case.from_reference(op, f"seed{seed}-{index}", arguments, constants)
 
 
 def covering(op: str, drawer: Drawer, others: Iterable[Case], seed: int) -> Iterator[Case]:

@@ -44,13 +44,7 @@ def _to_bfloat16(x: Vec) -> Vec:
 
 
 def _comparison(direction: str) -> Callable[..., Vec]:
-    def compare(a: Vec, b: Vec) -> Vec:
-        if a.dtype.kind == "f":
-            return a.compare("UNE" if direction == "NE" else f"O{direction}", b)
-        sign = "" if direction in ("EQ", "NE") else "u" if a.dtype.kind == "u" else "s"
-        return a.compare(sign + direction.lower(), b)
-
-    return compare
+    return lambda a, b: a.is_ordered(direction, b)
 
 
 def _op(name: str) -> Callable[..., Vec]:
@@ -65,7 +59,7 @@ ANY_DTYPE: dict[str, Callable[..., Vec]] = {
     "minimum": Vec.minimum,
     "select": Vec.select,
 }
-_LOGIC: dict[str, Callable[..., Vec]] = {"xor": _op("arith.xori"), "and": _op("arith.andi"), "or": _op("arith.ori")}
+_LOGIC: dict[str, Callable[..., Vec]] = {"xor": _op("arith.xori"), "and": operator.and_, "or": operator.or_}
 _SHIFTS: dict[str, Callable[..., Vec]] = {
     # StableHLO shifts by any amount, but LLVM only by less than the width.
     "shift_right_arithmetic": lambda x, by: x.apply(
@@ -75,13 +69,12 @@ _SHIFTS: dict[str, Callable[..., Vec]] = {
 _FLOATS_ONLY: dict[str, Callable[..., Vec]] = {
     "divide": operator.truediv,
     "negate": operator.neg,
-    "abs": _op("llvm.intr.fabs"),
+    "abs": abs,
     "floor": _op("llvm.intr.floor"),
     "ceil": _op("llvm.intr.ceil"),
     "sqrt": _op("llvm.intr.sqrt"),
     "rsqrt": lambda x: x.like(1) / x.apply("llvm.intr.sqrt"),
-    # Rounds to even by default. Unlike `roundeven`, LLVM merges it with the conversion that follows.
-    "round_nearest_even": _op("llvm.intr.rint"),
+    "round_nearest_even": Vec.round,
     "round_nearest_afz": _op("llvm.intr.round"),
 }
 _FLOAT32_ONLY: dict[str, Callable[..., Vec]] = {

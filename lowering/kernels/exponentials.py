@@ -68,5 +68,5 @@ def log(x: Vec) -> Vec:
 def log_plus_one(x: Vec) -> Vec:
     """With what the sum's rounding loses of a small x added back."""
     rounded = x + 1
-    is_small = x.apply("llvm.intr.fabs").compare("OLT", x.like(0.5))
+    is_small = abs(x).compare("OLT", x.like(0.5))
     return log(rounded) + is_small.select((x - (rounded - 1)) / rounded, x.like(0))

@@ -35,6 +35,8 @@ class Axis:
     before: int
     pitch: int  # Elements from one pixel to the next.
     spread: Spread | None = None
+    # Where several pixels are taken as one, the last tap may have weights for only some of them.
+    has_partial_tap: bool = False
 
     @classmethod
     def of(cls, window: Window, axis: int, size: int, taps: int, pitch: int) -> "Axis":

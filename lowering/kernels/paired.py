@@ -9,7 +9,7 @@ from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.geometry import Pixel
+from opkiln.lowering.kernels.geometry import Pixel, Place
 from opkiln.lowering.kernels.kernel import CACHE_RATE
 from opkiln.lowering.kernels.pairing import Pairing
 from opkiln.lowering.kernels.resample import Resample, ResampleBody
@@ -90,12 +90,15 @@ class _Body(DirectBody):
     def balance(self, pixel: Pixel, row: Index) -> None:
         plan, geometry = self.plan, self.plan.geometry
         corner = geometry.corner(pixel)
-        for chunk in loop(0, plan.chunks.count):
-            index, _, first, _ = plan.chunks[chunk]
-            tap = geometry.tap(index)
-            place = self.image + (corner.offset + tap.offset + first)
-            source = place.where(geometry.is_inside(corner, tap), self.fillers)
-            plan.pairing.balance(source, self.scales, self.rows + row * plan.pairing.row_pitch, chunk)
+
+        def source(tap: Place, step: Index) -> Pointer:
+            return (self.image + (corner.offset + tap.offset + step)).where(
+                geometry.is_inside(corner, tap), self.fillers
+            )
+
+        for run in loop(0, geometry.taps):
+            place = self.rows + row * plan.pairing.row_pitch
+            plan.pairing.balance(partial(source, geometry.tap(run)), self.scales, place, run)
 
     def weight_fetch(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> Fetch:
         pairing = self.plan.pairing
@@ -149,10 +152,7 @@ class _ResampleBody(ResampleBody):
         panels, (_, width, channels) = plan.pixel_pitch // tile.width, plan.image
         for column in loop(0, plan.product_columns):
             pixel = row + smaller(start + column, width - 1) * channels
-            for chunk in loop(0, pairing.chunks.count):
-                pairing.balance(
-                    pixel + pairing.chunks[chunk].first_step, scales, self.balanced + column * pairing.row_pitch, chunk
-                )
+            pairing.balance(pixel.__add__, scales, self.balanced + column * pairing.row_pitch, 0)
         for panel in loop(0, panels):
             own = weights + (slab * panels + panel) * pairing.panel_size
             for chunk in loop(0, pairing.chunks.count):

@@ -7,7 +7,8 @@ two additions. Other products are left plain, as many as keep both kinds of unit
 
 That is as exact as the plain sum only if inputs and weights are of like size. So each chunk of a sum is balanced,
 with powers of two: each input by the size of its weights, then each column of weights and each row of inputs to a
-mean square near 1. A tile with a row that cannot be, such as one of zeros or with an infinity, is summed plainly.
+mean square near 1. A tile is summed plainly if it has a row that cannot be, such as one of zeros or with an infinity,
+or a row that a few values dominate, such as a one-hot one.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,8 +19,8 @@ import numpy as np
 
 from opkiln.dialects import folding, hlo
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div
+from opkiln.lowering.kernels import accuracy, code
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.tiling import odd_pitch
 from opkiln.lowering.kernels.units import FLOAT32
@@ -30,12 +31,14 @@ _MOST_STEPS, _MOST_WEIGHTS = 144, 9216
 # A row's mean square, as bits. Within these, no square that matters has left float32's range.
 _LEAST, _MOST = (127 - 90) << 23, (127 + 90) << 23
 _LARGEST_WEIGHT = 2.0**40
+# How far apart the scales of inputs may be. The error can exceed the plain sum's bound by as much.
+_WIDEST_SCALES = 8
 _UINT32 = np.dtype(np.uint32)
 _NOTES = 2  # With each chunk of a row or a column: its sum of pairs, negated, and its scale.
 
 
 def suits(weights: Array) -> bool:
-    """Where weights select, skip or just add inputs, users count on exact results, which only the plain sum gives."""
+    """Whether the weights are dense, and of like size once they are balanced."""
     if folding.stored(weights).size < weights.size:
         return False
     matrix = weights.reshape(-1, weights.shape[-1]).astype(FLOAT32, copy=False)
@@ -48,13 +51,15 @@ def suits(weights: Array) -> bool:
 def _balanced(weights: Array) -> tuple[Array, Array, Array]:
     """From [input, output]: weights of like size, and the scales of inputs and of outputs that restore them."""
 
-    def divided(x: Array, axis: int) -> tuple[Array, Array]:
+    def scales(x: Array, axis: int) -> Array:
         square = np.einsum(x, [0, 1], x, [0, 1], [1 - axis], dtype=np.float64) / x.shape[axis]
-        scale = np.ldexp(np.float32(square > 0), np.maximum(np.frexp(square)[1] // 2, -126))
-        return x / np.expand_dims(np.where(scale, scale, 1), axis), scale
+        return np.asarray(np.ldexp(np.float32(square > 0), np.maximum(np.frexp(square)[1] // 2, -126)))
 
-    by_rows, rows = divided(weights, 1)
-    balanced, columns = divided(by_rows, 0)
+    rows = scales(weights, 1)
+    rows = np.where(rows, np.maximum(rows, rows.max() / _WIDEST_SCALES), 0)
+    by_rows = weights / np.where(rows, rows, 1)[:, None]
+    columns = scales(by_rows, 0)
+    balanced = by_rows / np.where(columns, columns, 1)
     return balanced, rows, columns
 
 
@@ -101,7 +106,7 @@ class Pairing:
     @property
     def balancing_cycles(self) -> float:
         """For one row."""
-        return self.chunks.count * (22 + 2.5 * ceil_div(self.chunks.chunk_steps, self.tile.lanes))
+        return self.chunks.count * (24 + 3.2 * ceil_div(self.chunks.chunk_steps, self.tile.lanes))
 
     def pack(self, tensor: Tensor) -> list[Tensor]:
         """From constant [group, run, step, output], where groups share their inputs: each one's panels, and scales."""
@@ -122,8 +127,23 @@ class Pairing:
             place[: len(lines)], scales[inputs] = lines.reshape(-1, groups, outputs), rows
         return [hlo.constant(packed.reshape(self.panel_size // width, -1, width).swapaxes(0, 1)), hlo.constant(scales)]
 
-    def balance(self, source: Pointer, scales: Pointer, row: Pointer, chunk: Index) -> None:
-        """Fill in one chunk of a row from its inputs at `source`."""
+    def balance(self, source: Callable[[Index], Pointer], scales: Pointer, row: Pointer, run: Index) -> None:
+        """Fill in one run of a row. `source` gives the place of its inputs from a step on."""
+        count, zeros = self.chunks.count // self.chunks.runs, [Vec.full(0, FLOAT32, self.tile.lanes)] * 2
+
+        def add(chunk: Index, measures: list[Vec]) -> list[Vec]:
+            largest, magnitude = self._balance_chunk(source(self.chunks[chunk].first_step), scales, row, chunk)
+            return [code.largest([measures[0], largest]), measures[1] + magnitude]
+
+        def leave_plain() -> None:
+            for chunk in loop(run * count, (run + 1) * count):
+                (row + (self.depth + _NOTES * chunk)).store(Vec.full(np.nan, FLOAT32, 1))
+
+        largest, magnitude = code.fold(0, count, zeros, lambda i, measures: add(run * count + i, measures))
+        code.branch(accuracy.is_dominated(largest, magnitude.sum(self.tile.lanes)).is_any(), leave_plain)
+
+    def _balance_chunk(self, source: Pointer, scales: Pointer, row: Pointer, chunk: Index) -> list[Vec]:
+        """Gives the largest magnitude in each lane, and the sum of them. Inputs with no weights count as zero."""
         start, lanes = self._start(chunk), self.tile.lanes
 
         def emit(steps: int) -> list[Vec]:
@@ -141,9 +161,10 @@ class Pairing:
             notes = row + (self.depth + _NOTES * chunk)
             notes.store(limited.compare("eq", bits).select(-pairs * inverse * inverse, pairs.like(np.nan)).pick([0]))
             (notes + 1).store(scale.pick([0]))
-            return []
+            magnitudes = [abs(part) for part in x.registers(lanes)]
+            return [code.largest(magnitudes), code.total(magnitudes)]
 
-        self._by_steps(chunk, emit)
+        return self._by_steps(chunk, emit)
 
     def multiply(self, first: Pointer, panel: Pointer, chunk: Index, width: int, fetches: Sequence[Fetch]) -> list[Vec]:
         """One chunk's sums for the tile of rows from `first` on, at their true scale."""

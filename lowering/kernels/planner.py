@@ -11,7 +11,7 @@ import numpy as np
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import Window
 from opkiln.dialects.hlo import Tensor
-from opkiln.lowering.kernels import elementwise, pairing, search
+from opkiln.lowering.kernels import accuracy, elementwise, pairing, search
 from opkiln.lowering.kernels.channelwise import Channelwise
 from opkiln.lowering.kernels.code import ceil_div
 from opkiln.lowering.kernels.depthwise_gradient import DepthwiseGradient
@@ -21,15 +21,17 @@ from opkiln.lowering.kernels.gradient import GradientTransform
 from opkiln.lowering.kernels.kernel import MEMORY_RATE, SHARED_CACHE, USUAL_BATCH, Kernel
 from opkiln.lowering.kernels.launch import Launcher, outer_sizes
 from opkiln.lowering.kernels.packing import Packing
+from opkiln.lowering.kernels.paired import PairedResample
 from opkiln.lowering.kernels.reduction import Reduction
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.search import DISPATCH_CYCLES, FEW_CHANNELS, CodeLimits, WeightCost
+from opkiln.lowering.kernels.summary import Summarize
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.transforms import FilterTransform
 from opkiln.lowering.kernels.units import FLOAT32, INT32, Multiplier, VectorUnit
 from opkiln.lowering.kernels.winograd import Winograd
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.resampling import Samples
+from opkiln.lowering.rewrites.resampling import Samples, headroom
 from opkiln.signature import BFLOAT16, DType
 
 Lowered = tuple[Tensor, Kernel]
@@ -129,6 +131,9 @@ class Planner:
             return _Plan(x, w, geometry, plain, plain)
         find = functools.partial(search.best_convolution, plain, geometry, self._weight_cost(w), limits)
         kernel = find(groups == 1 and self._may_pair(w, multiplier.sum))
+        is_known_and_rounded = w.array is not None and not limits and kernel is not plain
+        if is_known_and_rounded and _needs_plain_sum(_phases_as_groups(w, geometry, groups)):
+            return _Plan(x, w, geometry, plain, plain)
         return _Plan(x, w, geometry, plain, kernel if _suits(kernel, w) else find(False))
 
     def _dense(self, plan: _Plan) -> Lowered:
@@ -180,8 +185,10 @@ class Planner:
         panels, elements = kernel.direct.panels, kernel.depth * kernel.tile.width
         packed = hlo.reshape(kernel.tile.pack(tiling.split_taps(weights)), (panels, tiling.taps, elements))
         if packed.array is None:
-            transform = FilterTransform(tiling, panels, elements, kernel.tile.lanes)
-            return self.launcher.call(transform, [packed], (panels, tiling.points, elements), packed.dtype)
+            summary = Summarize(kernel.tile.lanes, panels, tiling.taps * kernel.depth, kernel.tile.width)
+            operands = [packed, self.launcher.call(summary, [packed], summary.shape, packed.dtype)]
+            transform = FilterTransform(tiling, summary, kernel.depth, kernel.tile.lanes)
+            return self.launcher.call(transform, operands, (panels, tiling.points, elements), packed.dtype)
         matrix = functools.reduce(np.kron, tiling.matrices("filter"))
         with np.errstate(all="ignore"):
             return hlo.constant(np.stack([(matrix @ panel).astype(packed.dtype) for panel in packed.array]))
@@ -197,6 +204,8 @@ class Planner:
         else:
             run = depth
         kernel, operands = search.best_gradient(self.unit, geometry, x.size(0), groups, run, outputs, exact), [x, dy]
+        if summary := kernel.summary:
+            operands.append(self.launcher.call(summary, [dy], summary.shape, FLOAT32))
         if not kernel.is_fused:
             size = kernel.blocks[2], kernel.column_pitch
             operands.append(self.launcher.call(GradientTransform(kernel, kernel.batch), [dy], size, FLOAT32))
@@ -216,12 +225,23 @@ class Planner:
         outputs = None if w is None else w.size(3)
         find = functools.partial(search.best_resample, self.unit, x, rows, columns, outputs, blends)
         kernel = find(w is not None and not exact and self._may_pair(w, x.dtype))
-        if kernel and w is not None and not _suits(kernel, w):
-            kernel = find(False)
+        if isinstance(kernel, PairedResample) and w is not None:
+            is_fit = _suits(kernel, w) and not _needs_plain_sum(hlo.reshape(w, (1, *w.shape)))
+            kernel = kernel if is_fit else find(False)
         if kernel is None:
             return None
-        operands = [x, *kernel.tables(rows, columns), *([] if w is None else kernel.pack(w))]
-        return self.launcher.call(kernel, operands, (x.shape[0], *kernel.result), x.dtype), kernel
+        operands, shape = [x, *kernel.tables(rows, columns)], (x.shape[0], *kernel.result)
+        if w is None:
+            return self.launcher.call(kernel, operands, shape, x.dtype), kernel
+        w = hlo.convert(w, x.dtype)
+        scale = headroom(w)
+        return self.launcher.call(kernel, [*operands, *kernel.pack(w / scale)], shape, x.dtype) * scale, kernel
+
+
+def _needs_plain_sum(weights: Tensor) -> bool:
+    """From [group, taps..., input, output]. Kernels judge for themselves those that arrive at run time."""
+    shape = (weights.size(0), -1, weights.size(-1))
+    return weights.array is not None and accuracy.any_needs_plain_sum(weights.array.reshape(shape))
 
 
 def _suits(kernel: Direct | Winograd | Resample, w: Tensor) -> bool:

@@ -18,6 +18,7 @@ from opkiln.lowering.kernels.geometry import Geometry
 from opkiln.lowering.kernels.gradient import Gradient
 from opkiln.lowering.kernels.packing import Packing
 from opkiln.lowering.kernels.paired import Paired, PairedResample
+from opkiln.lowering.kernels.patch_guard import PatchGuard
 from opkiln.lowering.kernels.resample import Resample
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling
@@ -112,17 +113,22 @@ def _winograds(plain: Direct, geometry: Geometry, limits: CodeLimits | None) -> 
     if plain.run > depth and depth < FEW_CHANNELS and 1 < last.stride < last.taps:
         # With few channels, the pixels of one stride fill a vector better together.
         size, taps, channels = last.size // last.stride, ceil_div(last.taps, last.stride), depth * last.stride
-        views.append((geometry.with_last(stride=1, size=size, taps=taps, pitch=channels), channels))
+        is_partial = last.taps % last.stride > 0
+        view = geometry.with_last(stride=1, size=size, taps=taps, pitch=channels, has_partial_tap=is_partial)
+        views.append((view, channels))
     multiplier = plain.tile.unit.words if limits else plain.tile.multiplier
     tiles = list(Tile.options(plain.tile.unit, multiplier, winograd.MOST_ROWS))
     for view, channels in views:
         for tiling in itertools.islice(Tiling.options(view, limits is not None), 1, None):
             if limits and (channels // plain.groups % multiplier.depth or not limits.allow(tiling)):
                 continue
+            if not limits and not PatchGuard(plain.tile.unit, tiling, channels // plain.groups).can_pass:
+                continue
             patches = plain.planned_batch * tiling.patches
             for tile in sorted(tiles, key=lambda tile: tile.cycles(patches, plain.outputs, 1))[:10]:
-                inputs = InputTransform(tile, tiling, plain.batch, channels, plain.filler)
-                redo = replace(plain, tile=replace(tile, rows=1), by_rows=False)
+                inputs = InputTransform(tile, tiling, plain.batch, channels, plain.groups, plain.filler)
+                rows = even_part(tiling.outputs, min(tile.rows, winograd.MOST_REDONE_ROWS))
+                redo = replace(plain, tile=replace(tile, rows=rows), by_rows=False)
                 kernels = [Winograd(inputs, redo, plain.batch, is_fused) for is_fused in (True, False)]
                 yield from (kernel for kernel in kernels if kernel.block_tiles)
 
@@ -140,7 +146,7 @@ def best_gradient(
         for tiling in tilings
         for is_fused in (True, False)[: 1 if is_small else 2]
     ]
-    return fastest(kernel for kernel in options if kernel.chunk >= 4)
+    return fastest(kernel for kernel in options if kernel.is_feasible)
 
 
 def _block_sizes(channels: int, lanes: int) -> list[int]:

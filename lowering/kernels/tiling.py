@@ -68,6 +68,13 @@ class Cut:
         return self.missing if self.is_interleaved else min(self.missing, 1) or -real.taps % real.factor / real.factor
 
     @property
+    def shared_taps(self) -> int:
+        """How many taps every phase has, of the input and of the output alike."""
+        real = self.axis.real
+        missing = min(self.missing, 1) if self.is_interleaved else self.missing
+        return self.taps - missing - bool(real.taps % real.factor or self.axis.has_partial_tap)
+
+    @property
     def is_interleaved(self) -> bool:
         """Whether a phase has every s-th tap, as a stride needs. If not, it has a run of a long filter's taps."""
         return self.axis.stride > 1
@@ -96,6 +103,11 @@ class Cut:
     def count(self) -> int:
         return self.classes * ceil_div(self.axis.outputs, self.step * self.size)
 
+    @property
+    def overhangs(self) -> bool:
+        """Whether the last patches have outputs past the edge."""
+        return self.count * self.size > self.axis.outputs
+
     def first_output(self, patch: Index) -> Index:
         return patch // self.classes * (self.size * self.step) + patch % self.classes
 
@@ -112,6 +124,11 @@ class Tiling:
             tiling = cls(geometry, (*(Cut.options(axis)[0] for axis in geometry.axes[:-3]), *cuts))
             if tiling.points <= _MOST_POINTS and (is_whole or tiling.most_terms >= 32):
                 yield tiling
+
+    @property
+    def untransformed(self) -> "Tiling":
+        """Each patch is a pixel, and each tap a phase."""
+        return next(self.options(self.geometry))
 
     @cached_property
     def points(self) -> int:
@@ -167,6 +184,14 @@ class Tiling:
         image, *places = code.unravel(patch, [cut.count for cut in self.cuts])
         return self.geometry.pixel_at(image, [cut.first_output(i) for cut, i in zip(self.cuts, places, strict=True)])
 
+    @cached_property
+    def band_patches(self) -> int:
+        """A band is a run of patches whose outputs are a run of pixels."""
+        if self.points == 1:
+            return 1
+        cut, *inner = list(itertools.dropwhile(lambda cut: cut.axis.outputs == 1, self.cuts)) or self.cuts
+        return cut.classes * math.prod(other.count for other in inner)
+
     def output(self, first: Pixel, index: Index) -> Pixel:
         """One of a patch's outputs, which may lie past the image's edge."""
         steps = zip(self.cuts, first.at, coordinates(index, [cut.size for cut in self.cuts]), strict=True)
@@ -195,7 +220,7 @@ class Tiling:
         _, index, first = self.locate(patch)
         sizes, lines = self.geometry.outputs, []
         for i, (cut, at) in enumerate(zip(self.cuts, first, strict=True)):
-            limit = sizes[i] if cut.count * cut.size > sizes[i] else None
+            limit = sizes[i] if cut.overhangs else None
             lines.append(_line(at, cut.size, cut.step, math.prod(sizes[i + 1 :]) * channels, limit))
         return _grid(outputs + index * (self.geometry.pixels * channels), zeros, lines)
 

@@ -1,5 +1,6 @@
 """The transforms into Winograd's domain that can be passes of their own."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,18 +10,25 @@ from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.patch_guard import PatchGuard
+from opkiln.lowering.kernels.summary import Summarize
 from opkiln.lowering.kernels.tile import Tile
 from opkiln.lowering.kernels.tiling import Tiling, odd_pitch, transform_into
 
 
 @dataclass(frozen=True)
 class InputTransform(Kernel):
-    """Writes transformed patches as [tile of patches, point, patch, phase, channel]. Operand: the image."""
+    """Writes transformed patches as [tile of patches, point, patch, phase, channel]. Operand: the image.
+
+    Where a group of a float patch fails its guard, its first value becomes a NaN. That reaches all of its outputs'
+    channels, and so has them done again.
+    """
 
     tile: Tile
     tiling: Tiling
     batch: int | None
     channels: int
+    groups: int
     filler: int
     name = "winograd_input"
     fuses = False
@@ -51,11 +59,18 @@ class InputTransform(Kernel):
         return self.tiling.points * self.point_pitch
 
     @cached_property
+    def guard(self) -> PatchGuard | None:
+        """Integers need none, since their transforms are exact."""
+        is_float = self.tile.multiplier.sum.kind == "f"
+        return PatchGuard(self.tile.unit, self.tiling, self.channels // self.groups) if is_float else None
+
+    @cached_property
     def cycles(self) -> float:
         tiling = self.tiling
         vectors = 1 if self.is_narrow else tiling.phases * ceil_div(self.channels, self.lanes)
         patch = vectors * tiling.cycles(tiling.matrices("input")) + tiling.phases * (2 * tiling.points + 10)
-        return self.planned_batch * tiling.patches * patch
+        guarding = self.groups * self.guard.cycles if self.guard else 0
+        return self.planned_batch * tiling.patches * (patch + guarding)
 
     def items(self, batch: Index) -> Index:
         return batch * self.tiling.patches
@@ -70,8 +85,16 @@ class InputTransform(Kernel):
             self.transform(operands[0], zeros, patch, output.memory, patch)
 
     def transform(self, image: Pointer, zeros: Pointer, patch: Index, memory: Pointer, slot: Index) -> None:
-        tiling, lanes, place = self.tiling, self.lanes, self._place(memory, slot)
-        matrices, widen = tiling.matrices("input"), partial(convert, dtype=memory.dtype)
+        place = self._place(memory, slot)
+        self._transform(image, zeros, patch, place)
+        if guard := self.guard:
+            for channel in loop(0, self.channels, guard.channels):
+                spoil = partial((place + channel).store, Vec.full(math.nan, place.dtype, 1))
+                code.branch(guard.passes(image + channel, zeros, patch), lambda: None, spoil)
+
+    def _transform(self, image: Pointer, zeros: Pointer, patch: Index, place: Pointer) -> None:
+        tiling, lanes = self.tiling, self.lanes
+        matrices, widen = tiling.matrices("input"), partial(convert, dtype=place.dtype)
         if self.is_narrow:
             phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]
             values = [Vec.join([at.load(self.channels) for at in point]) for point in zip(*phases, strict=True)]
@@ -89,15 +112,26 @@ class InputTransform(Kernel):
 
 @dataclass(frozen=True)
 class FilterTransform(Kernel):
-    """From weights [panel, tap, element] to [panel, point, element], for those that arrive at run time."""
+    """From weights [panel, tap, input, output] to [panel, point, input, output], for those that arrive at run time.
+
+    A second operand is what `summary` gave. A filter that needs the plain sum gets NaNs, which has it done again.
+    """
 
     tiling: Tiling
-    panels: int
-    elements: int
+    summary: Summarize
+    inputs: int
     lanes: int
     batch: int | None = 1
     name = "winograd_filter"
     fuses = False
+
+    @property
+    def panels(self) -> int:
+        return self.summary.groups
+
+    @property
+    def elements(self) -> int:
+        return self.inputs * self.summary.filters
 
     @property
     def cycles(self) -> float:
@@ -114,3 +148,11 @@ class FilterTransform(Kernel):
             values = [(source + tap * self.elements).load(self.lanes) for tap in range(tiling.taps)]
             place = output.memory + (panel * (tiling.points * self.elements) + element)
             transform_into(tiling.matrices("filter"), values, place, self.elements)
+            code.branch(
+                code.less(element, self.summary.filters), partial(self._spoil, operands[1], panel, element, place)
+            )
+
+    def _spoil(self, summaries: Pointer, panel: Index, first: Index, place: Pointer) -> None:
+        weights = place.load(self.lanes)
+        needs_plain_sum = self.summary.read(summaries, panel, first, self.lanes).needs_plain_sum
+        place.store(needs_plain_sum.select(weights.like(math.nan), weights))

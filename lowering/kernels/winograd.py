@@ -1,6 +1,7 @@
 """Winograd's convolution: transform patches, multiply at each point, and transform back.
 
-In float32, the transforms would spread a NaN or an infinity over its patch, so such a patch is done again directly.
+In float32, a patch whose results are not finite is done again directly. The transforms see to it that this takes in
+the patches and the filters for which the algorithm would show in the result.
 For bytes, the transforms are scaled to whole numbers and fit 16 bits. Sums may wrap: the results are still exact.
 """
 
@@ -20,6 +21,8 @@ from opkiln.lowering.kernels.tiling import Tiling, odd_pitch
 from opkiln.lowering.kernels.transforms import InputTransform
 
 MOST_ROWS = 14
+# Enough to keep the multipliers busy. Each row repeats the code of the epilogue.
+MOST_REDONE_ROWS = 4
 # With no more than this many, fetching their lines costs more than it saves.
 _CACHED_RESULTS = 1 << 20
 
@@ -29,7 +32,7 @@ class Winograd(Kernel):
     """Operands: the image, the transformed weights, for floats `direct`'s weights, and unless fused the input."""
 
     inputs: InputTransform
-    direct: Direct  # With one row, and panels like ours.
+    direct: Direct  # With few rows, and panels like ours.
     batch: int | None
     # Whether each block transforms its own input, which then never leaves the L2 cache.
     is_fused: bool
@@ -270,10 +273,14 @@ class _Body:
             code.branch(total.is_finite(), lambda: None, partial(self.redo_directly, self.direct, first, panel))
 
     def redo_directly(self, direct: DirectBody, first: Pixel, panel: Index) -> None:
-        def redo(pixel: Pixel) -> None:
-            for chunk in loop(0, self.plan.direct.chunks.count):
-                direct.tile([pixel], panel, chunk, Turn(0, 1, 0))
+        tiling, rows = self.plan.tiling, direct.plan.tile.rows
 
-        for index in loop(0, self.plan.tiling.outputs):
-            pixel = self.plan.tiling.output(first, index)
-            code.branch(self.plan.tiling.geometry.exists(pixel), partial(redo, pixel))
+        def pixel(index: Index) -> Pixel:
+            """The first output stands in for one that does not exist."""
+            exists = code.less(index, tiling.outputs) & tiling.geometry.exists(tiling.output(first, index))
+            return tiling.output(first, code.choose(exists, index, 0))
+
+        for start in loop(0, tiling.outputs, rows):
+            pixels = [pixel(start + row) for row in range(rows)]
+            for chunk in loop(0, direct.plan.chunks.count):
+                direct.tile(pixels, panel, chunk, Turn(0, 1, 0))

@@ -76,6 +76,17 @@ def under_window(samples: Samples, window: Window, axis: int, taps: int) -> Samp
     return Samples(*(np.where((at >= 0) & (at < size), values[at % size, 0], zero) for values, zero in pairs))
 
 
+def headroom(weights: Tensor) -> Tensor:
+    """A power of two to divide [taps..., input, output] by, so that no sum of products and no blend of two overflows.
+
+    Or else a sentinel such as -3.4e38 would become infinite, and spoil the outputs that blend in none of it.
+    """
+    dtype, bits = weights.dtype, np.dtype(f"i{weights.dtype.itemsize}")
+    gain = hlo.reduce(hlo.total(hlo.unary("abs", weights), tuple(range(weights.ndim - 1))), "maximum", (0,))
+    least, most, exponent = (int(np.array(number, dtype).view(bits)) for number in (1, 2.0**64, np.inf))
+    return hlo.bitcast(hlo.clip(hlo.binary("and", hlo.bitcast(gain * 4, bits), exponent), least, most), dtype)
+
+
 @rewrite("convolution")
 def convolve_before_enlarging(op: Any) -> Tensor | None:
     """The small image is multiplied by all the taps, and those products are blended and added."""
@@ -87,10 +98,11 @@ def convolve_before_enlarging(op: Any) -> Tensor | None:
     x, axes, blends = found
     if not blends or x.size(3) < _LEAST_CHANNELS or y.size(1) * y.size(2) < _LEAST_GROWTH * x.size(1) * x.size(2):
         return None
-    products = hlo.dot(x, w, DotDimensions((), (), (3,), (2,)), y.dtype, precision_of(op))
+    scale = headroom(w)
+    products = hlo.dot(x, w / scale, DotDimensions((), (), (3,), (2,)), y.dtype, precision_of(op))
     for i in (1, 0):
         products = _blend_taps(products, 1 + i, under_window(axes[i], conv.window, i, w.size(i)))
-    return products
+    return products * scale
 
 
 def _blend_taps(products: Tensor, axis: int, samples: Samples) -> Tensor:

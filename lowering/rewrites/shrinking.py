@@ -1,5 +1,6 @@
 """Shrinking an image before a convolution rather than after it, which saves most of its products."""
 
+import math
 from typing import Any
 
 from iree.compiler import ir
@@ -10,7 +11,7 @@ from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.signature import HALVES
+from opkiln.signature import FLOATS, HALVES
 
 # How many elementwise ops a sampling is carried through. Requantising a sum takes about a dozen.
 _DEEPEST = 24
@@ -92,7 +93,11 @@ def sum_before_mixing(op: Any) -> Tensor | None:
         return None
     if 2 * hlo.elements(pooled.shape) > hlo.elements(y.shape):
         return None
-    return with_operands(source, [hlo.reduce_window(x, "add", taps, window), w], pooled)
+    if x.dtype not in FLOATS:
+        return with_operands(source, [hlo.reduce_window(x, "add", taps, window), w], pooled)
+    # A sum of sentinels such as -3.4e38 would be infinite, which even a weight of zero does not get rid of.
+    scale = 2.0 ** (math.prod(taps) - 1).bit_length()
+    return with_operands(source, [hlo.reduce_window(x * (1 / scale), "add", taps, window), w], pooled) * scale
 
 
 SHRINKING = [skip_unread_pixels, sum_before_mixing]

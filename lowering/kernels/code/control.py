@@ -69,6 +69,15 @@ def cover(count: int, lanes: int) -> Iterator[tuple[Index, int]]:
         yield (smaller(start, count - width) if count % width else start), width
 
 
+def pieces(count: int, lanes: int, emit: Callable[[Index, int], None]) -> None:
+    """Like `cover`, for work that must not be done twice: the last vector is short instead."""
+    whole, rest = divmod(count, lanes)
+    for first in loop(0, whole * lanes, lanes):
+        emit(first, lanes)
+    if rest:
+        emit(whole * lanes, rest)
+
+
 def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:
     return [replace(vector, value=value) for vector, value in zip(state, values, strict=True)]
 

@@ -67,6 +67,9 @@ class Flag:
 
     __rand__ = __and__
 
+    def negated(self) -> "Flag":
+        return Flag(arith.xori(self.value, arith.constant(self.value.type, 1)))
+
 
 Condition = bool | Flag
 

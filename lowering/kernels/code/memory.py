@@ -11,7 +11,7 @@ from opkiln.dialects import mlir
 from opkiln.dialects.mlir import create
 from opkiln.lowering.kernels.code.control import branch, cover, loop
 from opkiln.lowering.kernels.code.integers import INT64, Condition, Index, Int, less, raw, round_up, word_type
-from opkiln.lowering.kernels.code.vectors import BOOL, Vec, scalar_type, vector_type
+from opkiln.lowering.kernels.code.vectors import Vec, scalar_type, vector_type
 from opkiln.signature import DType
 
 LINE = 64  # Bytes in a cache line.
@@ -113,9 +113,7 @@ def fence() -> None:
 
 
 def _first_lanes(count: int, lanes: int) -> Any:
-    flags = [ir.BoolAttr.get(i < count) for i in range(lanes)]
-    type_ = vector_type(BOOL, lanes)
-    return create("arith.constant", type_, value=ir.DenseElementsAttr.get(flags, type_))
+    return Vec.of(np.arange(lanes) < count).value
 
 
 def fill(memory: Pointer, count: int, value: Any, lanes: int) -> None:

@@ -1,6 +1,6 @@
 """Vectors, with the operators of numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from iree.compiler.dialects import arith
 from opkiln.dialects import mlir
 from opkiln.dialects.mlir import create
 from opkiln.lowering.kernels.code.integers import Flag, Int, raw, word_type
-from opkiln.signature import BFLOAT16, DType
+from opkiln.signature import BFLOAT16, Array, DType
 
 BOOL = np.dtype(np.bool_)
 
@@ -51,6 +51,14 @@ class Vec:
         return cls.splat(scalar_constant(number, dtype), dtype, lanes)
 
     @classmethod
+    def of(cls, numbers: Array) -> "Vec":
+        """A constant."""
+        type_, scalar = vector_type(numbers.dtype, len(numbers)), scalar_type(numbers.dtype)
+        kind = ir.FloatAttr if numbers.dtype.kind == "f" else ir.IntegerAttr
+        value = ir.DenseElementsAttr.get([kind.get(scalar, number) for number in numbers.tolist()], type_)
+        return cls(create("arith.constant", type_, value=value), numbers.dtype, len(numbers))
+
+    @classmethod
     def join(cls, parts: Sequence["Vec"]) -> "Vec":
         if len(parts) == 1:
             return parts[0]
@@ -70,12 +78,24 @@ class Vec:
         value = create("llvm.shufflevector", type_, self.value, (following or self).value, mask=mask)
         return Vec(value, self.dtype, len(lanes))
 
+    def filled(self, lanes: int, number: float) -> "Vec":
+        """With further lanes that hold `number`."""
+        return self.pick([min(i, self.lanes) for i in range(lanes)], self.like(number))
+
     def sum(self, lanes: int) -> "Vec":
         """Of all lanes, in each of a power of two of them."""
+        return total(self.registers(lanes)).across(Vec.__add__)
+
+    def registers(self, lanes: int) -> list["Vec"]:
+        """In parts of so many lanes, the last filled up with zeros."""
         starts, zeros = range(0, self.lanes, lanes), self.like(-0.0)
-        result = total([self.pick([min(i, self.lanes) for i in range(at, at + lanes)], zeros) for at in starts])
-        for shift in reversed(range(lanes.bit_length() - 1)):
-            result += result.pick([i ^ 1 << shift for i in range(lanes)])
+        return [self.pick([min(i, self.lanes) for i in range(at, at + lanes)], zeros) for at in starts]
+
+    def across(self, combine: Callable[["Vec", "Vec"], "Vec"]) -> "Vec":
+        """All of a power of two of lanes combined, in each of them."""
+        result = self
+        for shift in reversed(range(self.lanes.bit_length() - 1)):
+            result = combine(result, result.pick([i ^ 1 << shift for i in range(self.lanes)]))
         return result
 
     def is_finite(self) -> Flag:
@@ -86,6 +106,9 @@ class Vec:
     def is_all(self) -> Flag:
         """Whether every lane is true."""
         return Flag(create("llvm.intr.vector.reduce.and", scalar_type(BOOL), self.value))
+
+    def is_any(self) -> Flag:
+        return Flag(create("llvm.intr.vector.reduce.or", scalar_type(BOOL), self.value))
 
     def first(self) -> Int:
         """Of 64-bit integers."""
@@ -124,6 +147,35 @@ class Vec:
     def __neg__(self) -> "Vec":
         return self.apply("arith.negf")
 
+    def __abs__(self) -> "Vec":
+        return self.apply("llvm.intr.fabs")
+
+    def round(self) -> "Vec":
+        """Halves go to even. Unlike `roundeven`, LLVM merges this with a conversion that follows."""
+        return self.apply("llvm.intr.rint")
+
+    def __and__(self, other: "Vec") -> "Vec":
+        return self.apply("arith.andi", other)
+
+    def __or__(self, other: "Vec") -> "Vec":
+        return self.apply("arith.ori", other)
+
+    def __gt__(self, other: "Vec | float") -> "Vec":
+        return self.is_ordered("GT", self.like(other))
+
+    def __ge__(self, other: "Vec | float") -> "Vec":
+        return self.is_ordered("GE", self.like(other))
+
+    def __le__(self, other: "Vec | float") -> "Vec":
+        return self.is_ordered("LE", self.like(other))
+
+    def is_ordered(self, direction: str, other: "Vec") -> "Vec":
+        """By one of StableHLO's directions of comparison. A NaN is only ever unequal."""
+        if self.dtype.kind == "f":
+            return self.compare("UNE" if direction == "NE" else f"O{direction}", other)
+        sign = "" if direction in ("EQ", "NE") else "u" if self.dtype.kind == "u" else "s"
+        return self.compare(sign + direction.lower(), other)
+
     def compare(self, predicate: str, other: "Vec") -> "Vec":
         """By one of `arith`'s predicates for the dtype."""
         if self.dtype.kind == "f":
@@ -154,6 +206,22 @@ def total(vectors: Sequence[Vec]) -> Vec:
     """Added in pairs, so that the additions need not wait for each other."""
     half = len(vectors) // 2
     return total(vectors[:half]) + total(vectors[half:]) if half else vectors[0]
+
+
+def largest(vectors: Sequence[Vec]) -> Vec:
+    """Lane by lane, and in pairs like `total`. A NaN may be passed over."""
+    half = len(vectors) // 2
+    return largest(vectors[:half]).maximum(largest(vectors[half:]), is_number=True) if half else vectors[0]
+
+
+def lane_sums(vectors: Sequence[Vec]) -> list[Vec]:
+    """The sum of each vector's lanes, one after another in as few vectors of that length as hold them."""
+    lanes, sums = vectors[0].lanes, list(vectors)
+    evens, odds = (range(first, 2 * lanes, 2) for first in (0, 1))
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
+        sums = [a.pick(evens, b) + a.pick(odds, b) for a, b in pairs]
+    return sums
 
 
 def scalar_constant(number: Any, dtype: DType) -> Any:
