@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from opkiln.runtime import gpus, memory, processor
 from opkiln.runtime.module import Module
 from opkiln.runtime.module_file import Layer, Manifest
 from opkiln.signature import TensorSpec
+
+_MACHINE_CODE = b"\x7fELF"
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,11 @@ class Lowered:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch, device)
         bytecode, manifest = self._prepare(chosen, kernels)
-        code = np.frombuffer(iree.compile_bytecode(bytecode, chosen.flags, chosen.mend), np.uint8)
-        return Module(memory.aligned_copy(code), manifest, threads, device)
+        code = iree.compile_bytecode(bytecode, chosen.flags, chosen.mend)
+        if chosen.features and _MACHINE_CODE not in code:
+            # IREE detects the processor only as it loads machine code, so the module's own check of it would fail.
+            code = iree.compile_bytecode(self._prepare(replace(chosen, features=()), kernels)[0], chosen.flags)
+        return Module(memory.aligned_copy(np.frombuffer(code, np.uint8)), manifest, threads, device)
 
     def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
         prepared = pipeline.prepare(self.bytecode, target, kernels)

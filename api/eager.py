@@ -35,7 +35,10 @@ def as_function(op: Op) -> Callable[..., Any]:
             arrays = {key: as_array(operand) for key, operand in operands.items()}
             types = [(key, array.shape, array.dtype) for key, array in arrays.items()]
             return specialise(tuple(settings.items()), *types)(list(arrays.values()))
-        except Error:
+        except Error as error:
+            # The module's own checks have named the op.
+            if str(error).startswith(f"{op.name}: "):
+                raise
             with blame(op.name):
                 raise
 

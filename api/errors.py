@@ -1,7 +1,7 @@
 """Every way in which opkiln says no."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -38,6 +38,11 @@ def require(condition: object, rule: str) -> None:
     """Refuse with `rule` unless `condition` holds."""
     if not condition:
         raise InvalidValueError(rule)
+
+
+def breach(rule: str, values: Sequence[object]) -> str:
+    """The message for a rule, and the values that broke it."""
+    return f"{rule}, got {' and '.join(map(str, values))}" if values else rule
 
 
 def require_compiler() -> None:

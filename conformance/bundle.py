@@ -85,13 +85,11 @@ def read_module(path: Path, device: str | None) -> Module:
 
 def write_arrays(path: Path, cases: dict[str, tuple[list[Array], list[Array], list[Tolerance]]]) -> None:
     """For each case's name: its inputs, its expected outputs and their tolerances."""
-    named: dict[str, Any] = {
-        f"{case}/{side}/{i}": np.array(x, order="C")
-        for case, (inputs, outputs, tolerances) in cases.items()
-        for side, arrays in {"in": inputs, "out": outputs, "limits": [each.limits for each in tolerances]}.items()
-        for i, x in enumerate(arrays)
-        if x is not None
-    }
+    named: dict[str, Any] = {}
+    for case, (inputs, outputs, tolerances) in cases.items():
+        sides: dict[str, Sequence[Array | None]] = {"in": inputs, "out": outputs}
+        for side, arrays in (sides | {"limits": [each.limits for each in tolerances]}).items():
+            named |= {f"{case}/{side}/{i}": np.array(x, order="C") for i, x in enumerate(arrays) if x is not None}
     with accessing(path):
         np.savez_compressed(path, **named)
 

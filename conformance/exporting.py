@@ -79,7 +79,8 @@ def _carry_replay(folder: Path) -> None:
     here = Path(__file__).parent
     homes = {"": Path(opkiln.__file__).parent, "conformance": here}
     files = {package: [homes[package] / f"{name}.py" for name in names] for package, names in _CARRIED.items()}
-    for package, paths in (files | {"runtime": sorted(Path(runtime.__file__).parent.glob("*.py"))}).items():
+    carried = [path for path in Path(runtime.__file__).parent.iterdir() if path.suffix in (".py", ".vmfb")]
+    for package, paths in (files | {"runtime": carried}).items():
         (folder / "opkiln" / package).mkdir()
         for path in paths:
             shutil.copyfile(path, folder / "opkiln" / package / path.name)

@@ -71,7 +71,27 @@ class DotDimensions:
 
     @classmethod
     def from_text(cls, text: str) -> "DotDimensions":
-        return cls(**{name: tuple(json.loads(axes)) for name, axes in re.findall(r"(\w+) = (\[.*?\])", text)})
+        return cls(**_entries(text))
+
+
+@dataclass(frozen=True)
+class ScatterDimensions:
+    update_window_dims: Ints = ()
+    inserted_window_dims: Ints = ()
+    input_batching_dims: Ints = ()
+    scatter_indices_batching_dims: Ints = ()
+    scatter_dims_to_operand_dims: Ints = ()
+    index_vector_dim: int = 0
+
+    @classmethod
+    def from_text(cls, text: str) -> "ScatterDimensions":
+        return cls(**_entries(text))
+
+
+def _entries(text: str) -> dict[str, Any]:
+    """The `name = [1, 2]` and `name = 3` of an attribute."""
+    pairs = ((name, json.loads(value)) for name, value in re.findall(r"(\w+) = (\[.*?\]|\d+)", text))
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -173,15 +193,16 @@ def gather_dimensions(axes: Ints, offsets: Sequence[int], vector_axis: int) -> A
     return ir.Attribute.parse(f"#stablehlo.gather<{text}index_vector_dim = {vector_axis}>")
 
 
-def row_scatter_dimensions() -> Any:
-    """The numbers of a scatter of whole rows into a matrix, by a column of indices."""
+def row_scatter_dimensions(depth: int, updates_rank: int) -> Any:
+    """The numbers of a scatter of whole slices, by a matrix of indices into the first `depth` axes."""
+    window, indexed = list(range(1, updates_rank)), list(range(depth))
     return ir.Attribute.parse(
-        "#stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0], "
-        "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>"
+        f"#stablehlo.scatter<update_window_dims = {window}, inserted_window_dims = {indexed}, "
+        f"scatter_dims_to_operand_dims = {indexed}, index_vector_dim = 1>"
     )
 
 
 def gather_indexing(op: Any) -> tuple[Ints, int]:
     """The operand axes that a gather's index vectors address, and the axis along which those vectors lie."""
-    found = dict(re.findall(r"(\w+) = (\[.*?\]|\d+)", str(op.attributes["dimension_numbers"])))
-    return tuple(json.loads(found.get("start_index_map", "[]"))), int(found.get("index_vector_dim", 0))
+    found = _entries(str(op.attributes["dimension_numbers"]))
+    return found.get("start_index_map", ()), found.get("index_vector_dim", 0)

@@ -14,17 +14,30 @@ def composite(name: str, xs: Sequence[Tensor], settings: Mapping[str, Any], mean
     """`meaning(*xs)`, in one piece."""
     if all(x.array is not None for x in xs) or any(0 in x.shape for x in xs):
         return meaning(*xs)
-    module = ir.InsertionPoint.current.block.owner.parent
-    body = module.regions[0].blocks[0]
+    own = {key: mlir.dense(np.asarray(value)) for key, value in settings.items()}
+    (result,), attrs = _defined(name, xs, own, lambda *xs: [meaning(*xs)])
+    return hlo.emit("composite", xs, result.shape, result.dtype, attrs)
+
+
+def statement(name: str, xs: Sequence[Tensor], attributes: Mapping[str, Any]) -> None:
+    """A composite that gives nothing, and means nothing to a consumer that does not know its name."""
+    _, attrs = _defined(name, xs, attributes, lambda *xs: [])
+    ir.Operation.create("stablehlo.composite", [], [x.value for x in xs], attrs)
+
+
+def _defined(
+    name: str, xs: Sequence[Tensor], attributes: Mapping[str, Any], meaning: Callable[..., Sequence[Tensor]]
+) -> tuple[Sequence[Tensor], dict[str, Any]]:
+    """Add a decomposition to the module. Gives its results, and the attributes of a composite that calls it."""
+    body = mlir.enclosing_block("builtin.module")
     symbol = f"{name}.{len(body.operations)}"
     with ir.InsertionPoint(body):
-        (result,) = function(symbol, xs, lambda *xs: [meaning(*xs)], private=True)
-    attrs = {
+        results = function(symbol, xs, meaning, private=True)
+    return results, {
         "name": ir.StringAttr.get(name),
-        "composite_attributes": ir.DictAttr.get({key: mlir.dense(np.asarray(v)) for key, v in settings.items()}),
+        "composite_attributes": ir.DictAttr.get(dict(attributes)),
         "decomposition": ir.FlatSymbolRefAttr.get(symbol),
     }
-    return hlo.emit("composite", xs, result.shape, result.dtype, attrs)
 
 
 def recognised(y: Tensor, name: str) -> tuple[list[Tensor], dict[str, Any]] | None:

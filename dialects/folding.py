@@ -26,7 +26,12 @@ def _round_away(x: Array) -> Any:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+    """An integer divided by 0 has all bits set, as in XLA and IREE."""
+    return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b) if a.dtype.kind in "iu" else a / b
+
+
+def _remainder(a: Array, b: Array) -> Any:
+    return np.where(b == 0, a, np.fmod(a, b)) if a.dtype.kind in "iu" else np.fmod(a, b)
 
 
 def _power(a: Array, b: Array) -> Any:
@@ -60,7 +65,7 @@ BINARY: dict[str, Callable[..., Any]] = {
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": _divide,
-    "remainder": np.fmod,
+    "remainder": _remainder,
     "atan2": np.arctan2,
     "maximum": np.maximum,
     "minimum": np.minimum,

@@ -23,6 +23,7 @@ from opkiln.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from opkiln.signature import BFLOAT16, Array, DType, Shape, as_array, format_shape
 
 MAX_TENSOR_BYTES = 1 << 35
+CONTROL_FLOW = ("while", "if", "case")
 _MOVES = ("reshape", "transpose", "reverse", "slice", "concatenate")
 _BOOL, _INT32 = np.dtype(np.bool_), np.dtype(np.int32)
 
@@ -49,8 +50,11 @@ class Tensor:
             return self._value
         if self.array is None:
             raise InvalidValueError("a traced tensor was used outside the function that it was traced in")
-        # At the top of the block, where it comes before any later use too.
-        with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
+        # At the top of the block, outside any loop or branch, where it comes before any later use too.
+        block = ir.InsertionPoint.current.block
+        while block.owner.operation.name.removeprefix("stablehlo.") in CONTROL_FLOW:
+            block = block.owner.operation.block
+        with ir.InsertionPoint.at_block_begin(block):
             self._value = _materialise(self.array)
         return self._value
 
@@ -324,7 +328,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 def batch_size() -> Tensor:
     """The open batch of the function being built. All that is open in it is as large."""
-    x = next(x for x in map(Tensor.of, ir.InsertionPoint.current.block.arguments) if None in x.shape)
+    x = next(x for x in map(Tensor.of, mlir.enclosing_block("func.func").arguments) if None in x.shape)
     size = emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(x.shape.index(None))})
     return knowing(size, Partial(np.array(1, _INT32), np.array(partial.TIMES_BATCH, np.int8)))
 
@@ -503,7 +507,7 @@ def reduce_window(x: Tensor, combiner: str, taps: Ints, window: Window) -> Tenso
 
 
 def _contraction(name: str, lhs: Tensor, rhs: Tensor, shape: Shape, dtype: DType, attrs: Mapping[str, Any]) -> Tensor:
-    if 0 in lhs.shape or 0 in rhs.shape:
+    if 0 in lhs.shape + rhs.shape + shape:
         return full(shape, 0, dtype)
     if lhs.dtype != rhs.dtype:
         # StableHLO wants one operand type. These converts are not folded, so that weights stay narrow.

@@ -1,7 +1,7 @@
 """Builders that count, repeat, pick and order elements. Like those of `hlo`, they fold and trust their callers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from opkiln.dialects.composites import composite
 from opkiln.dialects.hlo import Tensor
 from opkiln.signature import Array, DType, Shape
 
+# The name of a binary op, None to keep the new value, or a function of the old and the new scalar.
+Combine = str | Callable[[Tensor, Tensor], Tensor] | None
 INT32 = np.dtype(np.int32)
 LARGEST = "opkiln.largest"
 # A repetition with more elements is left to run time, where it costs no memory.
@@ -75,26 +77,29 @@ def extent(size: int | None, dtype: DType = INT32) -> Tensor:
     return hlo.convert(hlo.batch_size(), dtype) if size is None else hlo.constant(size, dtype)
 
 
-def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: str | None) -> Tensor:
-    """Combine each row of `updates` with the matrix's row of that number, which must exist. None replaces it."""
+def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Combine) -> Tensor:
+    """Combine each of `updates` with the slice that a row of indices into the leading axes names, which must exist."""
     if 0 in matrix.shape or 0 in updates.shape:
         return matrix
-    if matrix.array is not None and rows.array is not None and updates.array is not None and is_small(matrix.shape):
+    can_fold = is_small(matrix.shape) and not callable(combiner)
+    if can_fold and matrix.array is not None and rows.array is not None and updates.array is not None:
         result: Array = matrix.array.copy()
-        if combiner is None:
-            result[rows.array] = updates.array
+        if not isinstance(combiner, str):
+            result[tuple(rows.array.T)] = updates.array
         else:
             ufunc: Any = hlo.BINARY[combiner]
             with np.errstate(all="ignore"):
-                ufunc.at(result, rows.array, updates.array)
+                ufunc.at(result, tuple(rows.array.T), updates.array)
         return hlo.constant(result)
-    attrs = {"scatter_dimension_numbers": attributes.row_scatter_dimensions()}
-    operands = [x.value for x in (matrix, expand(rows, 1), updates)]
+    attrs = {"scatter_dimension_numbers": attributes.row_scatter_dimensions(rows.size(1), updates.ndim)}
+    operands = [x.value for x in (matrix, rows, updates)]
     op = ir.Operation.create("stablehlo.scatter", [operands[0].type], operands, attrs, regions=1)
     body = op.regions[0].blocks.append(*[mlir.tensor_type((), matrix.dtype)] * 2)
     with ir.InsertionPoint(body):
         old, new = map(Tensor.of, body.arguments)
-        ir.Operation.create("stablehlo.return", [], [(hlo.binary(combiner, old, new) if combiner else new).value])
+        if combiner is not None:
+            new = combiner(old, new) if callable(combiner) else hlo.binary(combiner, old, new)
+        ir.Operation.create("stablehlo.return", [], [new.value])
     return Tensor.of(op.result)
 
 

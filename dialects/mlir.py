@@ -43,6 +43,14 @@ def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
     return None if type_ is None else op.result
 
 
+def enclosing_block(name: str) -> Any:
+    """The body of the nearest op of that name around the insertion point."""
+    owner = ir.InsertionPoint.current.block.owner.operation
+    while owner.name != name:
+        owner = owner.parent
+    return owner.regions[0].blocks[0]
+
+
 def dense(array: Array) -> Any:
     type_ = tensor_type(array.shape, array.dtype)
     # One value repeated is stored once.

@@ -67,6 +67,11 @@ def named(name: str) -> Iterator[None]:
         yield
 
 
+def current_name() -> str:
+    location = ir.Location.current
+    return str(location.name_str) if isinstance(location, ir.NameLoc) else ""
+
+
 def name_of(op: Any) -> str:
     return str(op.location.name_str) if isinstance(op.location, ir.NameLoc) else str(op.name)
 

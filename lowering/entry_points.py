@@ -17,7 +17,7 @@ _IREE_ALIGNMENT = 64
 _POOLED_BYTES = 48 << 20
 # These cut a call into several submissions, and IREE's placing of those in one workspace is experimental.
 _ON_THE_HOST = ("while", "if", "case", "dynamic_slice", "dynamic_update_slice")
-_FAILED_PRECONDITION = 9  # One of IREE's status codes.
+INVALID_ARGUMENT, _FAILED_PRECONDITION = 3, 9  # Two of IREE's status codes.
 _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 
 
@@ -43,6 +43,28 @@ def on_load(module: Any) -> Iterator[None]:
         mlir.create("util.return", None)
 
 
+def define_variable(module: Any, name: str) -> None:
+    """A 64-bit integer that starts at 0. Each loaded copy of the module has its own."""
+    private = {"sym_name": ir.StringAttr.get(name), "sym_visibility": ir.StringAttr.get("private")}
+    changing = {"is_mutable": ir.UnitAttr.get(), "initial_value": mlir.integer(0)}
+    with ir.InsertionPoint.at_block_begin(module.body):
+        mlir.create("util.global", None, type=ir.TypeAttr.get(ir.IntegerType.get_signless(64)), **private, **changing)
+
+
+def store(name: str, value: Any) -> None:
+    mlir.create("util.global.store", None, value, **{"global": ir.FlatSymbolRefAttr.get(name)})
+
+
+def load(name: str, type_: Any) -> Any:
+    return mlir.create("util.global.load", type_, **{"global": ir.FlatSymbolRefAttr.get(name)})
+
+
+def fail_unless(condition: Any, status: int, message: str) -> None:
+    word = ir.IntegerType.get_signless(32)
+    outcome = arith.select(condition, arith.constant(word, 0), arith.constant(word, status))
+    mlir.create("util.status.check_ok", None, outcome, message=ir.StringAttr.get(message))
+
+
 def ask_device(category: str, key: str, default: Any) -> Any:
     device = mlir.create("hal.devices.get", ir.Type.parse("!hal.device"), arith.constant(ir.IndexType.get(), 0))
     question = {"category": ir.StringAttr.get(category), "key": ir.StringAttr.get(key), "default_value": default}
@@ -57,14 +79,12 @@ def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None
     """
     if not features:
         return
-    status = ir.IntegerType.get_signless(32)
     with on_load(module):
         for feature in features:
             # IREE has no name for the few features that every such machine has, so those pass.
             is_there = ask_device("hal.cpu", feature, ir.BoolAttr.get(True))
-            verdict = arith.select(is_there, arith.constant(status, 0), arith.constant(status, _FAILED_PRECONDITION))
-            message = ir.StringAttr.get(f"the module was compiled for {arch}, but this processor lacks {feature}")
-            ir.Operation.create("util.status.check_ok", [], [verdict], {"message": message})
+            message = f"the module was compiled for {arch}, but this processor lacks {feature}"
+            fail_unless(is_there, _FAILED_PRECONDITION, message)
 
 
 def add_main_into(module: Any, workspace: bool) -> None:

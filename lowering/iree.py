@@ -55,10 +55,8 @@ def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
     with accessing("the folder for temporary files"):
         scratch = tempfile.TemporaryDirectory(prefix="opkiln-", ignore_cleanup_errors=True)
     command = [_tool("iree-compile"), "-", *flags]
-    # IREE hands these two paths to a shell without quoting them.
-    paths = {"TMPDIR": ".", "IREE_LLVM_EMBEDDED_LINKER_PATH": shlex.quote(_tool("iree-lld"))}
     with scratch as folder, accessing(command[0]):
-        done = subprocess.run(command, input=source, capture_output=True, cwd=folder, env=os.environ | paths)
+        done = subprocess.run(command, input=source, capture_output=True, cwd=folder, env=os.environ | _environment())
     if done.returncode == -signal.SIGINT:
         # Ctrl-C reaches the compiler too, and only the main thread hears of it by itself.
         raise KeyboardInterrupt
@@ -71,6 +69,11 @@ def run_compiler(source: bytes, flags: Sequence[str]) -> bytes:
             lines.append(f"The likely cause is that {tempfile.gettempdir()} is full; TMPDIR can name another folder.")
         raise BackendError("\n".join([_describe(done.returncode), *lines, _keep_reproducer(source, flags)]))
     return done.stdout
+
+
+def _environment() -> dict[str, str]:
+    """IREE hands these two paths to a shell without quoting them."""
+    return {"TMPDIR": ".", "IREE_LLVM_EMBEDDED_LINKER_PATH": shlex.quote(_tool("iree-lld"))}
 
 
 def _tool(name: str) -> str:
@@ -91,5 +94,6 @@ def _keep_reproducer(source: bytes, flags: Sequence[str]) -> str:
     program, flag_file = cache.folder() / f"{key}.mlirbc", cache.folder() / f"{key}.flags"
     if not cache.store({program: [source], flag_file: [text]}):
         return f"No reproducer was kept: {cache.folder()} cannot be written, or the cache's size limit is too low."
-    command = shlex.join(["iree-compile", str(program), f"@{flag_file}", "-o", os.devnull])
+    settings = [f"{name}={value}" for name, value in _environment().items()]
+    command = shlex.join(["env", *settings, "iree-compile", str(program), f"@{flag_file}", "-o", os.devnull])
     return f"To reproduce it (the first file holds the program's weights):\n{command}"

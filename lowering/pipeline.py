@@ -8,15 +8,15 @@ from iree.compiler import ir
 from opkiln.dialects import program
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import UnsupportedError
-from opkiln.lowering import entry_points
+from opkiln.lowering import checks, entry_points
 from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.kernels.passes import Passes
 from opkiln.lowering.kernels.planner import Planner
 from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
+from opkiln.lowering.rewrites.fusion_limits import cut_long_chains, cut_wide_trees
 from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
-from opkiln.lowering.rewrites.long_chains import cut_long_chains
 from opkiln.lowering.rewrites.shrinking import SHRINKING
 from opkiln.lowering.sharing import Sharing
 from opkiln.lowering.targets import Target
@@ -50,6 +50,7 @@ class Prepared:
 def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(stablehlo)
+        rules = checks.return_verdict(module)
         driver.apply(module, [*ALGEBRA, *SHRINKING, *target.first])
         selector = None
         if kernels and target.unit:
@@ -61,15 +62,18 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
             driver.apply(module, [reshape_last, merge_reshapes])
             dispatched, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
         cut_long_chains(module)
+        cut_wide_trees(module, target.most_inputs)
         for stage in target.stages:
             driver.apply(module, [inline_composite, *stage], nested=True)
         _refuse_open_gathers(module)
         driver.run_passes(module, "symbol-dce")
         alignments, features = entry_points.input_alignments(module), target.device_features(module)
-        sharing, workspace = Sharing.of(module, dispatched), False
+        sharing = Sharing.of(module, dispatched)
+        workspace = target.name == "cpu" and entry_points.needs_a_workspace(module)
+        checks.refuse_indexing_an_empty_batch(module)
+        checks.fail_on_verdict(module, rules)
         # On a GPU, results stay in the device's memory.
         if target.name == "cpu":
-            workspace = entry_points.needs_a_workspace(module)
             entry_points.add_main_into(module, workspace)
             entry_points.add_processor_check(module, target.arch, target.features)
         return Prepared(program.bytecode(module), placements, executables, alignments, sharing, workspace, features)
@@ -101,7 +105,7 @@ def _place_layers(module: Any, selector: Selector | None, target: Target) -> tup
 
 def _refuse_open_gathers(module: Any) -> None:
     """IREE cannot compile these, which are what `gather_the_batch_too` has left."""
-    for op in driver.body(module).operations:
+    for op in driver.ops(driver.body(module), nested=True):
         if op.name == "stablehlo.dynamic_gather":
             raise UnsupportedError(
                 f"{program.name_of(op)}: can pick slices with only one open size, but they come from "

@@ -21,6 +21,7 @@ def mend(bytecode: bytes) -> bytes:
             (shader,) = _inside(variant, "builtin.module", "spirv.module")
             (function,) = _inside(shader, "spirv.func")
             _keep_arithmetic(shader, function)
+            _drop_non_writable(shader)
             (counts,) = _inside(variant, "hal.executable.export", "hal.return")
             _fold_workgroups(counts, function)
         return program.bytecode(module)
@@ -55,9 +56,17 @@ def _keep_arithmetic(shader: Any, function: Any) -> None:
             }
             ir.Operation.create("spirv.ExecutionMode", attributes=attributes)
     # This attribute has no Python accessors. It holds a version, a list of capabilities and a list of extensions.
-    version, capabilities, extensions = str(shader.attributes["vce_triple"]).split("[")
-    needs = f"{version}[SignedZeroInfNanPreserve, {capabilities}[SPV_KHR_float_controls, {extensions}"
+    _, capabilities, extensions = str(shader.attributes["vce_triple"]).split("[")
+    # IREE writes code for the version that we ask for, but labels it 1.0, in which it is invalid.
+    needs = f"#spirv.vce<v1.6, [SignedZeroInfNanPreserve, {capabilities}[{extensions}"
     shader.attributes["vce_triple"] = ir.Attribute.parse(needs)
+
+
+def _drop_non_writable(shader: Any) -> None:
+    """If one buffer is marked read-only, NVIDIA's driver lets a sum miss its own stores to another."""
+    for variable in _inside(shader, "spirv.GlobalVariable"):
+        if "non_writable" in variable.attributes:
+            del variable.attributes["non_writable"]
 
 
 def _words(value: int) -> Any:

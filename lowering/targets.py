@@ -16,6 +16,7 @@ from opkiln.lowering.rewrites.gpu_faults import (
     VULKAN_FAULTS,
     fence_operands,
     fence_results,
+    fence_sliced_table,
     start_pools_apart,
 )
 from opkiln.lowering.rewrites.iree_faults import (
@@ -49,6 +50,9 @@ class Target:
 
     # Changes IREE's own module, as bytecode, once it has generated the executables.
     mend: Callable[[bytes], bytes] | None = None
+
+    # Of one kernel. IREE binds at most 32 buffers, and 16 on CUDA, results included.
+    most_inputs: int = 24
 
     # The only processors for which it is the default, where it would be slower on others.
     tuned_for: str | None = None
@@ -164,8 +168,9 @@ def _cuda(arch: str) -> Target:
         workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
         first=(convolve_before_enlarging,),
-        last=((start_pools_apart, fence_operands), FENCES),
+        last=((start_pools_apart, fence_operands, fence_sliced_table), FENCES),
         device_features=lambda module: (level,),
+        most_inputs=12,
     )
 
 

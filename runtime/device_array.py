@@ -1,6 +1,5 @@
 """Arrays in a GPU's memory."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,11 +9,10 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from opkiln.errors import BackendError, InvalidValueError
-from opkiln.runtime.gpus import Connection, Gpu
+from opkiln.runtime.gpus import Connection
 from opkiln.signature import Array, DType, format_shape
 
-_STAGING_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
-_STAGING_USAGE = int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED)
+_MEMORY, _USAGE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 
 
 class DeviceArray:
@@ -30,13 +28,10 @@ class DeviceArray:
 
     @classmethod
     def upload(cls, connection: Connection, array: Array) -> "DeviceArray":
-        # As bytes, since the buffer protocol knows no bfloat16. No driver allocates an empty buffer.
-        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.size else np.zeros(4, np.uint8)
-        device = connection.enter()
-        with _moving(connection.gpu):
-            buffer = device.allocator.allocate_buffer_copy(
-                rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device, content
-            )
+        with _moving(connection) as device:
+            # No driver allocates an empty buffer.
+            buffer = device.allocator.allocate_buffer(_MEMORY, _USAGE, array.nbytes or 4)
+            connection.staging.write(np.ascontiguousarray(array), buffer)
         return cls(
             connection, rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype)), array.dtype
         )
@@ -48,17 +43,11 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidValueError(f"{self!r} can reach the host only as a copy")
-        if not math.prod(self.shape):
-            return np.empty(self.shape, dtype or self.dtype)
-        # IREE's own `to_host` imports the NumPy array's memory, which Vulkan drivers refuse unless it is page-aligned.
-        device, source = self.connection.enter(), self.view.get_buffer()
-        with _moving(self.connection.gpu):
-            staging = device.allocator.allocate_buffer(_STAGING_MEMORY, _STAGING_USAGE, source.byte_length())
-            done = device.create_semaphore(0)
-            device.queue_copy(source, staging, [], [(done, 1)])
-            done.wait(1)
-            content = staging.map().asarray([self.view.byte_length], np.dtype(np.uint8))
-        return np.array(content.view(self.dtype).reshape(self.shape), dtype)
+        array = np.empty(self.shape, self.dtype)
+        if array.size:
+            with _moving(self.connection):
+                self.connection.staging.read(self.view.get_buffer(), array)
+        return np.asarray(array, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has other devices, so it gets a NumPy array."""
@@ -69,8 +58,9 @@ class DeviceArray:
 
 
 @contextmanager
-def _moving(gpu: Gpu) -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError, MemoryError) as error:
-        raise BackendError(f"cannot move an array to or from {gpu}: {error}") from None
+def _moving(connection: Connection) -> Iterator[Any]:
+    with connection.entered() as device:
+        try:
+            yield device
+        except (RuntimeError, ValueError, MemoryError) as error:
+            raise BackendError(f"cannot move an array to or from {connection.gpu}: {error}") from None

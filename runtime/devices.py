@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -31,12 +33,14 @@ def instance() -> Any:
 def cpu(threads: int | None) -> Any:
     """A device with that many workers; with one, the calling thread does the work.
 
-    By default IREE pins a worker to each physical core that the process may run on. It knows nothing of quotas.
+    By default IREE pins a worker to each physical core of one NUMA node. It knows nothing of quotas.
     """
     with _lock:
         cores = processor.usable_cores()
         if threads is None and (cores == 1 or cores < processor.allowed_cores()):
             threads = cores
+        elif threads is None and processor.memory_nodes() > 1:
+            threads = processor.physical_cores()
         return _cpu(min(threads or 0, _MOST_WORKERS), os.getpid())
 
 
@@ -57,6 +61,19 @@ def _cpu(threads: int, pid: int) -> Any:
     return device
 
 
+@cache
+def detect_processor() -> None:
+    """IREE does this only as it loads a kernel. Until then a module's own check finds no feature at all."""
+    _team_module(cpu(1))
+
+
+def _team_module(device: Any) -> tuple[Any, Any]:
+    """The module that starts a team, and a context that it is loaded in."""
+    code = resources.files(__package__).joinpath(f"team-{processor.machine()}.vmfb").read_bytes()
+    module = rt.VmModule.copy_buffer(instance(), code)
+    return module, rt.VmContext(instance(), [rt.create_hal_module(instance(), device), module])
+
+
 def team(threads: int | None) -> int:
     """The address of a team (`lowering/team.py`) of that many threads, the caller among them."""
     with _lock:
@@ -66,9 +83,7 @@ def team(threads: int | None) -> int:
 @cache
 def _team(threads: int, pid: int) -> int:
     device, libc = _cpu(1, pid), ctypes.CDLL(None)
-    code = resources.files(__package__).joinpath(f"team-{processor.machine()}.vmfb").read_bytes()
-    module = rt.VmModule.copy_buffer(instance(), code)
-    context = rt.VmContext(instance(), [rt.create_hal_module(instance(), device), module])
+    module, context = _team_module(device)
     # Its helpers run its code until the process ends.
     keep_forever(context)
     start = module.lookup_function("main")
@@ -88,17 +103,19 @@ def politely(invoke: Callable[..., None], *arguments: Any) -> None:
     IREE's waiting thread spins until that worker has finished waking it. If it has displaced the worker, it spins
     to the scheduler's next tick, about 4 ms. Linux lets a thread of the batch class displace nothing as it wakes.
     """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        return invoke(*arguments)
+    priority = os.sched_param(0)
     try:
-        is_switched = os.sched_getscheduler(0) == os.SCHED_OTHER
-        if is_switched:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    except (AttributeError, OSError):  # Not Linux, or a sandbox that forbids it.
-        is_switched = False
-    try:
-        invoke(*arguments)
+        with suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, priority)
+        return invoke(*arguments)
     finally:
-        if is_switched:
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        # Python raises KeyboardInterrupt after a call, so none may come before this one.
+        try:  # noqa: SIM105
+            os.sched_setscheduler(0, os.SCHED_OTHER, priority)
+        except OSError:
+            pass
 
 
 _binding.disable_leak_checker()

@@ -6,14 +6,16 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property, partial
 from typing import Any
 
 import iree.runtime as rt
 
 from opkiln.errors import InvalidValueError, UnavailableError, UnsupportedError
 from opkiln.runtime import devices
+from opkiln.runtime.transfers import Staging
 
 APIS = ("vulkan", "cuda")
 _ADVICE = {
@@ -64,9 +66,9 @@ class Gpu:
             return tuple(f"sm_{level}" for level in _CUDA_LEVELS if level <= int(self.arch.removeprefix("sm_")))
         has = self.connect().has_vulkan_feature
         found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(has, parts))]
-        mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts["driver_info"])
+        mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts.get("driver_info", ""))
         release = tuple(map(int, mesa.groups())) if mesa else ()
-        cuts_loops = self._facts["driver"] == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
+        cuts_loops = self._facts.get("driver") == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
         return tuple(found) if cuts_loops else (*found, _LONG_LOOPS)
 
     def require(self, features: Sequence[str]) -> float:
@@ -94,7 +96,7 @@ class Gpu:
         with _lock:
             if (connection := _connections.get(self)) is None:
                 try:
-                    connection = _connections[self] = Connection(self, self._driver.create_device(self._entry))
+                    connection = _connections[self] = Connection(self, partial(self._driver.create_device, self._entry))
                 except (RuntimeError, ValueError) as error:
                     raise UnavailableError(f"cannot open {self} ({self.description}): {_cause(error)}") from None
                 # A GPU is slow to open, so it stays open. Lavapipe must not: it keeps a core busy while it is.
@@ -106,22 +108,30 @@ class Gpu:
 class Connection:
     """An open device. It closes when the last module and the last array on it are gone."""
 
-    def __init__(self, gpu: Gpu, device: Any) -> None:
-        self.gpu, self._device, self._context = gpu, device, ctypes.c_void_p()
-        if gpu.api == "cuda":
-            _cuda_driver().cuCtxGetCurrent(ctypes.byref(self._context))
+    def __init__(self, gpu: Gpu, open_device: Callable[[], Any]) -> None:
+        with _keeping_cuda_context() if gpu.api == "cuda" else nullcontext():
+            self.gpu, self._device = gpu, open_device()
+            self._context = _cuda_context() if gpu.api == "cuda" else None
 
-    def enter(self) -> Any:
+    @contextmanager
+    def entered(self) -> Iterator[Any]:
         """IREE's device, ready for the calling thread."""
         _refuse_after_fork(self.gpu.api)
-        if self._context:
-            # CUDA works on a thread's current context, and IREE sets that only in the thread that opens the device.
+        if not self._context:
+            yield self._device
+            return
+        # CUDA works on a thread's current context, and IREE sets that only in the thread that opens the device.
+        with _keeping_cuda_context():
             _cuda_driver().cuCtxSetCurrent(self._context)
-        return self._device
+            yield self._device
+
+    @cached_property
+    def staging(self) -> Staging:
+        return Staging(self._device, self.gpu.api)
 
     def has_vulkan_feature(self, name: str) -> bool:
         """The bindings have no such query, but the module of IREE's that compiled code calls does."""
-        module = rt.create_hal_module(devices.instance(), self.enter())
+        module = rt.create_hal_module(devices.instance(), self._device)
         context = rt.VmContext(devices.instance(), [module])
         index, device, arguments, answer = (rt.VmVariantList(3) for _ in range(4))
         index.push_int(0)
@@ -187,6 +197,23 @@ def arch_of(target: str, device: int | str | None = None) -> str | None:
 @cache
 def _cuda_driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+
+
+def _cuda_context() -> ctypes.c_void_p:
+    _cuda_driver().cuCtxGetCurrent(ctypes.byref(context := ctypes.c_void_p()))
+    return context
+
+
+@contextmanager
+def _keeping_cuda_context() -> Iterator[None]:
+    """The thread's current context is also the current device of PyTorch and other libraries."""
+    theirs = _cuda_context()
+    try:
+        yield
+    finally:
+        # With none to go back to, ours stays: a buffer can be freed only under a context.
+        if theirs:
+            _cuda_driver().cuCtxSetCurrent(theirs)
 
 
 def _refuse_after_fork(api: str) -> None:

@@ -95,6 +95,9 @@ class Module:
             session = self._new_session()
         try:
             results = getattr(session, method)(arrays, batch)
+        except InvalidValueError:
+            self._idle.append(session)
+            raise
         except _IREE_ERRORS as error:
             raise _failure(error) from None
         self._idle.append(session)
@@ -114,6 +117,8 @@ class Module:
                 return CpuSession(self.code, manifest, self._threads)
             return GpuSession(self.code, manifest, self._gpu())
         except _IREE_ERRORS as error:
+            if "bytecode version mismatch" in str(error):
+                raise _wrong_runtime(manifest) from None
             raise _failure(error, "IREE's runtime cannot load the module") from None
 
 
@@ -187,9 +192,18 @@ def _check_processor(manifest: Manifest) -> None:
 
 
 def _check_runtime(manifest: Manifest) -> None:
+    if _release(manifest.versions["iree"]) > _release(version("iree-base-runtime")):
+        raise _wrong_runtime(manifest)
+
+
+def _wrong_runtime(manifest: Manifest) -> UnsupportedError:
+    """IREE loads only its own version of its bytecode."""
     compiler, runtime = manifest.versions["iree"], version("iree-base-runtime")
-    if _release(compiler) > _release(runtime):
-        raise UnsupportedError(f"IREE {compiler} compiled the module, but the runtime is {runtime}: upgrade opkiln")
+    advice = "upgrade opkiln" if _release(compiler) > _release(runtime) else "compile it again"
+    return UnsupportedError(
+        f"IREE {compiler} compiled the module, but the runtime is {runtime}, which cannot read its bytecode: "
+        f"{advice}, or pip install iree-base-runtime=={compiler}"
+    )
 
 
 def _release(text: str) -> list[int]:

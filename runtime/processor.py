@@ -11,6 +11,8 @@ from pathlib import Path
 # NumPy has asked both the processor and the operating system, which must save the wide registers.
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
 
+from opkiln.runtime import quotas
+
 _LLVM_NAMES = {"FMA3": "fma", "SSE42": "sse4.2", "ASIMD": "neon", "ASIMDDP": "dotprod"}
 # Zen 3 is of Zen 4's family, but lacks its instructions.
 _AMD_FAMILIES = {"zen4": 25, "zen5": 26}
@@ -38,14 +40,13 @@ def allowed_cores() -> int:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = allowed_cores()
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    if limit.exists():
-        quota, period = limit.read_text().split()
-        if quota != "max":
-            return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    """The cores that this process may run on, within its quota."""
+    return math.ceil(min(allowed_cores(), quotas.cores()))
+
+
+def memory_nodes() -> int:
+    """How many NUMA nodes the machine has: groups of cores with memory of their own."""
+    return max(1, len(list(Path("/sys/devices/system/node").glob("node[0-9]*"))))
 
 
 def physical_cores() -> int:

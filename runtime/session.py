@@ -11,7 +11,7 @@ import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from opkiln.errors import UnsupportedError
-from opkiln.runtime import devices
+from opkiln.runtime import devices, verdicts
 from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.gpus import Gpu
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
@@ -37,6 +37,7 @@ class CpuSession:
         has_team = manifest.team and threads != 1 and sys.platform == "linux"
         has_workers = manifest.threaded and threads != 1 and not has_team
         device = devices.cpu(threads if has_workers else 1)
+        devices.detect_processor()
         self._import = device.allocator.import_host_allocation
         functions = _loaded(code, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
@@ -128,7 +129,8 @@ class GpuSession:
         self._connection, self._outputs = gpu.connect(), manifest.outputs
         self._is_open = any(None in spec.shape for spec in manifest.inputs)
         self._largest_batch = gpu.require(manifest.device_features)
-        self._invoke = _loaded(code, self._connection.enter())["main"]
+        with self._connection.entered() as device:
+            self._invoke = _loaded(code, device)["main"]
 
     def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
         return list(map(np.asarray, self.run_on_device(arrays, batch)))
@@ -139,12 +141,12 @@ class GpuSession:
             raise here.gpu.refusal()
         if self._is_open and not batch:
             return [self._empty_result(spec) for spec in self._outputs]
-        here.enter()
         inputs = [
             x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
             for x in arrays
         ]
-        self._invoke(_variants([x.view for x in inputs]), results)
+        with here.entered():
+            self._invoke(_variants([x.view for x in inputs]), results)
         return [
             DeviceArray(here, results.get_as_object(i, rt.HalBufferView), spec.dtype)
             for i, spec in enumerate(self._outputs)
@@ -161,7 +163,10 @@ def _loaded(code: Array, device: Any) -> dict[str, Callable[..., None]]:
     instance = devices.instance()
     module = rt.VmModule.wrap_buffer(instance, code.data)
     context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
-    return {name: partial(context.invoke, module.lookup_function(name)) for name in module.function_names}
+    functions = {name: module.lookup_function(name) for name in module.function_names}
+    if take_verdict := functions.get(verdicts.TAKE_VERDICT):
+        return {name: verdicts.checked(context, function, take_verdict) for name, function in functions.items()}
+    return {name: partial(context.invoke, function) for name, function in functions.items()}
 
 
 def _variants(refs: Sequence[Any]) -> Any:

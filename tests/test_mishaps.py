@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,8 +26,10 @@ def stand_in(folder, commands):
 
 
 def reproduce(error):
-    _, *arguments = shlex.split(str(error).splitlines()[-1])
-    return subprocess.run([iree.find_tool("iree-compile"), *arguments], capture_output=True, text=True)
+    tools = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run(
+        str(error).splitlines()[-1], shell=True, env=os.environ | tools, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize(("name", "message"), [("SEGV", "crashed .Segmentation fault"), ("KILL", "lack of memory")])

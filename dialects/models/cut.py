@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from opkiln.dialects import graphdef, hlo, program
+from opkiln.dialects import checks, graphdef, hlo, program
+from opkiln.dialects.checks import Check
 from opkiln.dialects.declare import Op
 from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.models import stablehlo
+from opkiln.dialects.models import liveness, stablehlo
 from opkiln.dialects.models.model import Model
 from opkiln.dialects.models.nodes import (
     CONSTANTS,
@@ -29,6 +30,8 @@ from opkiln.signature import Array
 Observer = Callable[[str, Op, dict[str, Any], list[Tensor]], None]
 
 _STRUCTURE = {*PLACEHOLDERS, *CONSTANTS, *VARIABLES, *FORWARDING, GROUP, "NoOp", "Assert", stablehlo.CALL}
+# TensorFlow runs these for their checks alone, if they are control inputs.
+_ASSERTS = ("Assert", "CheckNumerics")
 # Ops on a variable, and the same on its value.
 _ON_VALUES = {"ResourceGather": "GatherV2", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
 _WRITING = ("Assign", "Apply", "Scatter", "SparseApply", "StridedSliceAssign", "CountUpTo", "Rng", "Stateful")
@@ -95,7 +98,7 @@ class Cut:
         ports = walk(self._nodes, [node.inputs[0] for node in choices], self._given)
 
         def settle() -> int:
-            values = self._evaluate(ports, {}, None)
+            values = self._evaluate(ports, {}, None, {})
             for node in choices:
                 selector = values[node.inputs[0]]
                 if isinstance(selector, Tensor) and (taken := _branch_taken(node, selector)) is not None:
@@ -130,25 +133,79 @@ class Cut:
 
     def _refuse_writes(self) -> None:
         """A variable is a constant here, so a graph that changes one would be right at the first call at most."""
-        read = {node.name for node in self._computed(self.ports) if node.op in VARIABLES}
-        fed = {port.node for port in self._given}
-        nodes = {name: node for name, node in self._nodes.items() if name not in fed}
-        for node in ancestors(nodes, [port.node for port in self._outputs]) if read else ():
+        # Freezing leaves a constant or a placeholder in a variable's place, and may leave the nodes that write to it.
+        read = {self._origin(port).node for port in self.ports}
+        for node in self._ancestors():
             writes = node.op.removeprefix("Resource").startswith(_WRITING) and not is_supported(node)
             # A loop's body is not looked into.
-            targets = node.inputs if node.op == "While" else node.inputs[:1] if writes else ()
+            handles = [port for port in node.inputs if node.op == "While" and self._is_variable(port)]
+            targets = node.inputs[:1] if writes else handles
             for variable in read.intersection(self._origin(port).node for port in targets):
                 raise UnsupportedError(
                     f"node {node.name!r} changes variable {variable!r}, but a module keeps no state; "
                     "export a function that takes the old value as an input and returns the new one"
                 )
 
+    def _is_variable(self, port: Port) -> bool:
+        node = self._nodes.get(self._origin(port).node)
+        return node is not None and node.op in VARIABLES
+
+    def _ancestors(self, keeps: Callable[[Node], bool] = lambda node: True) -> list[Node]:
+        """The nodes that TensorFlow would run, control inputs included, back to those that are fed or not kept."""
+        fed = {port.node for port in self._given} - {node.name for node in self._computed(self.ports)}
+        nodes = {name: node for name, node in self._nodes.items() if name not in fed and keeps(node)}
+        return ancestors(nodes, [port.node for port in self._outputs])
+
     def trace(self, inputs: Mapping[Port, Tensor], observe: Observer | None) -> list[Tensor]:
-        values = self._evaluate(self.ports, inputs, observe)
-        return _succeeded([values[port] for port in self._outputs])
+        found: dict[str, list[Check]] = {}
+        values = self._evaluate(self.ports, inputs, observe, found)
+        results = _succeeded([values[port] for port in self._outputs])
+        self._add_checks(values, found)
+        return results
+
+    def _add_checks(self, values: dict[Port, Tensor | Error], found: dict[str, list[Check]]) -> None:
+        """Those of the nodes computed so far, and of the asserts before them whose conditions can be computed."""
+        order = self._ancestors(is_supported)
+        asserts = [node for node in order if node.op in _ASSERTS and node.inputs]
+        if not asserts and not any(found.values()):
+            return
+        wanted = [Port(node.name) for node in asserts] + [node.inputs[0] for node in order if node.branches]
+        ports = postorder(wanted, lambda port: () if port in values else self._sources(port))
+        values = self._evaluate([port for port in ports if port.node in self._nodes], values, None, found)
+
+        def selector_of(node: Node) -> Tensor | None:
+            selector = values.get(node.inputs[0])
+            return selector if isinstance(selector, Tensor) and not selector.shape else None
+
+        live = liveness.conditions(order, [port.node for port in self._outputs], selector_of)
+        for node in order:
+            is_live = live[node.name]
+            for holds, rule, shown in found.get(node.name, ()):
+                if is_live.array is None:
+                    holds = hlo.select(is_live, holds, True)
+                if is_live.array is None or is_live.array:
+                    checks.add(Check(holds, f"node {node.name!r}: {node.op}: {rule}", shown))
+
+    def _sources(self, port: Port) -> tuple[Port, ...]:
+        node = self._nodes.get(port.node)
+        if node is None or port in self._given:
+            return ()
+        # The other inputs of an Assert are only what it would print.
+        return node.inputs[:1] if node.op == "Assert" else node.sources(port.output)
+
+    def _assertion(self, node: Node, condition: Tensor) -> Check:
+        require(condition.dtype.kind == "b", f"the condition must be a bool, got {condition}")
+        printed = (self._nodes.get(self._origin(port).node) for port in node.inputs[1:])
+        constants = [x.attrs["value"].tensor for x in printed if x and x.op in CONSTANTS and "value" in x.attrs]
+        text = b" ".join(words for tensor in constants for words in tensor.string_val).decode(errors="replace")
+        return Check(condition, f"the condition is false{': ' * bool(text)}{text[:500]}")
 
     def _evaluate(
-        self, ports: Sequence[Port], inputs: Mapping[Port, Tensor], observe: Observer | None
+        self,
+        ports: Sequence[Port],
+        inputs: Mapping[Port, Tensor | Error],
+        observe: Observer | None,
+        found_checks: dict[str, list[Check]],
     ) -> dict[Port, Tensor | Error]:
         """A node that fails has its error for a value, since it may be in a branch that is not taken."""
         values: dict[Port, Tensor | Error] = {port: hlo.constant(array) for port, array in self._known.items()}
@@ -159,7 +216,10 @@ class Cut:
         unknown = InvalidValueError("is known only at run time")
 
         def outputs_of(node: Node, operands: list[Tensor]) -> list[Tensor]:
-            with blame(f"node {node.name!r}"):
+            with blame(f"node {node.name!r}"), checks.collecting() as found_checks[node.name]:
+                if node.op == "Assert" and operands:
+                    found_checks[node.name].append(self._assertion(node, operands[0]))
+                    return []
                 if node.op not in CONSTANTS:
                     return self._emit(node, operands, observe)
                 require("value" in node.attrs, "a constant needs a value")
@@ -169,7 +229,7 @@ class Cut:
 
         for port in (port for port in ports if port not in values):
             node = self._nodes[port.node]
-            operands = [values.get(source, unknown) for source in node.sources(port.output)]
+            operands = [values.get(source, unknown) for source in self._sources(port)]
             try:
                 if port in self._given or node.op in PLACEHOLDERS:
                     raise InvalidValueError(f"placeholder {node.name!r} has no value: name {str(port)!r} as an input")

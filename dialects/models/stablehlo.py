@@ -21,7 +21,6 @@ from opkiln.dialects.models import splicing
 from opkiln.dialects.models.model import DEFAULT_SIGNATURE, Model, Signature
 from opkiln.dialects.models.nodes import Node, Port
 from opkiln.errors import FileError, InvalidTypeError, UnavailableError, UnsupportedError, require
-from opkiln.signature import as_dtype
 
 CALL = "XlaCallModule"
 _BYTECODE, _PORTABLE = b"ML\xefR", b"StableHLO_v"
@@ -73,12 +72,15 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
     """Add the body of an XlaCallModule's module to the program being traced."""
     require("module" in node.attrs, f"{CALL} needs a module")
     platforms = list(node.attrs["platforms"].list.s) if "platforms" in node.attrs else []
-    if len(platforms) > 1:
-        index = platforms.index(b"CPU") if b"CPU" in platforms else 0
-        operands = [hlo.constant(index, as_dtype("int32")), *operands]
     bytecode = _readable(node.attrs["module"].s)
     module = _parse(bytecode)
     parameters = [splicing.typed(value) for value in splicing.entry(module).regions[0].blocks[0].arguments]
+    if len(platforms) > 1:
+        names = ", ".join(name.decode(errors="replace") for name in platforms)
+        if b"CPU" not in platforms:
+            raise UnsupportedError(f"its module is for {names}; export it with 'cpu' among its platforms")
+        require(parameters and parameters[0].dtype.kind == "i", f"a module for {names} must first take an index")
+        operands = [hlo.constant(platforms.index(b"CPU"), parameters[0].dtype), *operands]
     require(len(parameters) == len(operands), f"the module takes {len(parameters)} inputs, got {len(operands)}")
     for want, x in zip(parameters, operands, strict=True):
         sizes = zip(want.shape, x.shape, strict=False)
@@ -93,6 +95,8 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _parse(bytecode: bytes) -> Any:
+    # JAX annotates ops in dialects that IREE lacks. An op of such a dialect is refused by name later.
+    ir.Context.current.allow_unregistered_dialects = True
     try:
         return ir.Module.parse(bytecode)
     except ir.MLIRError:
@@ -104,7 +108,13 @@ def _readable(content: bytes) -> bytes:
     """Verified bytecode, in the version that our bindings read."""
     if content.startswith(_BYTECODE) and _PORTABLE in content[:32]:
         content = _jaxlib(content, "reading a portable artifact (VHLO)")
-    command = [find_tool("iree-opt"), "-", "--emit-bytecode", f"--pass-pipeline={_PASSES}"]
+    command = [
+        find_tool("iree-opt"),
+        "-",
+        "--emit-bytecode",
+        "--allow-unregistered-dialect",
+        f"--pass-pipeline={_PASSES}",
+    ]
     try:
         return _run([*command, "--mlir-print-op-on-diagnostic=false"], content.removeprefix(b"\xef\xbb\xbf"))
     except FileError:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from opkiln.dialects import hlo
 from opkiln.dialects.attributes import DotDimensions
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Float, Number, Numbers, Operand, op, table
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.rules import SIGNED, Inexact, Real, Wide, require_alike, widened
@@ -23,9 +24,17 @@ def _divisor(y: Tensor) -> Tensor:
     """`y`, with 1 for the integers that a processor may trap on: 0, and -1 (under the lowest integer)."""
     if y.dtype not in INTEGERS:
         return y
-    require(y.array is None or y.array.all(), "integer division by zero")
     safe = hlo.select(hlo.compare(y, "EQ", 0), 1, y)
     return hlo.select(hlo.compare(y, "EQ", -1), 1, safe) if y.dtype.kind == "i" else safe
+
+
+def _dividing(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def checked(x: Tensor, y: Tensor) -> Tensor:
+        if y.dtype in INTEGERS and 0 not in x.shape:
+            require_all(hlo.compare(y, "NE", 0), "integer division by zero")
+        return function(x, y)
+
+    return checked
 
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
@@ -72,8 +81,8 @@ def unless_zero(guard: Tensor, result: Tensor) -> Tensor:
 
 
 def _power(x: Tensor, y: Tensor) -> Tensor:
-    is_negative = x.dtype in INTEGERS and y.array is not None and (y.array < 0).any()
-    require(not is_negative, "integers cannot be raised to a negative power")
+    if y.dtype.kind == "i" and 0 not in x.shape:
+        require_all(hlo.compare(y, "GE", 0), "integers cannot be raised to a negative power", y)
     # Whole powers are common, as in GELU, and products are much faster than logarithms.
     if y.array is not None and y.array.size == 1 and (exponent := y.array.item()) in (1, 2, 3, 4):
         base = hlo.reshape(x, hlo.broadcast_shape(x.shape, y.shape))
@@ -92,8 +101,8 @@ table(
         "AddV2": (lambda x, y: x + y, "x + y, broadcast as in NumPy."),
         "Sub": (lambda x, y: x - y, "x - y."),
         "Mul": (lambda x, y: x * y, "x times y."),
-        "Div": (_divide, "x / y. For integers it is rounded toward zero."),
-        "RealDiv": (_divide, "x / y."),
+        "Div": (_dividing(_divide), "x / y. For integers it is rounded toward zero."),
+        "RealDiv": (_dividing(_divide), "x / y."),
         "Square": (lambda x: x * x, "x times x."),
     },
 )
@@ -102,16 +111,16 @@ table(
     {
         "Maximum": (lambda x, y: hlo.maximum(x, y), "The larger of x and y, or NaN if either is."),
         "Minimum": (lambda x, y: hlo.minimum(x, y), "The smaller of x and y, or NaN if either is."),
-        "FloorDiv": (_floor_divide, "x / y, rounded down."),
-        "TruncateDiv": (_truncate_divide, "x / y, rounded toward zero."),
-        "FloorMod": (widened(_floor_remainder), "The remainder of FloorDiv, which has the sign of y."),
+        "FloorDiv": (_dividing(_floor_divide), "x / y, rounded down."),
+        "TruncateDiv": (_dividing(_truncate_divide), "x / y, rounded toward zero."),
+        "FloorMod": (_dividing(widened(_floor_remainder)), "The remainder of FloorDiv, which has the sign of y."),
     },
 )
 table(
     Annotated[Tensor, Operand(FLOATS + dtypes("int32 int64"))],
     {
-        "Mod": (widened(_remainder), "The remainder of TruncateDiv, which has the sign of x."),
-        "TruncateMod": (widened(_remainder), "Mod, under its later name."),
+        "Mod": (_dividing(widened(_remainder)), "The remainder of TruncateDiv, which has the sign of x."),
+        "TruncateMod": (_dividing(widened(_remainder)), "Mod, under its later name."),
     },
 )
 table(

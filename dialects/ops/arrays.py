@@ -1,11 +1,13 @@
 """Ops that move data without computing on it."""
 
 import itertools
+import math
 
 import numpy as np
 
 from opkiln.dialects import hlo, indexing
 from opkiln.dialects.attributes import Pairs
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Anything, Anythings, Float, KnownInt, KnownInts, KnownPairs, KnownShape, alias, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.arithmetic import conjugate
@@ -20,6 +22,7 @@ from opkiln.dialects.ops.rules import (
     require_sizes,
 )
 from opkiln.dialects.ops.windows import require_rank
+from opkiln.dialects.rows import rowwise
 from opkiln.errors import UnsupportedError, require
 
 
@@ -46,9 +49,10 @@ def PreventGradient(input: Anything, message: str = "") -> Tensor:
 
 
 @op
+@rowwise
 def CheckNumerics(tensor: Float, message: str) -> Tensor:
-    """The input, unchanged. Only one that is known at compile time is checked for NaNs and infinities."""
-    require(tensor.array is None or np.isfinite(tensor.array).all(), f"{message}: the tensor is not finite")
+    """The input, unchanged. It is refused if it holds a NaN or an infinity."""
+    require_all(hlo.compare(hlo.unary("abs", tensor), "LT", math.inf), f"{message}: the tensor is not finite")
     return tensor
 
 

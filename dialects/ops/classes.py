@@ -87,14 +87,11 @@ def SparseSoftmaxCrossEntropyWithLogits(features: Float, labels: Index) -> Cross
     require_rank(2, features=features)
     _require_a_class_for_each_row(features, "labels", labels)
     require(features.shape[1] != 0, f"there must be at least one class, got features {features}")
-    require_within("labels", labels, features.shape[1:])
+    require_within("labels", labels, features.shape[1])
     shifted, powers, total = _softmax_parts(hlo.convert(features, sum_dtype(features.dtype)))
     chosen = _is_chosen(features, labels)
     loss = hlo.total(hlo.select(chosen, hlo.unary("log", total) - shifted, 0), (1,))
     backprop = powers / total - hlo.convert(chosen, total.dtype)
-    # A label out of range cannot be refused at run time. It gives NaN, as on TensorFlow's GPU.
-    exists = indexing.is_within(labels, features.shape[1])
-    loss, backprop = hlo.select(exists, loss, math.nan), hlo.select(indexing.expand(exists, 1), backprop, math.nan)
     return CrossEntropy(hlo.convert(loss, features.dtype), hlo.convert(backprop, features.dtype))
 
 

@@ -30,12 +30,6 @@ def require_dtype(name: str, dtype: DType, allowed: tuple[DType, ...]) -> None:
         raise InvalidTypeError(f"{name} must be {' or '.join(names)}, got {dtype}")
 
 
-def require_if_known(condition: Tensor, rule: str, *values: Tensor) -> None:
-    """A compiled module cannot refuse what arrives at run time."""
-    if condition.array is not None and not condition.array.all():
-        require(False, f"{rule}, got {' and '.join(str(x.array) for x in values)}")
-
-
 def scalars(**tensors: Tensor) -> tuple[Tensor, ...]:
     for name, x in tensors.items():
         require(x.ndim == 0, f"{name} must be a scalar, got {x}")

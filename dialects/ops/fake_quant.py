@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from opkiln.dialects import hlo, quantized_types
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Float32, Operand, alias, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import codes
@@ -82,7 +83,7 @@ def _range(x: Tensor, low: Tensor, high: Tensor, is_given: bool, axis: int) -> c
         low.shape == high.shape == shape,
         f"input_min and input_max must have shape {list(shape)} for axis {axis} of {x}, got {low} and {high}",
     )
-    codes.require_if_known(hlo.compare(low, "LE", high), "input_min must not exceed input_max", low, high)
+    require_all(hlo.compare(low, "LE", high), "input_min must not exceed input_max", low, high)
     return low, high
 
 
@@ -97,8 +98,8 @@ def _round_trip(
     axis: int,
 ) -> Tensor:
     low, high = _range(x, *bounds, is_given, axis)
-    if bits.array is not None:
-        require(1 <= bits.array <= 62 - signed, f"num_bits must be from 1 to {62 - signed}, got {bits.array}")
+    fits = hlo.binary("and", hlo.compare(bits, "GE", 1), hlo.compare(bits, "LE", 62 - signed))
+    require_all(fits, f"num_bits must be from 1 to {62 - signed}", bits)
     count = hlo.binary("shift_left", 1, hlo.convert(bits, INT64) - int(signed))
     first, last = int(narrow) - count if signed else hlo.constant(0, INT64), count - 1
     least, most = hlo.convert(first, x.dtype), hlo.convert(last, x.dtype)

@@ -1,7 +1,6 @@
 """Ops that pick elements by their indices.
 
-TensorFlow's CPU refuses an index out of range, and its GPU gives zeros. A compiled module cannot refuse, so known
-indices are checked, and those that arrive at run time give zeros.
+An index out of range is refused. Where an op is told to ignore it, it gives zeros.
 """
 
 import functools
@@ -10,6 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from opkiln.dialects import hlo, indexing
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Anything, Anythings, KnownInt, KnownValues, Operand, Values, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.rules import (
@@ -44,13 +44,11 @@ def GatherV2(params: Anything, indices: AnyIndex, axis: KnownInt, batch_dims: in
         params.shape[:shared] == indices.shape[:shared],
         f"params and indices must agree on their first {shared} axes, got {params} and {indices}",
     )
-    require_within("indices", indices, [params.shape[axis]])
     indices = wide_indices(indices)
+    require_within("indices", indices, params.shape[axis])
     if indices.array is not None and not indices.ndim and params.shape[axis] is not None:
         return indexing.pick(params, axis, int(indices.array))
-    exists = indexing.is_within(indices, params.shape[axis])
-    shape = (*indices.shape[:shared], *[1] * (axis - shared), *indices.shape[shared:], *[1] * (params.ndim - axis - 1))
-    return indexing.zero_unless(hlo.reshape(exists, shape), indexing.take_along(params, indices, axis, shared))
+    return indexing.take_along(params, indices, axis, shared)
 
 
 @op
@@ -62,9 +60,10 @@ def Gather(params: Anything, indices: Index, validate_indices: bool = True) -> T
 def checked_vectors(x: Tensor, indices: Tensor, policy: str) -> Tensor:
     """Indices whose last axis holds vectors into the leading axes of `x`."""
     require(indices.size(-1) <= x.ndim, f"the index vectors of {indices} are longer than the rank of {x}")
-    if policy != "IGNORE":
-        require_within("indices", indices, x.shape[: indices.size(-1)])
-    return wide_indices(indices)
+    vectors = wide_indices(indices)
+    for axis in range(vectors.size(-1)) if policy != "IGNORE" else ():
+        require_within(f"indices along axis {axis}", indexing.pick(vectors, vectors.ndim - 1, axis), x.shape[axis])
+    return vectors
 
 
 def all_within(vectors: Tensor, sizes: Shape) -> Tensor:
@@ -81,8 +80,11 @@ def GatherNd(params: Anything, indices: AnyIndex, bad_indices_policy: BadIndices
     depth, picks = vectors.size(-1), vectors.shape[:-1]
     if not depth:
         return indexing.broadcast_to(params, picks + params.shape)
+    picked = hlo.gather(params, tuple(range(depth)), vectors)
+    if bad_indices_policy != "IGNORE":
+        return picked
     exists = hlo.reshape(all_within(vectors, params.shape[:depth]), picks + (1,) * (params.ndim - depth))
-    return indexing.zero_unless(exists, hlo.gather(params, tuple(range(depth)), vectors))
+    return indexing.zero_unless(exists, picked)
 
 
 @op
@@ -113,7 +115,7 @@ def ReverseSequence(input: Anything, seq_lengths: Index, seq_dim: int, batch_dim
         seq_lengths.shape == (input.shape[batch_dim],),
         f"seq_lengths must have a length for each of {input.shape[batch_dim]} sequences, got {seq_lengths}",
     )
-    require_within("seq_lengths", seq_lengths, [input.size(seq_dim) + 1])
+    require_within("seq_lengths", seq_lengths, input.size(seq_dim) + 1)
     order = [batch_dim, seq_dim, *(axis for axis in range(input.ndim) if axis not in (batch_dim, seq_dim))]
     places, lengths = indexing.count(input.size(seq_dim), seq_lengths.dtype), indexing.expand(seq_lengths, 1)
     sources = hlo.select(hlo.compare(places, "LT", lengths), lengths - 1 - places, places)
@@ -126,10 +128,13 @@ def InvertPermutation(x: Index) -> Tensor:
     """The place of each number in x."""
     require_rank(1, x=x)
     places = indexing.count(x.size(0), x.dtype)
-    is_valid = x.array is None or np.array_equal(np.sort(x.array), np.arange(x.size(0)))
-    require(is_valid, f"x must hold each number below {x.size(0)} once")
+    require_within("x", x, x.size(0))
     blank, rows = hlo.full((x.size(0), 1), 0, x.dtype), hlo.clip(x, 0, x.size(0) - 1)
-    return hlo.reshape(indexing.scatter_rows(blank, rows, indexing.expand(places, 1), None), x.shape)
+    inverse = indexing.scatter_rows(blank, indexing.expand(rows, 1), indexing.expand(places, 1), None)
+    inverse = hlo.reshape(inverse, x.shape)
+    is_only = hlo.compare(indexing.take_along(inverse, rows, 0, 0), "EQ", places)
+    require_all(is_only, "x must not hold a number twice", x)
+    return inverse
 
 
 @op

@@ -115,7 +115,7 @@ class _Tiles:
         return _pad(padded, tuple((-before, -after) for before, after in self.edges))
 
 
-def _max_gradient(pool: Pool, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
+def max_gradient(pool: Pool, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
     for name, other in (("orig_output", y), ("grad", dy)):
         windows.require_shape(name, other, "the forward output's shape", pool.output)
     if 0 in dy.shape or 0 in x.shape:
@@ -189,7 +189,7 @@ def MaxPoolGrad(
 ) -> Tensor:
     """The gradient of MaxPool. Among equal maxima, the first in row-major order gets it all."""
     pool = Pool.over(orig_input, ksize, strides, padding, data_format, explicit_paddings)
-    return _max_gradient(pool, orig_input, orig_output, grad)
+    return max_gradient(pool, orig_input, orig_output, grad)
 
 
 @op
@@ -217,7 +217,7 @@ def MaxPool3DGrad(
     data_format: VolumeFormat = "NDHWC",
 ) -> Tensor:
     """The gradient of MaxPool3D. Among equal maxima, the first in row-major order gets it all."""
-    return _max_gradient(Pool.over(orig_input, ksize, strides, padding, data_format), orig_input, orig_output, grad)
+    return max_gradient(Pool.over(orig_input, ksize, strides, padding, data_format), orig_input, orig_output, grad)
 
 
 @op

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from opkiln.dialects import hlo, quantized_types
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import OPS, Float32, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.codes import (
@@ -67,8 +68,7 @@ def _ranges(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int) -> tuple
 def _widened(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int, least: float) -> tuple[Tensor, Tensor]:
     """The range that QuantizeV2 really uses: it holds 0, and is not too narrow."""
     low, high = _ranges(x, low, high, mode, axis)
-    if low.array is not None and high.array is not None:
-        require((low.array <= high.array).all(), f"min_range {low.array} must not exceed max_range {high.array}")
+    require_all(hlo.unary("not", hlo.compare(low, "GT", high)), "min_range must not exceed max_range", low, high)
     start = hlo.minimum(low, 0)
     return start, hlo.maximum(hlo.maximum(high, start + hlo.maximum(magnitude(low, high), 1) * least), 0)
 

@@ -3,6 +3,7 @@
 from typing import Annotated, NamedTuple
 
 from opkiln.dialects import hlo
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Float32, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import codes, zero_points
@@ -35,7 +36,7 @@ class Biased(NamedTuple):
 
 def _open_range(name: str, low: Tensor, high: Tensor) -> Range:
     scalar_range(name, low, high)
-    codes.require_if_known(hlo.compare(low, "LT", high), f"min_{name} must be below max_{name}", low, high)
+    require_all(hlo.compare(low, "LT", high), f"min_{name} must be below max_{name}", low, high)
     return low, high
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opkiln.dialects import hlo, quantized_types
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import OPS, Float32, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import codes, windows
@@ -52,8 +53,8 @@ def Requantize(
     require_dtype("out_type", out_type, (UINT8, INT8))
     scalars(input_min=input_min, input_max=input_max)
     low, high = scalars(requested_output_min=requested_output_min, requested_output_max=requested_output_max)
-    codes.require_if_known(hlo.compare(low, "LE", 0), "requested_output_min must not be positive", low)
-    codes.require_if_known(hlo.compare(low, "LE", high), "the requested range must not be reversed", low, high)
+    require_all(hlo.compare(low, "LE", 0), "requested_output_min must not be positive", low)
+    require_all(hlo.compare(low, "LE", high), "the requested range must not be reversed", low, high)
     if out_type == UINT8:
         return Requantized(_to_unsigned(input, input_min, input_max, low, high), low, high)
     real = Dequantize(input, input_min, input_max, "MIN_FIRST")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import ml_dtypes
-import numpy as np
 
-from opkiln.dialects import hlo
+from opkiln.dialects import hlo, indexing
 from opkiln.dialects.attributes import Ints
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Known, Operand, Values
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.windows import sum_dtype
@@ -97,14 +97,9 @@ def common_dtype(**operands: Values) -> DType:
     return typed[0] if typed else FLOAT32 if has_floats else INT32
 
 
-def require_within(name: str, indices: Tensor, sizes: Sequence[int | None]) -> None:
-    """Indices that are known must lie within the sizes, to which their last axis broadcasts."""
-    if indices.array is not None:
-        limits = np.array([np.inf if size is None else size for size in sizes])
-        outside = (indices.array < 0) | (indices.array >= limits)
-        if outside.any():
-            first = np.broadcast_to(indices.array, outside.shape)[outside][0]
-            require(False, f"{name} holds {first}, which is out of range for sizes {format_shape(sizes)}")
+def require_within(name: str, indices: Tensor, size: int | None) -> None:
+    limit = "the batch size" if size is None else size
+    require_all(indexing.is_within(indices, size), f"{name} must be at least 0 and below {limit}", indices)
 
 
 def float_limits(dtype: DType) -> Any:

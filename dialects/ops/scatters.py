@@ -1,11 +1,12 @@
-"""Ops that place or combine elements by their indices. One out of range is refused if known, and else passed over."""
+"""Ops that place or combine elements by their indices. One out of range is refused, or passed over if told."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import hlo, indexing
+from opkiln.dialects import hlo, indexing, scattering
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Anything, Float, KnownInt, KnownInts, Number, alias, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops.gathers import BadIndices, all_within, checked_vectors, wide_indices
@@ -18,7 +19,6 @@ from opkiln.dialects.ops.rules import (
     require_least_rank,
     require_rows,
     require_sizes,
-    require_within,
 )
 from opkiln.dialects.ops.windows import sum_dtype
 from opkiln.errors import require
@@ -32,11 +32,10 @@ def _scatter(x: Tensor, vectors: Tensor, updates: Tensor, combiner: str | None) 
     count = vectors.shape[0] if vectors.ndim == 2 else math.prod(vectors.sizes[:-1])
     vectors = hlo.reshape(hlo.convert(vectors, INT64) if rows > np.iinfo(INT32).max else vectors, (count, depth))
     steps = hlo.constant([math.prod(x.sizes[axis + 1 : depth]) for axis in range(depth)], vectors.dtype)
-    # What is out of range goes to a spare row.
     numbers = hlo.select(all_within(vectors, x.shape[:depth]), hlo.total(vectors * steps, (1,)), rows)
-    matrix = hlo.pad(hlo.reshape(hlo.convert(x, wide), (rows, width)), ((0, 1), (0, 0)))
-    result = indexing.scatter_rows(matrix, numbers, hlo.reshape(hlo.convert(updates, wide), (count, width)), combiner)
-    return hlo.convert(hlo.reshape(hlo.slice(result, {0: range(rows)}), x.shape), x.dtype)
+    matrix, updates = (hlo.reshape(hlo.convert(y, wide), (n, width)) for y, n in ((x, rows), (updates, count)))
+    result = scattering.into_rows(matrix, indexing.expand(numbers, 1), updates, combiner)
+    return hlo.convert(hlo.reshape(result, x.shape), x.dtype)
 
 
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None, policy: str) -> Tensor:
@@ -80,8 +79,8 @@ def _segment_ops(name: str, combiner: str, operand: Any, what: str) -> None:
             data.shape[: segment_ids.ndim] == segment_ids.shape,
             f"the shape of data must start with that of segment_ids, got {data} and {segment_ids}",
         )
-        if segment_ids.array is not None:
-            require_within("segment_ids", hlo.constant(segment_ids.array[segment_ids.array >= 0]), [num_segments])
+        ids = wide_indices(segment_ids)
+        require_all(hlo.compare(ids, "LT", num_segments), f"segment_ids must be below {num_segments}", ids)
         start = hlo.identity_of(combiner, data.dtype)
         if math.isinf(start):
             start = math.copysign(float_limits(data.dtype).max, start)

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from opkiln.dialects import hlo, quantized_types
+from opkiln.dialects.checks import require_all
 from opkiln.dialects.declare import Float32, Operand, op
 from opkiln.dialects.hlo import Tensor
 from opkiln.dialects.ops import codes
@@ -25,7 +26,7 @@ def scheme_of(prefix: str, shape: Shape, dtype: DType, scales: Tensor, zero_poin
         f"{prefix}scales and {prefix}zero_points must have shape {list(wanted)} for axis {axis} of {where}, "
         f"got {scales} and {zero_points}",
     )
-    codes.require_if_known(hlo.compare(scales, "GT", 0), f"{prefix}scales must be positive", scales)
+    require_all(hlo.compare(scales, "GT", 0), f"{prefix}scales must be positive", scales)
     return Scheme(dtype, scales, zero_points, axis)
 
 

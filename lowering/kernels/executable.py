@@ -47,26 +47,23 @@ def define_globals(module: Any) -> None:
     """How many workers the device has, so that one module suits any machine, and the team that `join_team` names."""
     index, text = ir.IndexType.get(), ir.StringAttr.get
     with entry_points.on_load(module):
-        _store(WORKERS, entry_points.ask_device("hal.dispatch", "concurrency", ir.IntegerAttr.get(index, 1)))
+        entry_points.store(
+            WORKERS, entry_points.ask_device("hal.dispatch", "concurrency", ir.IntegerAttr.get(index, 1))
+        )
     with ir.InsertionPoint.at_block_begin(module.body):
-        changing = {"is_mutable": ir.UnitAttr.get(), "initial_value": mlir.integer(0)}
-        for name, type_, more in ((WORKERS, index, {}), (TEAM, code.word_type(), changing)):
-            private = {"sym_name": text(name), "sym_visibility": text("private")}
-            mlir.create("util.global", None, type=ir.TypeAttr.get(type_), **private, **more)
+        private = {"sym_name": text(WORKERS), "sym_visibility": text("private")}
+        mlir.create("util.global", None, type=ir.TypeAttr.get(index), **private)
+    entry_points.define_variable(module, TEAM)
     with ir.InsertionPoint(module.body):
         join = func.FuncOp("join_team", ([code.word_type()], []))
     with ir.InsertionPoint(join.add_entry_block()):
-        _store(TEAM, join.arguments[0])
+        entry_points.store(TEAM, join.arguments[0])
         func.ReturnOp([])
-
-
-def _store(name: str, value: Any) -> None:
-    mlir.create("util.global.store", None, value, **{"global": ir.FlatSymbolRefAttr.get(name)})
 
 
 def load(name: str) -> Any:
     type_ = ir.IndexType.get() if name == WORKERS else code.word_type()
-    return mlir.create("util.global.load", type_, **{"global": ir.FlatSymbolRefAttr.get(name)})
+    return entry_points.load(name, type_)
 
 
 def is_shared(kernel: Kernel) -> bool:

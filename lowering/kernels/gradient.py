@@ -363,7 +363,7 @@ class _GuardedBody(_Body):
         cuts, (largest, magnitude) = self.plan.tiling.cuts, self.measures_of(channel)
         points = np.arange(len(values)).reshape([cut.points for cut in cuts])
         own = points[tuple(slice((cut.taps - 1) // 2, (cut.taps - 1) // 2 + cut.size) for cut in cuts)]
-        magnitudes = [abs(values[point]) for point in own.flat]
+        magnitudes = [abs(values[int(point)]) for point in own.flat]
         largest.store(code.largest([*magnitudes, largest.load(values[0].lanes)]))
         magnitude.store(code.total([*magnitudes, magnitude.load(values[0].lanes)]))
 

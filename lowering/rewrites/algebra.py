@@ -7,7 +7,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo
+from opkiln.dialects import hlo, mlir
 from opkiln.dialects.attributes import Convolution, Pairs
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
@@ -34,7 +34,7 @@ def with_operands(op: Any, xs: list[Tensor], like: Tensor) -> Tensor:
 @rewrite("composite")
 def inline_composite(op: Any) -> Tensor:
     """Spell out what no other rewrite has claimed."""
-    module = op.parent.parent
+    module = mlir.enclosing_block("builtin.module").owner.operation
     block = ir.SymbolTable(module)[op.attributes["decomposition"].value].regions[0].blocks[0]
     values = dict(zip(block.arguments, op.operands, strict=True))
     *steps, end = block.operations

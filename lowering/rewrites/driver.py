@@ -19,7 +19,6 @@ Replace = Callable[[Any], Tensor | Sequence[Tensor] | None]
 BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
 SLICES = ("slice", "real_dynamic_slice")
 ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
-_CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
 _MOST_SWEEPS = 100
 
 
@@ -72,7 +71,7 @@ def drop_dead_ops(module: Any) -> None:
 
 def ops(block: Any, nested: bool) -> Iterator[Any]:
     for op in block.operations:
-        if nested and op.operation.name in _CONTROL_FLOW:
+        if nested and kind(op.operation) in hlo.CONTROL_FLOW:
             for region in op.regions:
                 yield from ops(region.blocks[0], nested)
         yield op.operation

@@ -5,7 +5,6 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import tensor
 
 from opkiln.dialects import hlo, mlir
 from opkiln.dialects.attributes import Window
@@ -14,6 +13,7 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_algebra import as_product, padded, plain_convolution
+from opkiln.lowering.rewrites.iree_faults import joined_by_copies, pooled_after_padding
 from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH
 
 _MOST_SLICED_GROUPS = 8
@@ -34,21 +34,8 @@ def crop_first(op: Any) -> Tensor | None:
 
 @rewrite("reduce_window")
 def pad_before_pooling(op: Any) -> Tensor | None:
-    """A padded pool fails to compile with an open batch, and so does one with a single place and input left over."""
-    (x, start), y, taps = operands(op), result(op), tuple(op.attributes["window_dimensions"])
-    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
-    spread = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
-    tight = hlo.slice(
-        spread, {axis: range(window.span(axis, taps[axis])) for axis in range(x.ndim) if y.shape[axis] == 1}
-    )
-    if tight is x:
-        return None
-    dense, copy = Window.dense(x.ndim), op.clone()
-    window = replace(window, padding=dense.padding, lhs_dilation=dense.lhs_dilation)
-    copy.operands[0] = tight.value
-    for name, value in window.to_attributes("base_dilations", "window_dilations").items():
-        copy.attributes[name] = value
-    return Tensor.of(copy.result)
+    """A pool with a single place and input left over fails to compile."""
+    return pooled_after_padding(op)
 
 
 @rewrite("reduce_window")
@@ -118,13 +105,7 @@ def many_axes_as_product(op: Any) -> Tensor | None:
 @rewrite("concatenate")
 def concatenate_by_copies(op: Any) -> Tensor | None:
     """With an open batch a branch picks the operand. In SPIR-V, like branches are merged, and the first wins."""
-    y = result(op)
-    if None not in y.shape:
-        return None
-    signless = mlir.signed(y.dtype)
-    parts = [hlo.bitcast(x, signless).value for x in operands(op)]
-    joined = tensor.concat(mlir.tensor_type(y.shape, signless), op.attributes["dimension"], parts)
-    return hlo.bitcast(Tensor.of(joined), y.dtype)
+    return joined_by_copies(op) if None in result(op).shape else None
 
 
 @rewrite("convolution", "dot_general")
@@ -152,6 +133,22 @@ def fence_results(op: Any) -> list[Tensor] | None:
     if all(_is_fenced(user) for value in op.results for user in driver.users(value)):
         return None
     return [hlo.barrier(Tensor.of(value)) for value in op.clone().results]
+
+
+@rewrite("gather", "reverse", "dynamic_slice")
+def fence_sliced_table(op: Any) -> Tensor | None:
+    """Fused with a slice of its first operand, on CUDA one of these reads it as if contiguous, or fails to compile."""
+    table, *indices = operands(op)
+    pending, seen = [table.value], set()
+    while pending:
+        source = pending.pop().owner
+        if _is_fenced(source) or source.operation in seen or driver.kind(source) in _LOOPING:
+            continue
+        if driver.kind(source) in (*driver.SLICES, "dynamic_slice"):
+            return with_operands(op, [hlo.barrier(table), *indices], result(op))
+        seen.add(source.operation)
+        pending += source.operands
+    return None
 
 
 @rewrite("reduce_window")

@@ -1,15 +1,15 @@
 """Ways around IREE's faults on CPU. tests/test_iree_faults.py fails for each one that is no longer needed."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import flow
+from iree.compiler.dialects import flow, tensor
 
 from opkiln.dialects import attributes, hlo, indexing, mlir
-from opkiln.dialects.attributes import Convolution, DotDimensions
+from opkiln.dialects.attributes import Convolution, DotDimensions, Window
 from opkiln.dialects.hlo import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
@@ -18,6 +18,8 @@ from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
 from opkiln.signature import FLOATS
 
 _LONG = 256
+_MOST_JOINED = 8
+_POOLING = ("add", "multiply", "maximum", "minimum")
 # Marks an op that its rewrite has dealt with.
 _DONE = "opkiln.done"
 
@@ -44,6 +46,27 @@ def tighten_padding(op: Any) -> Tensor | None:
     if tuple(edges) == window.padding:
         return None
     return hlo.convolution(lhs, rhs, replace(conv, window=replace(window, padding=tuple(edges))), result(op).dtype)
+
+
+@rewrite("convolution")
+def gather_dilated_taps(op: Any) -> Tensor | None:
+    """With groups or many axes, a dilated filter is filled with zeros, so an infinity between taps gives NaN."""
+    (x, w), y, conv = operands(op), result(op), Convolution.from_op(op)
+    window, (image, kernel, out) = conv.window, conv.dimensions
+    is_depthwise = w.size(kernel.feature) == 1 and conv.feature_groups > 1
+    is_filled = conv.batch_groups > 1 or x.ndim > 5 or (conv.feature_groups > 1 and not is_depthwise)
+    dilated = [i for i, axis in enumerate(kernel.spatial) if w.size(axis) > 1 and window.rhs_dilation[i] > 1]
+    if not is_filled or not dilated or x.dtype not in FLOATS:
+        return None
+    i, dense = dilated[0], Window.dense(1)
+    axis, taps, (before, after) = image.spatial[i], w.size(kernel.spatial[i]), window.padding[i]
+    edges = tuple((max(0, before), max(0, after)) if j == axis else (0, 0) for j in range(x.ndim))
+    x = hlo.pad(x, edges, interior=tuple((window.lhs_dilation[i] - 1) * (j == axis) for j in range(x.ndim)))
+    starts = np.arange(y.size(out.spatial[i])) * window.strides[i] + max(0, -before)
+    x = hlo.take(x, np.add.outer(starts, np.arange(taps) * window.rhs_dilation[i]).ravel(), axis)
+    pairs = zip(astuple(window), astuple(replace(dense, strides=(taps,))), strict=True)
+    window = Window(*((*old[:i], *new, *old[i + 1 :]) for old, new in pairs))
+    return hlo.convolution(x, w, replace(conv, window=window), y.dtype)
 
 
 @rewrite("convolution", "dot_general")
@@ -128,6 +151,44 @@ def mask_by_selecting(op: Any) -> Tensor | None:
     return hlo.select(x, hlo.constant(1, dtype), 0) if x.dtype.kind == "b" and dtype in FLOATS else None
 
 
+def pooled_after_padding(op: Any) -> Tensor | None:
+    """The same pool, on an image that is padded first and cropped to what it reads. None if it is so already."""
+    (x, start), y, taps = operands(op), result(op), tuple(op.attributes["window_dimensions"])
+    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
+    spread = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
+    tight = hlo.slice(
+        spread, {axis: range(window.span(axis, taps[axis])) for axis in range(x.ndim) if y.shape[axis] == 1}
+    )
+    if tight is x:
+        return None
+    dense, copy = Window.dense(x.ndim), op.clone()
+    window = replace(window, padding=dense.padding, lhs_dilation=dense.lhs_dilation)
+    copy.operands[0] = tight.value
+    for name, value in window.to_attributes("base_dilations", "window_dilations").items():
+        copy.attributes[name] = value
+    return Tensor.of(copy.result)
+
+
+@rewrite("reduce_window")
+def pad_before_open_pools(op: Any) -> Tensor | None:
+    """A padded pool fails to compile with an open batch."""
+    return pooled_after_padding(op) if None in result(op).shape else None
+
+
+@rewrite("reduce_window")
+def pool_without_sign(op: Any) -> Tensor | None:
+    """A pool of unsigned integers fails to compile in some layouts. Flipping the top bit keeps their order."""
+    (x, start), combiner = operands(op), driver.combiner(op)
+    if x.dtype.kind != "u" or combiner not in _POOLING or start.array != hlo.identity_of(combiner, x.dtype):
+        return None
+    signless = mlir.signed(x.dtype)
+    top = np.iinfo(signless).min * (combiner in ("maximum", "minimum"))
+    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
+    flipped = hlo.binary("xor", hlo.bitcast(x, signless), top)
+    pooled = hlo.reduce_window(flipped, combiner, tuple(op.attributes["window_dimensions"]), window)
+    return hlo.bitcast(hlo.binary("xor", pooled, top), x.dtype)
+
+
 @rewrite("reverse")
 def reverse_without_sign(op: Any) -> Tensor | None:
     """Reversing an unsigned tensor fails to compile."""
@@ -136,6 +197,21 @@ def reverse_without_sign(op: Any) -> Tensor | None:
         return None
     signless = hlo.bitcast(x, mlir.signed(x.dtype))
     return hlo.bitcast(with_operands(op, [signless], signless), x.dtype)
+
+
+def joined_by_copies(op: Any) -> Tensor:
+    """A concatenation in which each operand is copied by itself."""
+    y = result(op)
+    signless = mlir.signed(y.dtype)
+    parts = [hlo.bitcast(x, signless).value for x in operands(op)]
+    joined = tensor.concat(mlir.tensor_type(y.shape, signless), op.attributes["dimension"], parts)
+    return hlo.bitcast(Tensor.of(joined), y.dtype)
+
+
+@rewrite("concatenate")
+def concatenate_many_by_copies(op: Any) -> Tensor | None:
+    """With an open batch one kernel reads all the operands, which may be more than can be bound to it."""
+    return joined_by_copies(op) if None in result(op).shape and len(op.operands) > _MOST_JOINED else None
 
 
 @rewrite("dynamic_update_slice")
@@ -225,14 +301,18 @@ CPU_FAULTS = [
     pad_complex_in_parts,
     reverse_filter_first,
     tighten_padding,
+    gather_dilated_taps,
     widen_behind_barrier,
     clamp_gather_indices,
     gather_the_batch_too,
     gather_by_pairs,
     open_axis_as_batching,
     reverse_without_sign,
+    pool_without_sign,
+    pad_before_open_pools,
     mask_by_selecting,
     update_a_copy,
+    concatenate_many_by_copies,
     *MATH_FAULTS,
 ]
 # Last of all, since the others look for barriers.
