@@ -1,7 +1,7 @@
 """Telling, as a module runs, whether Winograd's algorithm would show in the outputs of a patch.
 
-Every output is rounded at the scale of its whole patch. So no window may be much smaller than the patch is on
-average, as beside the edge of a mask, nor small beside the patch's largest value, such as a no-data sentinel.
+Every output is rounded at the scale of its whole patch. So no window may be much darker than the patch's brightest
+pixel, as beside the edge of a mask or a no-data sentinel. Brightness is measured as energy, the sum of squares.
 """
 
 import math
@@ -16,10 +16,11 @@ from opkiln.lowering.kernels.tiling import Tiling
 from opkiln.lowering.kernels.units import FLOAT32, INT32, VectorUnit
 from opkiln.signature import Array
 
-# The most that a patch's mean magnitude may be, over that of any of its windows.
-_MOST_CONTRAST = 3
-# The most that a patch's largest value may be, over the norm of any of its windows.
-_MOST_OUTLIER = 3
+# The most that a pixel's norm may be, over that of the average pixel of any window in its patch. On even data, the
+# worst filters use up an eighth of their tolerance.
+_MOST_CONTRAST = 6.5
+# Below this, squares may have underflowed.
+_LEAST_ENERGY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -46,44 +47,46 @@ class PatchGuard:
     def cycles(self) -> float:
         """For one patch of one group."""
         tiling, vectors = self.tiling, ceil_div(self.channels, self.unit.lanes(FLOAT32))
-        return tiling.points * (tiling.phases * (vectors + 1) + 1) + tiling.outputs + 30
+        return tiling.points * (tiling.phases * (vectors + 1) + 3) + 2 * tiling.outputs + 30
 
     def passes(self, image: Pointer, zeros: Pointer, patch: Index) -> Condition:
         """`image` is at the group's first channel. A patch of zeros passes."""
         tiling, lanes = self.tiling, self.unit.lanes(FLOAT32)
-        largest, magnitudes = Vec.full(0, FLOAT32, lanes), list[Vec]()
-        together = code.even_part(tiling.points, self.unit.registers - 6)
+        magnitudes, energies = list[Vec](), list[Vec]()
+        together = code.even_part(tiling.points, (self.unit.registers - 4) // 2)
         for first in range(0, tiling.points, together):
-            points = range(first, min(first + together, tiling.points))
-            largest, *sums = self._measure(image, zeros, patch, points, largest)
-            magnitudes += sums
-        windows = code.lane_sums(toom_cook.transform(self._windows, magnitudes))
-        # A window's norm is at least the sum of its magnitudes over the root of their number.
-        spikes = max(accuracy.FEW + 0.1, math.sqrt(self.terms) / _MOST_OUTLIER)
-        mean = code.total(magnitudes).sum(lanes) * (self.taps / tiling.points / _MOST_CONTRAST)
-        least = mean.maximum(largest.across(lambda *pair: code.largest(pair)) * spikes)
-        first_output = tiling.locate(patch).at
-        return code.every(
-            ((window >= least) | self._is_past_the_edge(first_output, i * lanes)).is_all()
-            for i, window in enumerate(windows)
-        )
+            sums = self._measure(image, zeros, patch, range(first, min(first + together, tiling.points)))
+            magnitudes += sums[::2]
+            energies += sums[1::2]
+        brightest = code.largest(code.lane_sums(energies)) * (self.taps / _MOST_CONTRAST**2)
+        # Only a patch of zeros may have less than the least energy.
+        floor = code.total(magnitudes).minimum(brightest.like(_LEAST_ENERGY), is_number=True)
+        least = code.largest([brightest, floor]).across(lambda *pair: code.largest(pair))
+        windows = (code.lane_sums(toom_cook.transform(self._windows, sums)) for sums in (magnitudes, energies))
+        first_output, verdicts = tiling.locate(patch).at, []
+        for i, (magnitude, energy) in enumerate(zip(*windows, strict=True)):
+            # So many equal values have a squared magnitude of so many times their energy. Overflow gives a NaN here.
+            is_fit = (energy - least >= 0) & (magnitude * magnitude >= energy * (accuracy.FEW + 0.1))
+            verdicts.append((is_fit | self._is_past_the_edge(first_output, i * lanes)).is_all())
+        return code.every(verdicts)
 
-    def _measure(self, image: Pointer, zeros: Pointer, patch: Index, points: range, largest: Vec) -> list[Vec]:
-        """The largest magnitude so far, and then the magnitudes at each of these points, summed lane by lane."""
-        lanes = largest.lanes
+    def _measure(self, image: Pointer, zeros: Pointer, patch: Index, points: range) -> list[Vec]:
+        """For each of these points, its magnitudes and then its squares, summed lane by lane."""
+        lanes = self.unit.lanes(FLOAT32)
         whole, rest = divmod(self.channels, lanes)
 
-        def add_phase(phase: Index, state: list[Vec]) -> list[Vec]:
+        def add_phase(phase: Index, sums: list[Vec]) -> list[Vec]:
             pixels = self.tiling.inputs(image, zeros, patch, phase)[points.start : points.stop]
 
-            def add(channel: Index, width: int, state: list[Vec]) -> list[Vec]:
-                values = [abs((pixel + channel).load(width).filled(lanes, 0)) for pixel in pixels]
-                return [code.largest([*values, state[0]]), *map(Vec.__add__, state[1:], values)]
+            def add(channel: Index, width: int, sums: list[Vec]) -> list[Vec]:
+                values = [(pixel + channel).load(width).filled(lanes, 0) for pixel in pixels]
+                triples = zip(values, sums[::2], sums[1::2], strict=True)
+                return [y for x, magnitude, energy in triples for y in (magnitude + abs(x), energy.add_product(x, x))]
 
-            state = code.fold(0, whole, state, lambda i, state: add(i * lanes, lanes, state))
-            return add(whole * lanes, rest, state) if rest else state
+            sums = code.fold(0, whole, sums, lambda i, sums: add(i * lanes, lanes, sums))
+            return add(whole * lanes, rest, sums) if rest else sums
 
-        return code.fold(0, self.tiling.phases, [largest, *[largest.like(-0.0)] * len(points)], add_phase)
+        return code.fold(0, self.tiling.phases, [Vec.full(-0.0, FLOAT32, lanes)] * (2 * len(points)), add_phase)
 
     @property
     def _windows(self) -> list[Array]:
