@@ -1,9 +1,11 @@
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
-from opkiln.lowering import iree
+from opkiln.compiler import find_target, runnable_archs
+from opkiln.lowering import iree, targets
 from opkiln.lowering.kernels import search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -35,3 +37,11 @@ def pick_kernels(monkeypatch):
             monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
 
     return install
+
+
+@pytest.fixture
+def any_zen(monkeypatch):
+    """Lets this processor run the float kernels of Zen 4 and Zen 5, as LLVM splits vectors that are too wide for it."""
+    own = find_target("cpu", None)
+    for arch in {"znver4", "znver5"} - set(runnable_archs()):
+        monkeypatch.setitem(targets.CPUS, arch, replace(own, arch=arch, unit=targets.CPUS[arch].unit, tuned_for=arch))

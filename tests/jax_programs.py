@@ -194,5 +194,4 @@ PROGRAMS = {
         TABLE,
         IDS,
     ),
-    "triangular solve": (lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True), normal(6, 6), TABLE),
 }

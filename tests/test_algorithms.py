@@ -97,11 +97,37 @@ def test_extreme_pixels_reach_only_their_own_outputs(name, arch):
     module = check(layer, x, arch=arch)
     (chosen,) = module.manifest.layers
     assert plan in f"{chosen.kernel} {chosen.detail}"
-    for values in ([np.nan], [np.inf, -np.inf, np.inf], [1e7, -3e6, 1e7], [1e36]):
+    usual = module(x)
+    for values in ([np.nan], [np.inf, -np.inf, np.inf], [3e4], [1e7, -3e6, 1e7], [1e36]):
         spoiled = x.copy()
         spoiled.flat[rng.integers(x.size, size=len(values))] = values
         spoiled[-1, -1, -1, 0] = values[0]
-        assert_close(module(spoiled), layer(opkiln.reference, spoiled))
+        got, expected = module(spoiled), layer(opkiln.reference, spoiled)
+        assert_close(got, expected)
+        is_apart = np.isfinite(layer(opkiln.reference, np.where(spoiled == x, x, np.nan)))
+        assert_close(got[is_apart], usual[is_apart])
+
+
+def test_one_filter_that_counts_among_others_is_exact():
+    x, weights = np.round(normal(1, 40, 40, 32) * 9), normal(3, 3, 32, 48)
+    assert opkiln.lower(lambda x: xla_conv(opkiln.raw_ops, x, weights), x).plan().layers[0].kernel == "winograd"
+    weights[..., 37] = np.round(weights[..., 37] * 3)
+    expected = xla_conv(opkiln.reference, x, weights)[..., 37]
+    assert np.array_equal(xla_conv(opkiln.raw_ops, x, weights)[..., 37], expected)
+    assert np.array_equal(opkiln.jit(lambda x: xla_conv(opkiln.raw_ops, x, weights))(x)[..., 37], expected)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_bright_pixels_under_filters_that_match_the_image_keep_to_the_tolerance(scale):
+    """Sums that do not cancel are the largest that Winograd's transforms ever round."""
+    rng, weights = np.random.default_rng(0), normal(3, 3, 64, 16) + 1
+    gains = np.where(rng.random((4, 40, 40, 1)) < 0.015, np.reshape([5, 12, 60, 1e4], (4, 1, 1, 1)), 1)
+    x = np.float32((1 + normal(4, 40, 40, 64) / 20) * gains * scale)
+    module = opkiln.compile(lambda x: xla_conv(opkiln.raw_ops, x, weights), x)
+    assert module.manifest.layers[0].kernel == "winograd"
+    x64, w64 = x.astype(np.float64), weights.astype(np.float64)
+    norms = np.sqrt(xla_conv(opkiln.reference, x64**2, w64**0) * (w64**2).sum((0, 1, 2)))
+    assert (abs(module(x) - xla_conv(opkiln.reference, x64, w64)) <= 1e-5 * norms).all()
 
 
 def check_integer_sums(x, weights, arch=None, strides=(1, 1), dilation=(1, 1), groups=1):

@@ -80,9 +80,16 @@ class TestAnExportedBundle:
         assert done.exit_code == 1 and "is not empty" in done.output
 
 
-def test_a_bundle_of_format_1_replays():
+@pytest.mark.parametrize(("version", "count"), [(1, 8), (2, 4)])
+def test_a_bundle_of_each_format_replays(version, count):
     """It was exported for both kinds of processor, so one half runs and the other has no device."""
-    outcomes = replay(ROOT / "tests/data/bundle1")
+    outcomes = replay(ROOT / f"tests/data/bundle{version}")
     own = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86-64-v2"
-    assert len(outcomes) == 8
+    assert len(outcomes) == count
     assert all(o.result is (Result.PASS if o.backend.arch == own else Result.UNAVAILABLE) for o in outcomes)
+
+
+def test_a_bundle_keeps_the_limit_of_each_element():
+    folder = ROOT / "tests/data/bundle2"
+    _, expected = bundle.read_arrays(folder, bundle.read_index(folder)[0])
+    assert all(tolerance.limits.shape == output.shape for (output,), (tolerance,) in expected)

@@ -115,12 +115,19 @@ def test_generated_kernels(op):
 
 @pytest.mark.parametrize(
     ("op", "plan"),
-    [("MatMul", "paired"), ("FusedResizeAndPadConv2D", "paired"), ("QuantizedConv2DAndReluAndRequantize", "F(4x4")],
+    [
+        ("Conv2D", "winograd"),
+        ("Conv2DBackpropFilter", "F("),
+        ("Conv2DBackpropInput", "winograd"),
+        ("MatMul", "paired"),
+        ("FusedResizeAndPadConv2D", "paired"),
+        ("QuantizedConv2DAndReluAndRequantize", "F(4x4"),
+    ],
 )
-def test_layers_reach_the_rarer_kernels(op, plan):
+def test_layers_reach_the_rarer_kernels(op, plan, any_zen):
     suite = list(cases.layers(op))
-    assert plan in str(runner.lower_cases(suite).plan(arch="znver5").layers)
-    assert not failures(suite, Backend())
+    assert plan in str(runner.lower_cases(suite[:1]).plan(arch="znver5").layers)
+    assert not failures(suite, Backend(arch="znver5" if plan == "paired" else None))
 
 
 @pytest.mark.parametrize("op", HEADLINE)

@@ -18,6 +18,8 @@ from opkiln.conformance.workers import Fault, Pool, Trouble, in_process
 from opkiln.dialects import hlo
 from opkiln.dialects.ops import windows
 from opkiln.errors import UnsupportedError
+from opkiln.lowering.kernels import accuracy, planner
+from opkiln.lowering.kernels.patch_guard import PatchGuard
 
 SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
 
@@ -57,6 +59,45 @@ def test_the_default_cases_catch(fault, op, monkeypatch):
     suite = matrix.Selection()(op)
     fault(monkeypatch.setattr)
     assert {outcome.fault for outcome in pooled(runner.run(suite, Backend())) if outcome.failed} == {Fault.MISMATCH}
+
+
+def no_patch_guard(patch):
+    patch(PatchGuard, "passes", lambda *_: True)
+
+
+def no_classing_of_constant_weights(patch):
+    patch(accuracy, "any_needs_plain_sum", lambda weights: False)
+
+
+def no_classing_at_run_time(patch):
+    patch(accuracy.Summary, "needs_plain_sum", property(lambda summary: summary.magnitude <= -1))
+
+
+def nothing_is_dominated(patch):
+    patch(accuracy, "is_dominated", lambda largest, magnitude: magnitude <= -1)
+
+
+def no_headroom(patch):
+    patch(planner, "headroom", lambda weights: hlo.constant(1, weights.dtype))
+
+
+@pytest.mark.parametrize(
+    ("fault", "op", "scene"),
+    [
+        (no_patch_guard, "Conv2D", "no-data"),
+        (no_patch_guard, "Conv2DBackpropInput", "letterbox"),
+        (no_classing_of_constant_weights, "Conv2D", "counts"),
+        (no_classing_at_run_time, "Conv2D", "counts-run-time"),
+        (no_classing_at_run_time, "Conv2DBackpropFilter", "counts-run-time"),
+        (nothing_is_dominated, "MatMul", "one-hot"),
+        (no_headroom, "FusedResizeAndPadConv2D", "lowest-float"),
+    ],
+)
+def test_the_default_cases_need_each_guard_of_a_fast_algorithm(fault, op, scene, monkeypatch, any_zen):
+    suite = [case for case in matrix.Selection()(op) if case.name == f"layer0-{scene}"]
+    fault(monkeypatch.setattr)
+    (outcome,) = runner.run(suite, Backend(arch="znver5" if op == "MatMul" else None))
+    assert outcome.fault is Fault.MISMATCH
 
 
 def test_a_failure_is_shrunk_and_irees_runner_repeats_it(monkeypatch, tmp_path):

@@ -5,6 +5,8 @@ pass by luck: before deleting one of those, read the shader for its missing barr
 """
 
 import dataclasses
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from opkiln.dialects import program
 from opkiln.errors import BackendError
 from opkiln.lowering import iree, pipeline, shaders, targets
 from opkiln.lowering.rewrites import gpu_algebra, gpu_faults, iree_faults, vulkan_math
+from opkiln.runtime import ptx
 
 IMAGE = normal(2, 6, 5, 4)
 W = normal(3, 2, 2, 4)
@@ -267,3 +270,46 @@ def test_convolutions_stay_out_of_the_cuda_pipeline_that_got_them_wrong(arch):
     lowered = opkiln.lower(layers, *map(opkiln.TensorSpec, [(1, 225, 225, 3), (1, 32, 32, 16), (1, 16, 48, 48)]))
     text = stopped_at("executable-configurations", lowered, compiler.find_target("cuda", arch))
     assert "pipeline<TileAndFuse>" in text and "pipeline<Vectorize>" not in text
+
+
+def test_a_cuda_gather_reads_no_strided_view():
+    """On an H100, the first of these programs took its rows from the wrong places."""
+
+    def rows(x):
+        return raw_ops.GatherV2(
+            params=raw_ops.Slice(input=x, begin=[0, 0, 64], size=[-1, -1, 64]), indices=[3, 1], axis=1
+        )
+
+    lowered, cuda = opkiln.lower(rows, opkiln.TensorSpec((32, 32, 192))), compiler.find_target("cuda", "sm_90")
+    for target, is_fused in ((without(cuda, [gpu_faults.fence_sliced_table]), True), (cuda, False)):
+        kernels = stopped_at("executable-configurations", lowered, target).split("func.func")
+        assert any("memref.subview" in text and "tensor.extract " in text for text in kernels) == is_fused
+
+
+@pytest.mark.parametrize("batch", [4, None])
+def test_no_kernel_has_more_buffers_than_iree_can_bind(batch):
+    def join(ops, *xs):
+        return ops.AddN(inputs=list(xs)), ops.Pack(values=list(xs), axis=2)
+
+    arrays, specs = [normal(4, 8, seed=i) for i in range(40)], [opkiln.TensorSpec((batch, 8))] * 40
+    check(join, *arrays, specs=specs, kernels=False)
+    module = opkiln.compile(lambda *xs: join(raw_ops, *xs), *specs, target="cuda")
+    entries = [entry for text in ptx.texts(module) for entry in text.split(".entry")[1:]]
+    assert 0 < max(entry.partition(")")[0].count(".ptr") for entry in entries) <= 16
+
+
+@pytest.mark.skipif(not shutil.which("spirv-val"), reason="needs spirv-val, of the package spirv-tools")
+def test_shaders_are_valid_only_once_mended(monkeypatch):
+    def are_valid():
+        code = opkiln.compile(
+            lambda x: raw_ops.Softmax(logits=raw_ops.MatMul(a=x, b=x)), normal(9, 9), target="vulkan"
+        ).code
+        # A shader starts with this number, and the word before it is its length.
+        words = code[: len(code) // 4 * 4].view(np.uint32)
+        found = [words[at : at + words[at - 1]].tobytes() for at in np.flatnonzero(words == 0x07230203)]
+        command = ["spirv-val", "--target-env", "vulkan1.3", "-"]
+        return {subprocess.run(command, input=shader, capture_output=True).returncode == 0 for shader in found}
+
+    assert are_valid() == {True}
+    monkeypatch.setattr(compiler, "find_target", lambda *_: dataclasses.replace(targets.VULKAN, mend=None))
+    assert are_valid() == {False}

@@ -28,6 +28,21 @@ def elementwise(rewrite, name, element, values, expected):
     return rewrite, text, values, expected
 
 
+def pool(tensor, start, taps=2):
+    """The largest of each element and those just before it, along the second axis."""
+    rank, scalar = tensor.count("x"), f"tensor<{tensor.rpartition('x')[2]}>"
+    window, padding = ["1", str(taps), "1", "1"][:rank], [[0, 0], [taps - 1, 0], [0, 0], [0, 0]][:rank]
+    return f"""func.func @main(%x: tensor<{tensor}>) -> tensor<{tensor}> {{
+      %start = stablehlo.constant dense<{start}> : {scalar}
+      %y = "stablehlo.reduce_window"(%x, %start)
+        <{{window_dimensions = array<i64: {", ".join(window)}>, padding = dense<{padding}> : tensor<{rank}x2xi64>}}> ({{
+        ^bb0(%a: {scalar}, %b: {scalar}):
+          %c = stablehlo.maximum %a, %b : {scalar}
+          stablehlo.return %c : {scalar}
+      }}) : (tensor<{tensor}>, {scalar}) -> tensor<{tensor}>
+      return %y : tensor<{tensor}> }}"""
+
+
 # The rewrite, the program, its inputs, and its right result.
 FAULTS = {
     "unsigned read as signed": (
@@ -190,6 +205,32 @@ FAULTS = {
           return %y : tensor<3xi1> }""",
         [np.inf, False],
         True,
+    ),
+    "dilated groups spread an infinity": (
+        iree_faults.gather_dilated_taps,
+        f"""func.func @main(%a: tensor<1x3x4xf32>, %b: tensor<2x2x2xf32>) -> tensor<1x1x2xf32> {{
+          %y = {CONV_1D.replace("{}", "{rhs_dilate = [2]}")} {GROUPS % 2}
+            : (tensor<1x3x4xf32>, tensor<2x2x2xf32>) -> tensor<1x1x2xf32>
+          return %y : tensor<1x1x2xf32> }}""",
+        [[[1], [np.inf], [2]], 1],
+        6,
+    ),
+    "pool of unsigned integers": (iree_faults.pool_without_sign, pool("5x9xui8", 0, taps=9), [200], 200),
+    "padded pool with an open batch": (iree_faults.pad_before_open_pools, pool("?x3x2x2xf32", "0xFF800000"), [-5], -5),
+    "pool of integers with an open batch": (
+        iree_faults.open_pool_by_slices,
+        pool("?x3xi8", -128),
+        [[-5, 7, 1]],
+        [-5, 7, 7],
+    ),
+    "many operands with an open batch": (
+        iree_faults.concatenate_many_by_copies,
+        f"""func.func @main({", ".join(f"%x{i}: tensor<?x1xf32>" for i in range(40))}) -> tensor<?x40xf32> {{
+          %y = stablehlo.concatenate {", ".join(f"%x{i}" for i in range(40))}, dim = 1
+            : ({", ".join(["tensor<?x1xf32>"] * 40)}) -> tensor<?x40xf32>
+          return %y : tensor<?x40xf32> }}""",
+        range(40),
+        range(40),
     ),
     "pad of a spreading pad": (
         iree_faults.pad_behind_barrier,

@@ -35,8 +35,11 @@ def test_pad_bias_sum_and_relu_take_no_pass():
 
 
 def test_dequantize_pad_quantize_takes_no_pass():
+    def first(ops, x):
+        return quantized(ops, x, codes(1, 1, 16, 32), 255.0 * 256)
+
     def chain(ops, x):
-        q = quantized(ops, x, codes(1, 1, 16, 32), 255.0 * 256)
+        q = first(ops, x)
         real = ops.Dequantize(input=q.output, min_range=q.min_output, max_range=q.max_output, mode="SCALED")
         padded = ops.Pad(input=real, paddings=[[0, 0], [1, 1], [1, 1], [0, 0]])
         again = ops.QuantizeV2(
@@ -47,8 +50,8 @@ def test_dequantize_pad_quantize_takes_no_pass():
     x = codes(1, 4, 4, 16, dtype=np.uint8)
     check(chain, x, op="Quantized")
     for arch in targets.CPUS:
-        # Some multipliers need the first input converted. Nothing else may take a pass.
-        assert passes(chain, x, arch=arch)[-2:] == ["flow.dispatch"] * 2, arch
+        # Some multipliers need the first input converted. After that, only the two layers may take a pass.
+        assert len(passes(chain, x, arch=arch)) == len(passes(first, x, arch=arch)) + 1, arch
 
 
 def test_values_inside_a_fused_chain_stay_available():

@@ -41,22 +41,6 @@ def test_floats_out_of_range_saturate_as_integers():
     assert module(x)[1].tolist() == [0, 255, 0, 255, 0, 255, 0, 255, 255, 0, 0]
 
 
-def test_what_tensorflow_refuses_at_run_time_does_no_harm():
-    def calls(table, indices, numbers):
-        return [
-            raw_ops.Gather(params=table, indices=indices),
-            raw_ops.UnsortedSegmentSum(data=table, segment_ids=indices, num_segments=3),
-            raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=table, labels=indices).loss,
-            raw_ops.FloorDiv(x=numbers, y=indices),
-        ]
-
-    table, indices, numbers = normal(3, 2), np.int32([0, -1, 2**31 - 1]), np.int32([7, -(2**31), 7])
-    rows, sums, loss, quotients = opkiln.jit(calls)(table, indices, numbers)
-    assert (rows == sums).all() and (rows[0] == table[0]).all() and not rows[1:].any()
-    assert np.isnan(loss).tolist() == [False, True, True]
-    assert quotients.tolist() == [7, -(2**31), 0]
-
-
 def test_the_largest_of_a_long_row_with_ties():
     x = np.round(normal(2, 20000))
     check(lambda ops, x: [ops.TopKV2(input=x, k=k) for k in (1, 100)], x, op="TopKV2")

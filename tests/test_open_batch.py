@@ -179,3 +179,11 @@ def test_slices_with_two_open_sizes_are_refused():
 
     with pytest.raises(opkiln.Error, match=r"GatherV2: .* only one open size.*float32\[4, \?, \?\]"):
         opkiln.compile(pick, opkiln.TensorSpec((None, 4)))
+
+
+@pytest.mark.parametrize(("op", "outputs"), [("Conv2D", 8), ("DepthwiseConv2dNative", 1)])
+def test_a_convolution_with_no_output(op, outputs):
+    def layer(x):
+        return getattr(opkiln.raw_ops, op)(input=x, filter=normal(3, 3, 8, outputs), strides=[1] * 4, padding="VALID")
+
+    assert opkiln.compile(layer, opkiln.TensorSpec((None, 2, 5, 8)))(normal(3, 2, 5, 8)).shape == (3, 0, 3, 8)

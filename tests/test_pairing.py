@@ -8,13 +8,12 @@ from helpers import ONES, assert_close, check, normal, xla_conv
 
 import opkiln
 from opkiln import raw_ops
-from opkiln.compiler import runnable_archs
 from opkiln.conformance import cases, runner
 from opkiln.lowering import targets
 from opkiln.lowering.kernels import search
 
 on_each_design = pytest.mark.parametrize("arch", ["znver4", "znver5"])
-needs_the_instructions = pytest.mark.skipif("znver5" not in runnable_archs(), reason="needs AVX-512 with bfloat16")
+runs_anywhere = pytest.mark.usefixtures("any_zen")
 ROWS, DEPTH, OUTPUTS = 203, 301, 250
 SPREAD = np.float32(10 ** np.random.default_rng(0).uniform(-6, 6, DEPTH))
 
@@ -23,9 +22,9 @@ def kernel_of(function, *specs):
     return opkiln.lower(function, *specs).plan(arch="znver5").layers[0].kernel
 
 
-def product(weights, arch, rows=ROWS):
+def product(weights, arch, rows=ROWS, kernel="paired"):
     module = opkiln.compile(lambda x: raw_ops.MatMul(a=x, b=weights), opkiln.TensorSpec((rows, DEPTH)), arch=arch)
-    assert module.manifest.layers[0].kernel == "paired"
+    assert module.manifest.layers[0].kernel == kernel
     return module
 
 
@@ -56,14 +55,18 @@ def test_what_must_be_exact_is_summed_plainly():
         assert kernel_of(dot(weights.astype(np.float32)), x) == "direct"
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
-@pytest.mark.parametrize("inputs", [1, SPREAD], ids=["like inputs", "unlike inputs"])
-def test_each_row_and_column_is_right_at_its_own_scale(arch, inputs, always_paired):
+@pytest.mark.parametrize(
+    ("inputs", "kernel"),
+    [(1, "paired"), (SPREAD**0.08, "paired"), (SPREAD, "direct")],
+    ids=["like", "unlike", "far apart"],
+)
+def test_each_row_and_column_is_right_at_its_own_scale(arch, inputs, kernel, always_paired):
     rng = np.random.default_rng(0)
     rows, columns = 10 ** rng.uniform(-24, 24, (ROWS, 1)), 10 ** rng.uniform(-5, 5, OUTPUTS)
     weights = np.float32(normal(OUTPUTS, DEPTH) / inputs).T * np.float32(columns)
-    module, spikes = product(weights, arch), normal(ROWS, DEPTH)
+    module, spikes = product(weights, arch, kernel=kernel), normal(ROWS, DEPTH)
     spikes[:, 6:8] *= 1e5
     for values in (normal(ROWS, DEPTH), normal(ROWS, DEPTH).clip(0), 100 + normal(ROWS, DEPTH), spikes):
         for x in (np.float32(values * inputs), np.float32(values * inputs * rows / 1e5)):
@@ -71,7 +74,7 @@ def test_each_row_and_column_is_right_at_its_own_scale(arch, inputs, always_pair
             assert (abs(got - expected).max(1) < 3e-6 * abs(expected).max(1)).all()
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
 def test_zeros_infinities_and_nans_end_as_in_the_plain_sum(arch, always_paired):
     x, weights = normal(ROWS, DEPTH), normal(DEPTH, OUTPUTS)
@@ -84,7 +87,7 @@ def test_zeros_infinities_and_nans_end_as_in_the_plain_sum(arch, always_paired):
     assert (got[expected == 0] == 0).all() and not np.signbit(got[expected == 0]).any()
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
 def test_only_the_sums_that_are_too_large_overflow(arch, always_paired):
     x, weights = normal(ROWS, DEPTH), normal(DEPTH, OUTPUTS) * np.float32([1e6, 1e-3] * (OUTPUTS // 2))
@@ -94,7 +97,7 @@ def test_only_the_sums_that_are_too_large_overflow(arch, always_paired):
     np.testing.assert_allclose(got[1::2], x[5, 7] * weights[7, 1::2], rtol=1e-6)
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
 def test_an_open_batch(arch, always_paired):
     weights = normal(DEPTH, OUTPUTS)
@@ -103,7 +106,7 @@ def test_an_open_batch(arch, always_paired):
         assert_close(module(x), opkiln.reference.MatMul(a=x, b=weights))
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
 def test_windows_keep_an_infinity_to_themselves(arch, always_paired):
     def layer(ops, x):
@@ -114,7 +117,7 @@ def test_windows_keep_an_infinity_to_themselves(arch, always_paired):
     assert check(layer, x, arch=arch).manifest.layers[0].kernel == "paired"
 
 
-@needs_the_instructions
+@runs_anywhere
 @pytest.mark.parametrize(("op", "arch"), [("XlaConv", "znver5"), ("Conv2D", "znver4"), ("MatMul", "znver5")])
 def test_any_candidate(arch, op, pick_kernels):
     picked = []
@@ -130,7 +133,7 @@ def test_any_candidate(arch, op, pick_kernels):
     assert picked
 
 
-@needs_the_instructions
+@runs_anywhere
 @on_each_design
 def test_an_enlargement(arch):
     def layer(ops, x):

@@ -71,3 +71,14 @@ def test_a_mean_moves_before_a_pointwise_layer(taps, first):
     assert module.manifest.layers[0].kind == first
     x[0, 0, 0, 0], x[0, 0, 1, 0], x[1, 4, 4, :2] = np.inf, -np.inf, np.inf
     assert_close(module(x), layers(opkiln.reference, x))
+
+
+def test_sentinels_do_not_overflow_in_a_pool_that_is_moved_first():
+    def transition(ops, x):
+        weights = normal(1, 1, 8, 4) / 100
+        y = ops.Conv2D(input=x, filter=weights * np.float32(np.arange(8) > 0)[:, None], strides=[1] * 4, padding="SAME")
+        return ops.AvgPool(value=y, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID")
+
+    x = normal(1, 4, 4, 8)
+    x[..., 0] = np.finfo(np.float32).min
+    check(transition, x)

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_close, normal, small_model
+from helpers import GraphWriter, assert_close, normal, small_model
 
 import opkiln
 
@@ -87,6 +87,7 @@ REFUSED = [
     ("module {" * 100_000, "truncated, invalid"),
     (function("%y = arith.negf %x : tensor<2xf32>"), "arith.negf: is not a StableHLO op"),
     (function("%y = stablehlo.custom_call @system(%x) : (tensor<2xf32>) -> tensor<2xf32>"), "calls 'system'"),
+    (function("%y = stablehlo.cholesky %x : tensor<2x2xf32>", kind="tensor<2x2xf32>"), "cholesky: is not supported"),
     (function("%y = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>"), "dense_resource"),
     (function("%y = stablehlo.abs %x : tensor<2xi4>", kind="tensor<2xi4>"), "type tensor<2xi4> is not supported"),
     (function("%y = stablehlo.abs %x : tensor<?xf32>", kind="tensor<?xf32>"), "--input input0=1 "),
@@ -118,3 +119,31 @@ def test_a_portable_artifact_without_jaxlib(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "jaxlib", None)
     with pytest.raises(opkiln.Error, match=r"pip install 'opkiln\[jax\]'"):
         imported(tmp_path, b"ML\xefR\rStableHLO_v1.15.0\0")
+
+
+@pytest.mark.parametrize("index", ["i32", "i64"])
+def test_a_module_for_several_platforms_takes_the_cpus_side(tmp_path, index):
+    def call_on(*platforms):
+        graph, names = GraphWriter(), {"list": {"s": platforms}}
+        graph.node("y", "XlaCallModule", graph.placeholder("x", []), module={"s": text.encode()}, platforms=names)
+        return opkiln.compile(opkiln.import_graph(graph.save(tmp_path / "m.pb"), outputs=["y"]))(10)
+
+    text = f"""func.func @main(%platform: tensor<{index}>, %x: tensor<f32>) -> tensor<f32> {{
+      %p = stablehlo.convert %platform : (tensor<{index}>) -> tensor<f32>
+      %y = stablehlo.add %x, %p : tensor<f32>
+      return %y : tensor<f32> }}"""
+    assert call_on(b"TPU", b"CPU") == 11
+    with pytest.raises(opkiln.Error, match="is for TPU, CUDA; export it with 'cpu'"):
+        call_on(b"TPU", b"CUDA")
+
+
+def test_constants_divide_by_zero_as_run_time_values_do(tmp_path):
+    body = """%n = stablehlo.constant dense<[7, -7]> : tensor<2xi32>
+      %zero = stablehlo.constant dense<0> : tensor<2xi32>
+      %folded = stablehlo.OP %n, %zero : tensor<2xi32>
+      %computed = stablehlo.OP %n, %x : tensor<2xi32>
+      %y = stablehlo.subtract %folded, %computed : tensor<2xi32>"""
+    for op in ("divide", "remainder"):
+        assert not opkiln.compile(imported(tmp_path, function(body.replace("OP", op), kind="tensor<2xi32>")))(
+            [0, 0]
+        ).any()

@@ -116,7 +116,7 @@ def reduced(op: Any, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | None
     window = Window.from_op(op, like.ndim, "base_dilations", "window_dilations")
     opens = [axis for axis, size in enumerate(xs[0].shape) if size is None]
     slides = any(taps[axis] > 1 for axis in opens) or window.along(opens) != Window.dense(len(opens))
-    if slides or (opens and combiner == "multiply"):
+    if slides:
         return None
     if like.dtype.kind == "b":
         order = "minimum" if combiner in ("and", "multiply", "minimum") else "maximum"

@@ -1,5 +1,6 @@
 """Ways around IREE's faults on CPU. tests/test_iree_faults.py fails for each one that is no longer needed."""
 
+import functools
 import math
 from dataclasses import astuple, replace
 from typing import Any
@@ -176,6 +177,23 @@ def pad_before_open_pools(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
+def open_pool_by_slices(op: Any) -> Tensor | None:
+    """With an open batch, only pools of float images compile. So each tap along each axis becomes a slice."""
+    (x, start), y, combiner = operands(op), result(op), driver.combiner(op)
+    is_image = x.dtype in FLOATS and x.ndim in (4, 5) and combiner != "multiply"
+    if None not in y.shape or is_image or combiner not in _POOLING:
+        return None
+    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
+    x = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
+    for axis, taps in enumerate(op.attributes["window_dimensions"]):
+        if y.shape[axis] is not None:
+            step, firsts = window.strides[axis], range(0, window.span(axis, taps), window.rhs_dilation[axis])
+            parts = (hlo.slice(x, {axis: range(first, first + y.size(axis) * step, step)}) for first in firsts)
+            x = functools.reduce(functools.partial(hlo.binary, combiner), parts)
+    return x
+
+
+@rewrite("reduce_window")
 def pool_without_sign(op: Any) -> Tensor | None:
     """A pool of unsigned integers fails to compile in some layouts. Flipping the top bit keeps their order."""
     (x, start), combiner = operands(op), driver.combiner(op)
@@ -309,6 +327,7 @@ CPU_FAULTS = [
     open_axis_as_batching,
     reverse_without_sign,
     pool_without_sign,
+    open_pool_by_slices,
     pad_before_open_pools,
     mask_by_selecting,
     update_a_copy,
