@@ -334,7 +334,7 @@ def Ceil(*, x: _Any, name: str | None = None) -> _Any:
     """x, rounded up."""
 
 def CheckNumerics(*, tensor: _Any, message: str, name: str | None = None) -> _Any:
-    """The input, unchanged. Only one that is known at compile time is checked for NaNs and infinities."""
+    """The input, unchanged. It is refused if it holds a NaN or an infinity."""
 
 def ClipByValue(*, t: _Any, clip_value_min: _Any, clip_value_max: _Any, name: str | None = None) -> _Any:
     """Keep t between two bounds, each a scalar or of its shape."""

@@ -36,7 +36,7 @@ def unchecked(x, ids):
 PROGRAMS = {
     "scatter of rows": (lambda x, i: [x.at[i].add(1.5), x.at[i].max(0.2), x.at[i].mul(3), x.at[i].set(7)], TABLE, IDS),
     "scatter of points": (lambda x, i: x.at[i, i[::-1] % 7].add(jnp.arange(9.0)), TABLE, IDS),
-    "scatter of columns": (lambda x, i, u: x.at[:, i].add(u), TABLE, IDS, normal(6, 9)),
+    "scatter of columns": (lambda x, i: x.at[:, i].add(x.sum(1, keepdims=True) * jnp.arange(9)), TABLE, IDS),
     "scatter of part of a row": (lambda x, i, u: x.at[i, 1:3].add(u), TABLE, IDS, normal(9, 2)),
     "scatter of windows": (window_scatter, TABLE, np.int32([[0, 0], [4, 2], [5, 0], [-1, 1], [1, 3]]), normal(5, 2, 3)),
     "scatter in a batch": (jax.vmap(lambda x, i: x.at[i].add(1)), normal(3, 6), IDS.reshape(3, 3)),

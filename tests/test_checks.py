@@ -158,3 +158,4 @@ def test_a_write_to_a_frozen_variable_is_refused(tmp_path, holder):
     graph.node("y", "Identity", "sum", "^" + graph.node("write", "AssignVariableOp", state, "sum"))
     with pytest.raises(opkiln.Error, match="node 'write' changes variable 'state'"):
         compiled(graph, tmp_path)
+    assert compiled(graph, tmp_path, inputs={"read": (), "x": ()})(1, 2) == 3

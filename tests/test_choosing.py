@@ -35,10 +35,12 @@ def test_the_first_maximum_or_nan_gets_the_gradient(window, stride, arch):
 
 
 def test_rows_by_indices_that_arrive_at_run_time():
-    table, indices = normal(50, 7, 33), np.array([[3, 49, 0], [-1, 3, 50]], np.int32)
+    table, indices = normal(50, 7, 33), np.array([[3, 49, 0], [48, 3, 1]], np.int32)
     module = opkiln.compile(lambda *xs: opkiln.raw_ops.GatherV2(params=xs[0], indices=xs[1], axis=0), table, indices)
     assert "take" in kernels(module)
-    assert np.array_equal(module(table, indices), table[indices % 50] * (indices // 50 == 0)[..., None, None])
+    assert np.array_equal(module(table, indices), table[indices])
+    with pytest.raises(opkiln.Error, match="below 50, got 3000000"):
+        module(table, indices * 10**6)
 
 
 @pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])

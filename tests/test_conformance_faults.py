@@ -89,7 +89,7 @@ def no_headroom(patch):
         (no_classing_of_constant_weights, "Conv2D", "counts"),
         (no_classing_at_run_time, "Conv2D", "counts-run-time"),
         (no_classing_at_run_time, "Conv2DBackpropFilter", "counts-run-time"),
-        (nothing_is_dominated, "MatMul", "one-hot"),
+        (nothing_is_dominated, "MatMul", "peaked"),
         (no_headroom, "FusedResizeAndPadConv2D", "lowest-float"),
     ],
 )

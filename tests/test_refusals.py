@@ -52,7 +52,7 @@ REFUSALS = [
     (lambda: raw_ops.Range(start=0.0, limit=1e30, delta=1.0), ValueError, "the limit is"),
     (lambda: raw_ops.Range(start=0, limit=5, delta=-1), ValueError, "delta -1 does not lead from 0 to 5"),
     (lambda: raw_ops.Einsum(inputs=[X], equation="ab->a"), ValueError, "'ab' does not fit input float32[1, 5, 5, 4]"),
-    (lambda: opkiln.lower(lambda x: raw_ops.Gather(params=x, indices=[1]), X), ValueError, "holds 1, which is out of"),
+    (lambda: opkiln.lower(lambda x: raw_ops.Gather(params=x, indices=[1]), X), ValueError, "below 1, got 1"),
     (lambda: opkiln.lower(lambda x: raw_ops.FloorDiv(x=x, y=0), np.int32([1])), ValueError, "integer division by zero"),
     (lambda: opkiln.lower(lambda x: raw_ops.Pow(x=x, y=-1), np.int32([1])), ValueError, "to a negative power"),
     (lambda: raw_ops.XlaSplitND(input=X, N=2, num_splits=[1, 2, 1, 1]), ValueError, "axis 1, of size 5 plus 0"),

@@ -60,6 +60,11 @@ def _one_hot(draw: Draw, shape: Shape) -> Array:
     return np.asarray(draw.rng.integers(shape[-1], size=(*shape[:-1], 1)) == np.arange(shape[-1]))
 
 
+def _peaked(draw: Draw, shape: Shape) -> Array:
+    """As a confident softmax is."""
+    return np.asarray(_one_hot(draw, shape) + 1e-8 * draw.rng.random(shape))
+
+
 def _impulses(draw: Draw, shape: Shape) -> Array:
     """Every window of 3 by 3 places holds one."""
     grid = np.zeros(shape, bool)
@@ -125,6 +130,7 @@ SCENES: dict[str, tuple[Texture, Texture]] = {
     "mask": (_mask, _ones),
     "counts": (_counts, _whole),
     "one-hot": (_one_hot, _noise),
+    "peaked": (_peaked, _noise),
     "impulses": (_impulses, _noise),
     "few-hot": (_few_in_a_row, _sparse_blur),
     "no-data": (_no_data, _noise),

@@ -134,12 +134,12 @@ class Cut:
     def _refuse_writes(self) -> None:
         """A variable is a constant here, so a graph that changes one would be right at the first call at most."""
         # Freezing leaves a constant or a placeholder in a variable's place, and may leave the nodes that write to it.
-        read = {self._origin(port).node for port in self.ports}
+        read = {node.name for node in self._computed(self.ports) if node.op in (*VARIABLES, *CONSTANTS, *PLACEHOLDERS)}
         for node in self._ancestors():
             writes = node.op.removeprefix("Resource").startswith(_WRITING) and not is_supported(node)
             # A loop's body is not looked into.
             handles = [port for port in node.inputs if node.op == "While" and self._is_variable(port)]
-            targets = node.inputs[:1] if writes else handles
+            targets = node.inputs[:1] if writes and not node.problem else handles
             for variable in read.intersection(self._origin(port).node for port in targets):
                 raise UnsupportedError(
                     f"node {node.name!r} changes variable {variable!r}, but a module keeps no state; "

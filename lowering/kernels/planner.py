@@ -186,7 +186,9 @@ class Planner:
         packed = hlo.reshape(kernel.tile.pack(tiling.split_taps(weights)), (panels, tiling.taps, elements))
         if packed.array is None:
             summary = Summarize(kernel.tile.lanes, panels, tiling.taps * kernel.depth, kernel.tile.width)
-            operands = [packed, self.launcher.call(summary, [packed], summary.shape, packed.dtype)]
+            operands = [packed]
+            if not kernel.is_integer:
+                operands.append(self.launcher.call(summary, [packed], summary.shape, packed.dtype))
             transform = FilterTransform(tiling, summary, kernel.depth, kernel.tile.lanes)
             return self.launcher.call(transform, operands, (panels, tiling.points, elements), packed.dtype)
         matrix = functools.reduce(np.kron, tiling.matrices("filter"))

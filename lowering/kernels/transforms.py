@@ -114,7 +114,7 @@ class InputTransform(Kernel):
 class FilterTransform(Kernel):
     """From weights [panel, tap, input, output] to [panel, point, input, output], for those that arrive at run time.
 
-    A second operand is what `summary` gave. A filter that needs the plain sum gets NaNs, which has it done again.
+    Floats have a second operand, which `summary` gave. A filter that needs the plain sum gets NaNs, and is done again.
     """
 
     tiling: Tiling
@@ -148,9 +148,9 @@ class FilterTransform(Kernel):
             values = [(source + tap * self.elements).load(self.lanes) for tap in range(tiling.taps)]
             place = output.memory + (panel * (tiling.points * self.elements) + element)
             transform_into(tiling.matrices("filter"), values, place, self.elements)
-            code.branch(
-                code.less(element, self.summary.filters), partial(self._spoil, operands[1], panel, element, place)
-            )
+            if place.dtype.kind == "f":
+                spoil = partial(self._spoil, operands[1], panel, element, place)
+                code.branch(code.less(element, self.summary.filters), spoil)
 
     def _spoil(self, summaries: Pointer, panel: Index, first: Index, place: Pointer) -> None:
         weights = place.load(self.lanes)
