@@ -63,7 +63,7 @@ def _keep_arithmetic(shader: Any, function: Any) -> None:
 
 
 def _drop_non_writable(shader: Any) -> None:
-    """If one buffer is marked read-only, NVIDIA's driver lets a sum miss its own stores to another."""
+    """On NVIDIA's driver sums missed their own stores, as if one read-only buffer made all of its type so."""
     for variable in _inside(shader, "spirv.GlobalVariable"):
         if "non_writable" in variable.attributes:
             del variable.attributes["non_writable"]
