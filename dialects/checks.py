@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects import composites, hlo, program
+from opkiln.dialects import composites, indexing, program
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import InvalidValueError, breach, require
 
@@ -64,7 +64,7 @@ def add(check: Check) -> None:
     if 0 in holds.shape:
         return
     if holds.array is None:
-        spread = [hlo.broadcast(x, holds.shape, tuple(range(holds.ndim - x.ndim, holds.ndim))) for x in values]
+        spread = [indexing.broadcast_to(x, holds.shape) for x in values]
         composites.statement(CHECK, [holds, *spread], {"rule": ir.StringAttr.get(rule)})
     elif not holds.array.all():
         first = np.unravel_index(holds.array.argmin(), holds.sizes)

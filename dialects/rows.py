@@ -8,8 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from iree.compiler import ir
-
+from opkiln.dialects import program
 from opkiln.dialects.hlo import Tensor
 from opkiln.errors import UnsupportedError
 
@@ -18,8 +17,7 @@ class Rows(Tensor):
     def __init__(self, grouped: Tensor, origin: str | None = None) -> None:
         super().__init__((None, *grouped.shape[2:]), grouped.dtype)
         self.grouped, self.times = grouped, grouped.size(1)
-        location = ir.Location.current
-        self.origin = origin or (str(location.name_str) if isinstance(location, ir.NameLoc) else "Reshape")
+        self.origin = origin or program.current_name() or "Reshape"
 
     @property
     def value(self) -> NoReturn:
