@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from opkiln import raw_ops
     from opkiln.compiler import Lowered, compile, import_graph, lower
     from opkiln.conformance import reference
-    from opkiln.dialects.graph import Graph
-    from opkiln.dialects.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
+    from opkiln.dialects.importer.graph import Graph
+    from opkiln.dialects.tensorflow.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
     from opkiln.errors import Error
     from opkiln.jitting import jit
     from opkiln.runtime.device_array import DeviceArray
@@ -37,8 +37,8 @@ __all__ = [
 # Names load on first use: running a module must not import the compiler.
 _HOMES = {
     "compiler": ("Lowered", "compile", "import_graph", "lower"),
-    "dialects.graph": ("Graph",),
-    "dialects.xla_protos": ("ConvDimensionNumbers", "DotDimensionNumbers", "PrecisionConfig"),
+    "dialects.importer.graph": ("Graph",),
+    "dialects.tensorflow.xla_protos": ("ConvDimensionNumbers", "DotDimensionNumbers", "PrecisionConfig"),
     "errors": ("Error",),
     "jitting": ("jit",),
     "runtime.device_array": ("DeviceArray",),

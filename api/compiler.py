@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import program
-from opkiln.dialects import quantized_types as typed_tracing
-from opkiln.dialects.graph import Graph, Inputs
-from opkiln.dialects.models import reading
+from opkiln.dialects.importer import reading
+from opkiln.dialects.importer.graph import Graph, Inputs
+from opkiln.dialects.stablehlo import program
+from opkiln.dialects.stablehlo import quantized_types as typed_tracing
 from opkiln.errors import InvalidTypeError
 from opkiln.lowering import iree, pipeline, targets
 from opkiln.runtime import gpus, memory, processor
@@ -51,7 +51,7 @@ class Lowered:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch, device)
         bytecode, manifest = self._prepare(chosen, kernels)
-        code = iree.compile_bytecode(bytecode, chosen.flags, chosen.mend)
+        code = iree.compile_bytecode(bytecode, chosen.flags, chosen.patch)
         if chosen.features and _MACHINE_CODE not in code:
             # IREE detects the processor only as it loads machine code, so the module's own check of it would fail.
             code = iree.compile_bytecode(self._prepare(replace(chosen, features=()), kernels)[0], chosen.flags)
@@ -68,7 +68,7 @@ class Lowered:
             cpu_features=target.features,
             input_alignments=prepared.input_alignments,
             threaded=prepared.sharing.threaded,
-            team=prepared.sharing.team,
+            team=prepared.sharing.pool,
             workspace=prepared.workspace,
             versions=iree.versions(),
             executables=prepared.executables,

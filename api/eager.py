@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from opkiln.dialects import program
-from opkiln.dialects.declare import Op
+from opkiln.dialects.stablehlo import program
+from opkiln.dialects.tensorflow.declare import Op
 from opkiln.errors import Error, InvalidTypeError, blame
 from opkiln.jitting import KEPT_MODULES, Specialised
 from opkiln.signature import TensorSpec, as_array

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opkiln import compiler
-from opkiln.dialects import program
-from opkiln.dialects.graph import Graph
+from opkiln.dialects.importer.graph import Graph
+from opkiln.dialects.stablehlo import program
 from opkiln.errors import InvalidTypeError
 from opkiln.signature import Array, TensorSpec, as_array
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.eager import as_function
 from opkiln.errors import UnsupportedError, suggestion
 

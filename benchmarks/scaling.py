@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from opkiln.dialects import protos
+from opkiln.dialects.tensorflow import protos
 
 # The width of each stage, and its number of blocks.
 _STAGES = {64: 3, 128: 4, 256: 6, 512: 3}

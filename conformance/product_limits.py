@@ -8,7 +8,7 @@ import numpy as np
 import opkiln
 from opkiln.conformance.cases import Case
 from opkiln.conformance.cases.textures import PRODUCTS
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import Array
 
 # Of the norm of an output's window times the norm of its filter.

@@ -12,8 +12,8 @@ from opkiln.conformance.cases.case import is_rejected
 from opkiln.conformance.cases.draw import Arguments
 from opkiln.conformance.outcomes import Outcome
 from opkiln.conformance.workers import Attempt, Trouble
-from opkiln.dialects.declare import REQUIRED
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.declare import REQUIRED
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import Array
 
 # A round is one module of candidates.

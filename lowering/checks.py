@@ -1,4 +1,4 @@
-"""Making a module fail, under any runner, at a call that breaks one of its checks (`dialects/checks.py`).
+"""Making a module fail, under any runner, at a call that breaks one of its checks (`dialects/stablehlo/checks.py`).
 
 The device sums the checks up in a verdict: the number of the first that fails, or 0, and then that one's values.
 Until the rewrites are done, the verdict is one more result of `main`, so they need to know nothing of checks.
@@ -13,9 +13,10 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func, scf, tensor
 
-from opkiln.dialects import hlo, indexing, program
-from opkiln.dialects.checks import CHECK
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, indexing, program
+from opkiln.dialects.stablehlo.checks import CHECK
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Module
 from opkiln.lowering import entry_points
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import FLOATS, DType, dtypes
@@ -30,7 +31,7 @@ class Rule(NamedTuple):
     dtypes: tuple[str, ...]  # Of the values that the verdict holds the bits of.
 
 
-def return_verdict(module: Any) -> list[Rule]:
+def return_verdict(module: Module) -> list[Rule]:
     """Replace the checks by a last result of `main`, if there are any."""
     *ops, end = (op.operation for op in driver.body(module).operations)
     found = [op for op in ops if driver.kind(op) == "composite" and op.attributes["name"].value == CHECK]
@@ -76,7 +77,7 @@ def _first_failure(holds: Tensor, values: Sequence[Tensor]) -> tuple[Tensor, lis
     return hlo.compare(first, "NE", _NOWHERE), culprits
 
 
-def _return(module: Any, results: Sequence[Any]) -> None:
+def _return(module: Module, results: Sequence[Any]) -> None:
     main, end = driver.function(module), list(driver.body(module).operations)[-1]
     with ir.InsertionPoint(end):
         func.ReturnOp(results)
@@ -84,7 +85,7 @@ def _return(module: Any, results: Sequence[Any]) -> None:
     main.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(main.type.inputs, [y.type for y in results]))
 
 
-def fail_on_verdict(module: Any, rules: Sequence[Rule]) -> None:
+def fail_on_verdict(module: Module, rules: Sequence[Rule]) -> None:
     """Take the verdict out of the results again, and act on it."""
     if not rules:
         return
@@ -122,7 +123,7 @@ def _define_take_verdict(rules: Sequence[Rule], names: Sequence[str], long: Any)
         func.ReturnOp(words)
 
 
-def refuse_indexing_an_empty_batch(module: Any) -> None:
+def refuse_indexing_an_empty_batch(module: Module) -> None:
     """No index into it is in range, so clamping cannot help. This fails before any kernel runs."""
     for op in driver.ops(driver.body(module), nested=True):
         if driver.kind(op) not in ("gather", "scatter"):

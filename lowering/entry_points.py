@@ -8,7 +8,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func
 
-from opkiln.dialects import mlir
+from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo.mlir import Module
 from opkiln.lowering.rewrites import driver
 
 # IREE's own code assumes this of every buffer. Generated kernels assume nothing.
@@ -21,7 +22,7 @@ INVALID_ARGUMENT, _FAILED_PRECONDITION = 3, 9  # Two of IREE's status codes.
 _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 
 
-def input_alignments(module: Any) -> tuple[int, ...]:
+def input_alignments(module: Module) -> tuple[int, ...]:
     def only_kernels_read(value: Any) -> bool:
         return all(
             op.name in ("flow.dispatch", "stablehlo.get_dimension_size")
@@ -33,7 +34,7 @@ def input_alignments(module: Any) -> tuple[int, ...]:
 
 
 @contextmanager
-def on_load(module: Any) -> Iterator[None]:
+def on_load(module: Module) -> Iterator[None]:
     """The ops made inside run as the module loads, before those of any earlier call."""
     with ir.InsertionPoint.at_block_begin(module.body):
         signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
@@ -43,7 +44,7 @@ def on_load(module: Any) -> Iterator[None]:
         mlir.create("util.return", None)
 
 
-def define_variable(module: Any, name: str) -> None:
+def define_variable(module: Module, name: str) -> None:
     """A 64-bit integer that starts at 0. Each loaded copy of the module has its own."""
     private = {"sym_name": ir.StringAttr.get(name), "sym_visibility": ir.StringAttr.get("private")}
     changing = {"is_mutable": ir.UnitAttr.get(), "initial_value": mlir.integer(0)}
@@ -72,7 +73,7 @@ def ask_device(category: str, key: str, default: Any) -> Any:
     return ir.Operation.create("hal.device.query", types, [device], question).results[1]
 
 
-def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None:
+def add_processor_check(module: Module, arch: str, features: Sequence[str]) -> None:
     """Make the module refuse to load, under any runner, on a processor that lacks one of `features`.
 
     IREE itself checks only the machine. Call this last: initializers run in order, and others may run kernels.
@@ -87,7 +88,7 @@ def add_processor_check(module: Any, arch: str, features: Sequence[str]) -> None
             fail_unless(is_there, _FAILED_PRECONDITION, message)
 
 
-def add_main_into(module: Any, workspace: bool) -> None:
+def add_main_into(module: Module, workspace: bool) -> None:
     """`main` returns new buffers, for `iree-run-module`. `main_into` also takes one for each result to go in.
 
     With `workspace`, it takes one more for the values in between, and IREE adds a function that gives its size.
@@ -103,7 +104,7 @@ def add_main_into(module: Any, workspace: bool) -> None:
         func.ReturnOp(func.CallOp(main, list(into.arguments)[: len(inputs)]).results)
 
 
-def needs_a_workspace(module: Any) -> bool:
+def needs_a_workspace(module: Module) -> bool:
     *ops, end = (op.operation for op in driver.body(module).operations)
     if any(driver.kind(op) in _ON_THE_HOST for op in ops):
         return False

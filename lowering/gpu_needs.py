@@ -1,10 +1,10 @@
 """What a Vulkan device must have to run a program, in the words of runtime/gpus.py."""
 
 import math
-from typing import Any
 
-from opkiln.dialects import hlo, mlir
-from opkiln.dialects.attributes import Convolution, DotDimensions
+from opkiln.dialects.stablehlo import hlo, mlir
+from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import Shape
 
@@ -22,7 +22,7 @@ _MOST_TERMS = 65535 // 3
 _THREADS = 65535 * 16
 
 
-def vulkan_features(module: Any) -> tuple[str, ...]:
+def vulkan_features(module: Module) -> tuple[str, ...]:
     block = driver.body(module)
     ops = list(driver.ops(block, nested=True))
     values = [*block.arguments, *(value for op in ops for value in op.results)]
@@ -36,7 +36,7 @@ def vulkan_features(module: Any) -> tuple[str, ...]:
     return tuple(features)
 
 
-def _largest_short_batch(op: Any) -> float:
+def _largest_short_batch(op: Operation) -> float:
     """The largest batch at which no thread of this op has too many terms; 0 if it always has."""
     if (summed := _summed_sizes(op)) is None:
         return math.inf
@@ -46,7 +46,7 @@ def _largest_short_batch(op: Any) -> float:
     return room if None in summed or not room else math.inf
 
 
-def _summed_sizes(op: Any) -> Shape | None:
+def _summed_sizes(op: Operation) -> Shape | None:
     match driver.kind(op):
         case "convolution":
             kernel = Convolution.from_op(op).dimensions.rhs

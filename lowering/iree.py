@@ -33,20 +33,20 @@ def versions() -> dict[str, str]:
 
 
 def compile_bytecode(
-    bytecode: bytes, target_flags: Sequence[str], mend: Callable[[bytes], bytes] | None = None
+    bytecode: bytes, target_flags: Sequence[str], patch: Callable[[bytes], bytes] | None = None
 ) -> bytes:
-    """`mend` may change IREE's own module, once that holds the generated executables."""
+    """`patch` may change IREE's own module, once that holds the generated executables."""
     flags = [*FLAGS, *target_flags]
 
     def make() -> bytes:
-        if mend is None:
+        if patch is None:
             return run_compiler(bytecode, flags)
         halfway = run_compiler(bytecode, [*flags, "--compile-to=executable-targets", "--emit-mlir-bytecode"])
-        return run_compiler(mend(halfway), [*flags, "--compile-from=executable-targets"])
+        return run_compiler(patch(halfway), [*flags, "--compile-from=executable-targets"])
 
-    # The version alone would miss a change to `mend` in a clone.
-    mending = [Path(inspect.getfile(mend)).read_bytes()] if mend else []
-    key = cache.key_of([bytecode, *mending, *(text.encode() for text in (*flags, *versions().values()))])
+    # The version alone would miss a change to `patch` in a clone.
+    patching = [Path(inspect.getfile(patch)).read_bytes()] if patch else []
+    key = cache.key_of([bytecode, *patching, *(text.encode() for text in (*flags, *versions().values()))])
     return cache.fetch(key, make)
 
 

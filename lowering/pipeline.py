@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from opkiln.dialects import program
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import program
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.errors import UnsupportedError
 from opkiln.lowering import checks, entry_points
+from opkiln.lowering.kernels.cpu.memory_ops import MemoryOps
+from opkiln.lowering.kernels.cpu.planner import Planner
+from opkiln.lowering.kernels.cpu.select import Declined, Selector
 from opkiln.lowering.kernels.launch import Launcher
-from opkiln.lowering.kernels.passes import Passes
-from opkiln.lowering.kernels.planner import Planner
-from opkiln.lowering.kernels.select import Declined, Selector
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.fusion_limits import cut_long_chains, cut_wide_trees
@@ -58,7 +59,7 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         placements, dispatched, executables = _place_layers(module, selector, target), [], {}
         if selector:
             driver.apply(module, LAYOUTS)
-            driver.apply(module, Passes(selector.planner).rewrites())
+            driver.apply(module, MemoryOps(selector.planner).rewrites())
             driver.apply(module, [reshape_last, merge_reshapes])
             dispatched, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
         cut_long_chains(module)
@@ -79,11 +80,11 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         return Prepared(program.bytecode(module), placements, executables, alignments, sharing, workspace, features)
 
 
-def _place_layers(module: Any, selector: Selector | None, target: Target) -> tuple[Placement, ...]:
+def _place_layers(module: Module, selector: Selector | None, target: Target) -> tuple[Placement, ...]:
     placements: dict[Any, Placement] = {}
 
     @driver.rewrite(*_LAYERS)
-    def to_kernel(op: Any) -> Tensor | None:
+    def to_kernel(op: Operation) -> Tensor | None:
         sources = driver.operands(op)[: 1 if driver.kind(op) == "reduce_window" else 2]
         shapes = f"{' * '.join(str(driver.before_widening(x)) for x in sources)} -> {driver.result(op)}"
         layer = (program.name_of(op), _LAYERS[driver.kind(op)], shapes)
@@ -103,7 +104,7 @@ def _place_layers(module: Any, selector: Selector | None, target: Target) -> tup
     return tuple(placements.values())
 
 
-def _refuse_open_gathers(module: Any) -> None:
+def _refuse_open_gathers(module: Module) -> None:
     """IREE cannot compile these, which are what `gather_the_batch_too` has left."""
     for op in driver.ops(driver.body(module), nested=True):
         if op.name == "stablehlo.dynamic_gather":

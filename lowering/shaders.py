@@ -1,11 +1,12 @@
-"""Mending the SPIR-V that IREE generates, before it is serialized. tests/test_gpu_faults.py shows each fault."""
+"""Patching the SPIR-V that IREE generates. tests/lowering/test_gpu_faults.py shows each fault."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import mlir, program
+from opkiln.dialects.stablehlo import mlir, program
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 
 _ARITHMETIC = {"spirv.FAdd", "spirv.FSub", "spirv.FMul", "spirv.FDiv", "spirv.FNegate"}
@@ -13,7 +14,7 @@ _ARITHMETIC = {"spirv.FAdd", "spirv.FSub", "spirv.FMul", "spirv.FDiv", "spirv.FN
 _MOST_WORKGROUPS = 65535
 
 
-def mend(bytecode: bytes) -> bytes:
+def patch(bytecode: bytes) -> bytes:
     """Takes and gives IREE's module after its phase `executable-targets`."""
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.parse(bytecode)
@@ -27,7 +28,7 @@ def mend(bytecode: bytes) -> bytes:
         return program.bytecode(module)
 
 
-def _inside(op: Any, name: str, *deeper: str) -> Iterator[Any]:
+def _inside(op: Operation, name: str, *deeper: str) -> Iterator[Any]:
     for child in list(op.regions[0].blocks[0].operations):
         if child.operation.name == name:
             yield from _inside(child.operation, *deeper) if deeper else [child.operation]
@@ -37,7 +38,7 @@ def _keep_arithmetic(shader: Any, function: Any) -> None:
     """Left alone, a driver treats floats as exact and finite: (x + 1) - 1 becomes x, and x - x and 0 * x become 0."""
     widths = set()
 
-    def mark(op: Any) -> Any:
+    def mark(op: Operation) -> Any:
         if op.name in _ARITHMETIC:
             op.attributes["no_contraction"] = ir.UnitAttr.get()
         for value in op.results:

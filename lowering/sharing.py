@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from opkiln.dialects import mlir
+from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.lowering.kernels import executable
+from opkiln.lowering.kernels.cpu.search import DISPATCH_CYCLES
 from opkiln.lowering.kernels.fusion import is_elementwise
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.search import DISPATCH_CYCLES
 from opkiln.lowering.rewrites import driver
 
 # Waking IREE's workers takes about as long as this much work.
@@ -19,26 +20,26 @@ _CYCLES |= dict.fromkeys(("pad", "concatenate", "iota", *driver.SLICES, *driver.
 _CYCLES |= dict.fromkeys(("convolution", "dot_general", "reduce_window", "sort"), 16)
 _CYCLES |= dict.fromkeys(("while", "if", "case"), math.inf)
 _ELEMENTWISE_CYCLES, _OTHER_CYCLES = 0.5, 4
-# An open batch may be any size. Up to this one, the choice of a team costs little.
+# An open batch may be any size. Up to this one, the choice of a thread pool costs little.
 _LARGE_BATCH = 256
 
 
 class Sharing(NamedTuple):
     threaded: bool  # Whether it is worth IREE's workers.
-    team: bool  # Whether a team is better. That shares only our kernels, and leaves IREE's code to the caller.
+    pool: bool  # Whether a thread pool is better. That shares only our kernels, and leaves IREE's code to the caller.
 
     @classmethod
-    def of(cls, module: Any, kernels: Sequence[Kernel]) -> "Sharing":
+    def of(cls, module: Module, kernels: Sequence[Kernel]) -> "Sharing":
         rest = sum(_cycles(op) for op in driver.ops(driver.body(module), nested=False))
         shared = sum(map(executable.is_shared, kernels))
         is_open = any(None in mlir.shape_of(x.type) for x in driver.body(module).arguments)
         return cls(
             threaded=is_open or rest + sum(kernel.cycles for kernel in kernels) > _WAKING_CYCLES,
-            team=shared > 0 and rest < _WAKING_CYCLES + shared * DISPATCH_CYCLES,
+            pool=shared > 0 and rest < _WAKING_CYCLES + shared * DISPATCH_CYCLES,
         )
 
 
-def _cycles(op: Any) -> float:
+def _cycles(op: Operation) -> float:
     """A rough cost, if this is an op that IREE's own code generator gets."""
     if not op.name.startswith("stablehlo."):
         return 0

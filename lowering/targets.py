@@ -7,8 +7,8 @@ from typing import Any
 from opkiln.errors import InvalidValueError, UnsupportedError, suggestion
 from opkiln.lowering import shaders
 from opkiln.lowering.gpu_needs import vulkan_features
-from opkiln.lowering.kernels import units
-from opkiln.lowering.kernels.units import VectorUnit
+from opkiln.lowering.kernels.cpu import units
+from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
 from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
 from opkiln.lowering.rewrites.gpu_faults import (
@@ -49,7 +49,7 @@ class Target:
     device_features: Callable[[Any], tuple[str, ...]] = field(default=lambda module: (), compare=False)
 
     # Changes IREE's own module, as bytecode, once it has generated the executables.
-    mend: Callable[[bytes], bytes] | None = None
+    patch: Callable[[bytes], bytes] | None = None
 
     # Of one kernel. IREE binds at most 32 buffers, and 16 on CUDA, results included.
     most_inputs: int = 24
@@ -136,7 +136,7 @@ VULKAN = Target(
     first=(convolve_before_enlarging,),
     last=((start_pools_apart, fence_operands, fence_results), FENCES),
     device_features=vulkan_features,
-    mend=shaders.mend,
+    patch=shaders.patch,
 )
 
 # For each level of PTX: its tensor cores, and the shared memory that every GPU from that level on has for a block.

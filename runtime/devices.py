@@ -1,4 +1,4 @@
-"""IREE devices and teams of threads, shared by all the modules of a process."""
+"""IREE devices and thread pools, shared by all the modules of a process."""
 
 import ctypes
 import os
@@ -64,27 +64,27 @@ def _cpu(threads: int, pid: int) -> Any:
 @cache
 def detect_processor() -> None:
     """IREE does this only as it loads a kernel. Until then a module's own check finds no feature at all."""
-    _team_module(cpu(1))
+    _pool_module(cpu(1))
 
 
-def _team_module(device: Any) -> tuple[Any, Any]:
-    """The module that starts a team, and a context that it is loaded in."""
-    code = resources.files(__package__).joinpath(f"team-{processor.machine()}.vmfb").read_bytes()
+def _pool_module(device: Any) -> tuple[Any, Any]:
+    """The module that starts a thread pool, and a context that it is loaded in."""
+    code = resources.files(__package__).joinpath(f"thread-pool-{processor.machine()}.vmfb").read_bytes()
     module = rt.VmModule.copy_buffer(instance(), code)
     return module, rt.VmContext(instance(), [rt.create_hal_module(instance(), device), module])
 
 
-def team(threads: int | None) -> int:
-    """The address of a team (`lowering/team.py`) of that many threads, the caller among them."""
+def pool(threads: int | None) -> int:
+    """The address of a thread pool (`lowering/thread_pool.py`) of that many threads, the caller among them."""
     with _lock:
-        return _team(threads or min(processor.usable_cores(), processor.physical_cores()), os.getpid())
+        return _pool(threads or min(processor.usable_cores(), processor.physical_cores()), os.getpid())
 
 
 @cache
-def _team(threads: int, pid: int) -> int:
+def _pool(threads: int, pid: int) -> int:
     device, libc = _cpu(1, pid), ctypes.CDLL(None)
-    module, context = _team_module(device)
-    # Its helpers run its code until the process ends.
+    module, context = _pool_module(device)
+    # Its workers run its code until the process ends.
     keep_forever(context)
     start = module.lookup_function("main")
     functions = [ctypes.cast(libc[name], ctypes.c_void_p).value for name in start.reflection["libc"].split()]

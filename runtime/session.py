@@ -34,15 +34,15 @@ class CpuSession:
 
     def __init__(self, code: Array, manifest: Manifest, threads: int | None) -> None:
         self._manifest = manifest
-        has_team = manifest.team and threads != 1 and sys.platform == "linux"
-        has_workers = manifest.threaded and threads != 1 and not has_team
+        has_pool = manifest.team and threads != 1 and sys.platform == "linux"
+        has_workers = manifest.threaded and threads != 1 and not has_pool
         device = devices.cpu(threads if has_workers else 1)
         devices.detect_processor()
         self._import = device.allocator.import_host_allocation
         functions = _loaded(code, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
-        if has_team:
-            (address := rt.VmVariantList(1)).push_int(devices.team(threads))
+        if has_pool:
+            (address := rt.VmVariantList(1)).push_int(devices.pool(threads))
             functions["join_team"](address, rt.VmVariantList(0))
         if has_workers:
             self._invoke = partial(devices.politely, self._invoke)

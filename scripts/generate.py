@@ -1,4 +1,4 @@
-"""Rewrite the files that derive from others: the proto descriptor, raw_ops' stubs, the op table and the team."""
+"""Rewrite the files that derive from others: the proto descriptor, raw_ops' stubs, the op table and the pool."""
 
 import subprocess
 import sys
@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_origin
 
-from opkiln.dialects.attributes import Ints
-from opkiln.dialects.declare import REQUIRED, Op, Operand, Parameter
-from opkiln.dialects.ops import OPS
-from opkiln.lowering import team
+from opkiln.dialects.stablehlo.attributes import Ints
+from opkiln.dialects.tensorflow.declare import REQUIRED, Op, Operand, Parameter
+from opkiln.dialects.tensorflow.ops import OPS
+from opkiln.lowering import thread_pool
 from opkiln.lowering.targets import CPUS
 from opkiln.signature import COMPLEXES, DTYPES, FLOATS, INTEGERS, NUMBERS, DType
 
@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def descriptor() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "schema.binpb")
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'dialects'}"]
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'dialects/tensorflow'}"]
         subprocess.run([*protoc, f"--descriptor_set_out={out}", "schema.proto"], check=True)
         return out.read_bytes()
 
@@ -75,10 +75,10 @@ def op_page() -> bytes:
     return "".join([head, "| Op | Input dtypes | What it does |\n|---|---|---|\n", *rows]).encode()
 
 
-GENERATED = {"dialects/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/op-table.md": op_page}
+GENERATED = {"dialects/tensorflow/schema.binpb": descriptor, "api/raw_ops.pyi": stubs, "docs/op-table.md": op_page}
 # Each for the least of its machine's processors.
 for arch in ("x86-64-v2", "aarch64"):
-    GENERATED[f"runtime/team-{CPUS[arch].machine}.vmfb"] = partial(team.compiled, CPUS[arch])
+    GENERATED[f"runtime/thread-pool-{CPUS[arch].machine}.vmfb"] = partial(thread_pool.compiled, CPUS[arch])
 
 if __name__ == "__main__":
     checking = "--check" in sys.argv

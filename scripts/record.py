@@ -20,8 +20,8 @@ from opkiln import reference
 from opkiln.conformance import tolerances
 from opkiln.conformance.cases import DRAWERS
 from opkiln.conformance.cases.draw import Arguments, Draw
-from opkiln.dialects.ops import OPS
-from opkiln.dialects.program import flatten
+from opkiln.dialects.stablehlo.program import flatten
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import BFLOAT16, Array, as_array
 
 FOLDER = Path(__file__).resolve().parent.parent / "conformance/cases/recorded"

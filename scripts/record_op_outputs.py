@@ -1,4 +1,4 @@
-"""Rewrite dialects/models/op_outputs.binpb from the installed TensorFlow: the names and dtypes of each op's outputs."""
+"""Record the names and dtypes of each op's outputs from the installed TensorFlow, for the importer."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import op_def_registry
 
-from opkiln.dialects import protos
+from opkiln.dialects.tensorflow import protos
 
 ops = protos.OpList()
 for definition in filter(None, map(op_def_registry.get, sorted({*dir(tf.raw_ops), *dir(gen_xla_ops)}))):
@@ -15,4 +15,6 @@ for definition in filter(None, map(op_def_registry.get, sorted({*dir(tf.raw_ops)
     defaults = [attr for attr in op.attr if attr.name in used and attr.HasField("default_value")]
     ops.op.add(name=op.name, output_arg=op.output_arg, attr=defaults)
 ops.DiscardUnknownFields()
-Path(__file__).resolve().parent.parent.joinpath("dialects/models/op_outputs.binpb").write_bytes(ops.SerializeToString())
+Path(__file__).resolve().parent.parent.joinpath("dialects/importer/op_outputs.binpb").write_bytes(
+    ops.SerializeToString()
+)

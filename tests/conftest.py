@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from opkiln.compiler import find_target, runnable_archs
 from opkiln.lowering import iree, targets
-from opkiln.lowering.kernels import search
+from opkiln.lowering.kernels.cpu import search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,8 +11,9 @@ from iree.compiler import ir
 import opkiln
 from opkiln.compiler import find_target, runnable_archs
 from opkiln.conformance import tolerances
-from opkiln.dialects import program, protos
-from opkiln.dialects.program import flatten
+from opkiln.dialects.stablehlo import program
+from opkiln.dialects.stablehlo.program import flatten
+from opkiln.dialects.tensorflow import protos
 from opkiln.lowering import pipeline, targets
 from opkiln.lowering.rewrites import driver
 

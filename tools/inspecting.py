@@ -12,8 +12,8 @@ from opkiln.errors import Error
 from opkiln.tools import options
 
 if TYPE_CHECKING:
-    from opkiln.dialects.models.model import Model
-    from opkiln.dialects.models.nodes import Port
+    from opkiln.dialects.importer.model import Model
+    from opkiln.dialects.importer.nodes import Port
     from opkiln.runtime.module_file import Manifest
 
 Report = dict[str, Any]
@@ -40,7 +40,7 @@ def inspect_command(
         report = _module_report(module_file.read(model_or_module)[1], module_file.format_of(model_or_module))
         show = _show_module
     else:
-        from opkiln.dialects.models import reading
+        from opkiln.dialects.importer import reading
 
         report = _model_report(reading.read(model_or_module), options.parse_shapes(inputs), outputs, signature)
         show = _show_model
@@ -62,8 +62,8 @@ def _module_report(manifest: "Manifest", version: int) -> Report:
 
 
 def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str], signature: str | None) -> Report:
-    from opkiln.dialects.models import cut
-    from opkiln.dialects.models.nodes import Port
+    from opkiln.dialects.importer import subgraph
+    from opkiln.dialects.importer.nodes import Port
 
     def tensors(ports: Mapping[str, Port] | Iterable[str]) -> list[Report]:
         named = ports if isinstance(ports, Mapping) else {name: Port.parse(name) for name in ports}
@@ -76,7 +76,7 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
         port for each in model.signatures.values() for port in each.outputs.values() if port.node in model.nodes
     ]
     fed = {*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)}
-    names = dict.fromkeys(port.node for port in cut.walk(model.nodes, ends, fed)) if ends else model.nodes
+    names = dict.fromkeys(port.node for port in subgraph.walk(model.nodes, ends, fed)) if ends else model.nodes
     nodes = [model.nodes[name] for name in names]
     counts = model.op_counts(nodes)
     report = {
@@ -89,7 +89,7 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
         "optional_inputs": tensors(model.placeholders(["PlaceholderWithDefault"])),
         "outputs": tensors(served.outputs or model.likely_outputs()),
         "ops": dict(counts.most_common()),
-        "unsupported": sorted({n.op for n in nodes if not cut.is_supported(n) and Port(n.name) not in fed}),
+        "unsupported": sorted({n.op for n in nodes if not subgraph.is_supported(n) and Port(n.name) not in fed}),
     }
     try:
         graph = opkiln.Graph(model, inputs, outputs, signature)
@@ -100,7 +100,7 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
 
 def _tensor(model: "Model", name: str, port: "Port") -> Report:
     """A dtype or shape is None where the file does not say."""
-    from opkiln.dialects import graphdef
+    from opkiln.dialects.importer import graphdef
 
     code = model.data_type(port)
     try:

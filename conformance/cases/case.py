@@ -8,8 +8,8 @@ import numpy as np
 
 import opkiln
 from opkiln.conformance.outcomes import unusual_dtypes
-from opkiln.dialects.ops import OPS
-from opkiln.dialects.program import flatten
+from opkiln.dialects.stablehlo.program import flatten
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.errors import BackendError
 from opkiln.signature import Array
 

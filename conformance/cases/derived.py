@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.conformance.cases.case import Case, is_rejected
 from opkiln.conformance.cases.draw import Draw, Drawer
 from opkiln.conformance.cases.seeded import generator, weights
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import FLOATS, Array, DType, as_dtype
 
 _TRIES = 16

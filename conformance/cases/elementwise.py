@@ -7,8 +7,8 @@ import numpy as np
 
 from opkiln.conformance.cases.basic import shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.dialects.declare import Operand
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.declare import Operand
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import COMPLEXES, DTYPES, FLOATS, INTEGERS, Array, DType, dtypes
 
 # Where functions have poles, kinks and ties.

@@ -11,7 +11,7 @@ from opkiln.conformance.cases.basic import shape, some_axis
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.conformance.cases.elementwise import dtypes_of
 from opkiln.conformance.cases.reductions import terms
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DTYPES, NUMBERS, Array
 
 

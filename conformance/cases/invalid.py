@@ -8,8 +8,8 @@ import numpy as np
 from opkiln.conformance.cases.case import Case
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.conformance.cases.seeded import generator
-from opkiln.dialects.declare import Operand, Parameter
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.declare import Operand, Parameter
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DTYPES
 
 _TRIES = 8

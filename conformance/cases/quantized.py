@@ -10,8 +10,8 @@ from opkiln import reference
 from opkiln.conformance.cases.basic import matmul_shapes, shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.conformance.cases.images import explicit_paddings, window
-from opkiln.dialects.declare import Operand
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.declare import Operand
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DType
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.conformance.cases.case import Case
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import BFLOAT16, Array
 
 # The attribute that says whether a result stored as float32 is bfloat16, where that is not `T`.

@@ -6,7 +6,7 @@ import numpy as np
 
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
 from opkiln.conformance.cases.elementwise import dtypes_of
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 
 
 def _cell(op: str, draw: Draw) -> Arguments:

@@ -9,7 +9,7 @@ import numpy as np
 from opkiln.conformance.cases import textures
 from opkiln.conformance.cases.case import Case
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DType, as_dtype
 
 # Operands that are as much data as the first is.

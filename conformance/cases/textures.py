@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opkiln.conformance.cases.draw import Arguments, Draw
-from opkiln.dialects.ops import OPS
+from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import Array
 
 # The ops that are sums of products, each with the operand whose windows are read and the one that weighs them.

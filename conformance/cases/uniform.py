@@ -7,7 +7,7 @@ import numpy as np
 
 from opkiln.conformance.cases.basic import shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.dialects import protos
+from opkiln.dialects.tensorflow import protos
 from opkiln.signature import as_dtype
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from opkiln.conformance.cases.basic import shape
 from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.dialects.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
+from opkiln.dialects.tensorflow.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
 from opkiln.signature import DTYPES, NUMBERS, Array, DType, dtypes
 
 _MIXED = [

@@ -39,7 +39,7 @@ class Epilogue:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     channels: int
-    streams: int = 0  # Of every four pages of results, how many are stored past the caches.
+    nontemporal: int = 0  # Of every four pages of results, how many are stored past the caches.
 
 
 class Output:
@@ -66,13 +66,13 @@ class Output:
         return self._results[0]
 
     @property
-    def streams(self) -> bool:
-        return self._epilogue.streams > 0
+    def nontemporal(self) -> bool:
+        return self._epilogue.nontemporal > 0
 
     @property
     def least_lanes(self) -> int:
         """That are best written at a time, since only whole lines are streamed."""
-        return _PART if self.streams else 1
+        return _PART if self.nontemporal else 1
 
     @property
     def is_flat(self) -> bool:
@@ -82,7 +82,7 @@ class Output:
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         # Streaming branches, which a long vector survives only with a power of two lanes.
         lanes = vector.lanes
-        size = _PART if self._epilogue.streams and lanes & (lanes - 1) else lanes
+        size = _PART if self._epilogue.nontemporal and lanes & (lanes - 1) else lanes
         parts = {start: vector.pick(range(start, min(start + size, lanes))) for start in range(0, lanes, size)}
         for start, part in parts.items():
             self._write(part, pixel, channel + start)
@@ -108,8 +108,8 @@ class Output:
             self.store(result + element, values[index])
 
     def store(self, place: Pointer, vector: Vec) -> None:
-        if quarters := self._epilogue.streams:
-            place.stream(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
+        if quarters := self._epilogue.nontemporal:
+            place.store_nontemporal(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
         else:
             place.store(vector)
 
@@ -119,7 +119,7 @@ class Output:
         reads = [
             source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
         ]
-        for pointers, write in ((reads, False), ([] if self._epilogue.streams else self._results, True)):
+        for pointers, write in ((reads, False), ([] if self._epilogue.nontemporal else self._results, True)):
             for pointer in pointers:
                 (pointer + element).prefetch_run(lanes, write)
 

@@ -1,8 +1,7 @@
 """A kernel as an IREE executable.
 
 Its workload is the number of workers and any open batch. Its arguments are any open batch, an offset into the first
-operand, the address of a team (`lowering/team.py`) or 0, the epilogue's numbers, the operands, the epilogue's
-tensors, and the results.
+operand, the address of a thread pool or 0, the epilogue's numbers, the operands, its tensors, and the results.
 """
 
 import math
@@ -13,28 +12,29 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, func, iree_codegen, stream
 
-from opkiln.dialects import mlir
+from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo.mlir import Module
 from opkiln.lowering import entry_points
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Int, Pointer, Vec
+from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.kernels.epilogue import Epilogue, Output
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.units import VectorUnit
 from opkiln.signature import DType
 
-WORKERS, TEAM = "workers", "team"
+WORKERS, POOL = "workers", "team"
 # Each of IREE's workers gets a workgroup for each round. More rounds even out a busy core, and fewer make better use
 # of the caches. From eight on, IREE hands workgroups out eight at a time, which balances badly.
 _ROUNDS, _ROUND_CYCLES = (1, 2, 4), 4_000_000
-# The least work that is worth handing to another thread of a team.
+# The least work that is worth handing to another thread of a pool.
 _SHARE_CYCLES = 8_000
 
 
 class Job(NamedTuple):
-    """What a kernel asks of a team. Saved modules hold this layout, so it can never change."""
+    """What a kernel asks of a thread pool. Saved modules hold this layout, so it can never change."""
 
-    fork: Index  # The team's first word: the function that takes the job.
-    team: Index
+    fork: Index  # The pool's first word: the function that takes the job.
+    pool: Index
     body: Index  # A function of the arguments, a thread's scratch, and a range of items.
     arguments: Index
     scratch: Index  # The calling thread's.
@@ -43,8 +43,8 @@ class Job(NamedTuple):
     grain: Index  # A range is best a multiple of this many items.
 
 
-def define_globals(module: Any) -> None:
-    """How many workers the device has, so that one module suits any machine, and the team that `join_team` names."""
+def define_globals(module: Module) -> None:
+    """How many workers the device has, so that one module suits any machine, and the pool that `join_team` names."""
     index, text = ir.IndexType.get(), ir.StringAttr.get
     with entry_points.on_load(module):
         entry_points.store(
@@ -53,11 +53,11 @@ def define_globals(module: Any) -> None:
     with ir.InsertionPoint.at_block_begin(module.body):
         private = {"sym_name": text(WORKERS), "sym_visibility": text("private")}
         mlir.create("util.global", None, type=ir.TypeAttr.get(index), **private)
-    entry_points.define_variable(module, TEAM)
+    entry_points.define_variable(module, POOL)
     with ir.InsertionPoint(module.body):
         join = func.FuncOp("join_team", ([code.word_type()], []))
     with ir.InsertionPoint(join.add_entry_block()):
-        entry_points.store(TEAM, join.arguments[0])
+        entry_points.store(POOL, join.arguments[0])
         func.ReturnOp([])
 
 
@@ -67,7 +67,7 @@ def load(name: str) -> Any:
 
 
 def is_shared(kernel: Kernel) -> bool:
-    """Whether a team could make it faster."""
+    """Whether a thread pool could make it faster."""
     return kernel.batch is None or kernel.cycles >= 2 * _SHARE_CYCLES
 
 
@@ -122,19 +122,19 @@ class Executable:
 
             items = kernel.items(Int(given[0]) if kernel.batch is None else kernel.batch)
             group, groups = map(code.from_index, (stream.dispatch_workgroup_id(0), stream.dispatch_workgroup_count(0)))
-            team = Int(given[1 + (kernel.batch is None)])
+            pool = Int(given[1 + (kernel.batch is None)])
 
             def together() -> None:
-                fork, least = Pointer.at(team).load_index(), self._least_items
+                fork, least = Pointer.at(pool).load_index(), self._least_items
                 threads, grain = items // least, code.round_up(least, kernel.grain)
-                job = Job(fork, team, body.address, arguments, own, items, threads, grain)
+                job = Job(fork, pool, body.address, arguments, own, items, threads, grain)
                 place = Pointer.at(arguments) + len(given)
                 for i, word in enumerate(job):
                     (place + i).store_index(word)
                 code.call_closure(place)
 
             alone = partial(body, arguments, own, group * items // groups, (group + 1) * items // groups)
-            code.branch(is_shared(kernel) and code.less(0, team), together, alone)
+            code.branch(is_shared(kernel) and code.less(0, pool), together, alone)
             func.ReturnOp([])
 
     @property
@@ -154,7 +154,7 @@ class Executable:
         own = len(self.inputs) - sum(step.kind in ("all", "channel", "each") for step in self.epilogue.steps)
         output = Output(self.epilogue, numbers, pointers[own : len(self.inputs)], pointers[len(self.inputs) :], scratch)
         kernel.emit(start, stop, words.load_index() if kernel.batch is None else kernel.batch, pointers[:own], output)
-        if self.epilogue.streams:
+        if self.epilogue.nontemporal:
             code.fence()
 
 

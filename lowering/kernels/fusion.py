@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import attributes
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import attributes
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.code import BOOL
 from opkiln.lowering.kernels.epilogue import Epilogue, Step
@@ -69,7 +70,7 @@ class Fusion:
             and sum(max(4, number.itemsize) for number in self.numbers) <= _MOST_NUMBER_BYTES
         )
 
-    def _can_fuse(self, op: Any) -> bool:
+    def _can_fuse(self, op: Operation) -> bool:
         return is_elementwise(op) and all(x.value in self._index or self._can_read(x) for x in driver.operands(op))
 
     def _can_read(self, x: Tensor) -> bool:
@@ -77,7 +78,7 @@ class Fusion:
             return (op := _elementwise_producer(x)) is not None and self._can_fuse(op)
         return elementwise.is_stored(x.dtype) and reading(x) is not None
 
-    def _add(self, op: Any, depth: int = 0) -> int:
+    def _add(self, op: Operation, depth: int = 0) -> int:
         operands = tuple(self._operand(x, depth) for x in driver.operands(op))
         name = driver.kind(op)
         kind = attributes.enum_case(op.attributes["comparison_direction"]) if name == "compare" else name
@@ -127,7 +128,7 @@ def reading(x: Tensor) -> Step | None:
     return Step("channel" if x.ndim - 1 in varying else "all", x.dtype, runs=tuple(runs))
 
 
-def is_elementwise(op: Any) -> bool:
+def is_elementwise(op: Operation) -> bool:
     """Whether an epilogue can hold it."""
     name = driver.kind(op)
     if name not in elementwise.NAMES:

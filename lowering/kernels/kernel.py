@@ -39,7 +39,7 @@ class Kernel(ABC):
         """Items that are best done together, since they share something that is slow to get."""
         return 1
 
-    def streams(self, input_bytes: int, output_bytes: int) -> int:
+    def nontemporal(self, input_bytes: int, output_bytes: int) -> int:
         """How many quarters of the results would only flush the shared cache, and are better stored past it."""
         room = SHARED_CACHE * 1.5 - input_bytes
         if output_bytes <= max(room, SHARED_CACHE / 2):

@@ -1,6 +1,6 @@
 """Putting generated kernels into a module, as IREE executables and dispatches.
 
-A rewrite asks for a kernel with `Launcher.call`, which leaves a stand-in op. Once all rewrites are done,
+A rewrite asks for a kernel with `Launcher.call`, which leaves a placeholder op. Once all rewrites are done,
 `Launcher.finish` fuses an epilogue into each, generates its code, and dispatches it. The elementwise ops that are
 left then get kernels of their own.
 """
@@ -13,18 +13,19 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
-from opkiln.dialects import hlo, mlir, program
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, mlir, program
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.lowering.kernels import code, executable
+from opkiln.lowering.kernels.cpu.concatenate import Concatenate
+from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
 from opkiln.lowering.kernels.executable import Executable
 from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
-from opkiln.lowering.kernels.join import Join
 from opkiln.lowering.kernels.kernel import USUAL_BATCH, Kernel
-from opkiln.lowering.kernels.units import FLOAT32, VectorUnit
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType, Shape
 
-_STAND_IN = "opkiln.kernel"
+_PLACEHOLDER = "opkiln.kernel"
 # On less, IREE's own code is as good, and it merges more kinds of op.
 _LEAST_ELEMENTS = 1024
 
@@ -40,7 +41,7 @@ def outer_sizes(x: Tensor, axis: int) -> tuple[int | None, int]:
 
 
 class Launcher:
-    def __init__(self, module: Any, unit: VectorUnit) -> None:
+    def __init__(self, module: Module, unit: VectorUnit) -> None:
         self.unit = unit
         # For each executable, the nodes that it runs for.
         self.nodes: dict[str, list[str]] = {}
@@ -52,20 +53,23 @@ class Launcher:
     def call(self, kernel: Kernel, operands: Sequence[Tensor], shape: Shape, dtype: DType, offset: int = 0) -> Tensor:
         """What `kernel` writes. It sees its first operand from `offset` on."""
         self._kernels.append((kernel, offset))
-        attributes = {"call_target_name": ir.StringAttr.get(_STAND_IN), "index": mlir.integer(len(self._kernels) - 1)}
+        attributes = {
+            "call_target_name": ir.StringAttr.get(_PLACEHOLDER),
+            "index": mlir.integer(len(self._kernels) - 1),
+        }
         return hlo.emit("custom_call", operands, shape, dtype, attributes)
 
     @staticmethod
     def made(x: Tensor) -> bool:
         op = hlo.producer(x.value, "custom_call")
-        return op is not None and op.attributes["call_target_name"].value == _STAND_IN
+        return op is not None and op.attributes["call_target_name"].value == _PLACEHOLDER
 
     def finish(self) -> list[Kernel]:
         """Gives the kernel of each dispatch."""
         ops = [op.operation for op in driver.body(self._module).operations if op.name == "stablehlo.custom_call"]
         # Last first, so that the sum of two branches joins the later one.
-        for op in reversed([op for op in ops if op.attributes["call_target_name"].value == _STAND_IN]):
-            self._replace_stand_in(op)
+        for op in reversed([op for op in ops if op.attributes["call_target_name"].value == _PLACEHOLDER]):
+            self._replace_placeholder(op)
         self._fuse_the_rest()
         for op in list(driver.body(self._module).operations):
             if op.operation.name == "flow.dispatch":
@@ -74,7 +78,7 @@ class Launcher:
             executable.define_globals(self._module)
         return self._dispatched
 
-    def _replace_stand_in(self, op: Any) -> None:
+    def _replace_placeholder(self, op: Operation) -> None:
         (kernel, offset), users = self._kernels[op.attributes["index"].value], driver.users(op.result)
         fusion = Fusion(op.result, users if kernel.fuses else [])
         is_kept = any(user not in fusion.ops for user in users)
@@ -89,7 +93,7 @@ class Launcher:
             for value in self._start_pass(waiting.popitem()[1]):
                 waiting.pop(value, None)
 
-    def _start_pass(self, op: Any) -> list[Any]:
+    def _start_pass(self, op: Operation) -> list[Any]:
         """Gives the values that it has done away with."""
         whole = [x for x in driver.operands(op) if (step := reading(x)) and step.kind == "each"]
         x = next((x for x in whole if x.dtype.kind != "b" and is_worth_a_kernel(x)), None)
@@ -99,11 +103,11 @@ class Launcher:
         fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], is_pass=True)
         if not fusion.outputs:
             return []
-        kernel = Join(self.unit.lanes(FLOAT32), *outer_sizes(x, x.ndim - 1), (x.size(-1),))
+        kernel = Concatenate(self.unit.lanes(FLOAT32), *outer_sizes(x, x.ndim - 1), (x.size(-1),))
         return self._dispatch(op, kernel, [x], 0, fusion, fusion.outputs)
 
     def _dispatch(
-        self, op: Any, kernel: Kernel, operands: list[Tensor], offset: int, fusion: Fusion, values: Sequence[Any]
+        self, op: Operation, kernel: Kernel, operands: list[Tensor], offset: int, fusion: Fusion, values: Sequence[Any]
     ) -> list[Any]:
         """Put the kernel in the place of the fused ops. Gives the values that are gone."""
         self._dispatched.append(kernel)
@@ -114,16 +118,18 @@ class Launcher:
             batch = [driver.batch_index()] if kernel.batch is None else []
             # Streaming only some lines of each pixel is slower than streaming none.
             is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
-            streams = kernel.streams(_bytes(inputs[:1]), _bytes(outputs)) if is_lines else 0
-            key = Executable(self.unit, kernel, replace(epilogue, streams=streams), tuple(x.dtype for x in inputs))
+            nontemporal = kernel.nontemporal(_bytes(inputs[:1]), _bytes(outputs)) if is_lines else 0
+            key = Executable(
+                self.unit, kernel, replace(epilogue, nontemporal=nontemporal), tuple(x.dtype for x in inputs)
+            )
             if key not in self._executables:
                 self._executables[key] = f"{kernel.name}_{len(self._executables)}"
                 with ir.InsertionPoint.at_block_begin(self._module.body):
                     key.define(self._executables[key])
             name = self._executables[key]
             self.nodes.setdefault(name, []).insert(0, program.name_of(op))
-            team = executable.load(executable.TEAM) if executable.is_shared(kernel) else code.raw(0)
-            words = [*(code.from_index(size).value for size in batch), code.raw(offset), team]
+            pool = executable.load(executable.POOL) if executable.is_shared(kernel) else code.raw(0)
+            words = [*(code.from_index(size).value for size in batch), code.raw(offset), pool]
             dispatch = flow.DispatchOp(
                 [y.value.type for y in outputs],
                 [executable.load(executable.WORKERS), *batch],
@@ -146,7 +152,7 @@ def _bytes(tensors: Sequence[Tensor]) -> int:
     return sum(hlo.elements(x.shape) * x.dtype.itemsize for x in tensors)
 
 
-def _take_signs_off(op: Any) -> None:
+def _take_signs_off(op: Operation) -> None:
     """IREE does so for StableHLO's ops only. It then finds these casts to be nothing, and drops them."""
 
     def unsigned(values: Any) -> list[tuple[int, Tensor]]:

@@ -3,36 +3,36 @@
 import functools
 import itertools
 from dataclasses import replace
-from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo, mlir
-from opkiln.dialects.attributes import Convolution, Pairs
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, mlir
+from opkiln.dialects.stablehlo.attributes import Convolution, Pairs
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import FLOATS, HALVES
 
 
 def edge_padding(x: Tensor) -> tuple[Tensor, Pairs, Tensor] | None:
-    """The operand, edges and filler of the pad that made `x`, if that neither crops nor spreads."""
+    """The operand, edges and pad_value of the pad that made `x`, if that neither crops nor spreads."""
     op = hlo.producer(x.value, "pad")
     if op is None or any(op.attributes["interior_padding"]):
         return None
     edges = tuple(zip(op.attributes["edge_padding_low"], op.attributes["edge_padding_high"], strict=True))
-    source, filler = operands(op)
-    return (source, edges, filler) if min(map(min, edges), default=0) >= 0 else None
+    source, pad_value = operands(op)
+    return (source, edges, pad_value) if min(map(min, edges), default=0) >= 0 else None
 
 
-def with_operands(op: Any, xs: list[Tensor], like: Tensor) -> Tensor:
+def with_operands(op: Operation, xs: list[Tensor], like: Tensor) -> Tensor:
     """The same op on other operands, giving the shape and dtype of `like`."""
     attributes = {name: op.attributes[name] for name in op.attributes}
     return hlo.emit(driver.kind(op), xs, like.shape, like.dtype, attributes)
 
 
 @rewrite("composite")
-def inline_composite(op: Any) -> Tensor:
+def inline_composite(op: Operation) -> Tensor:
     """Spell out what no other rewrite has claimed."""
     module = mlir.enclosing_block("builtin.module").owner.operation
     block = ir.SymbolTable(module)[op.attributes["decomposition"].value].regions[0].blocks[0]
@@ -48,7 +48,7 @@ def inline_composite(op: Any) -> Tensor:
 
 
 @rewrite("convolution", "dot_general")
-def complex_as_real(op: Any) -> Tensor | None:
+def complex_as_real(op: Operation) -> Tensor | None:
     """Four real products in place of a complex one."""
     if result(op).dtype.kind != "c":
         return None
@@ -59,7 +59,7 @@ def complex_as_real(op: Any) -> Tensor | None:
 
 
 @rewrite(*hlo.UNARY, *hlo.BINARY, "convert")
-def pad_last(op: Any) -> Tensor | None:
+def pad_last(op: Operation) -> Tensor | None:
     """f(pad(x, c)) is pad(f(x), f(c)), if f's other operand is a known scalar.
 
     The pad can then join the convolution after it, and f the one before: so goes Dequantize, Pad, Quantize.
@@ -68,25 +68,25 @@ def pad_last(op: Any) -> Tensor | None:
     padding, scalars = edge_padding(first), [driver.uniform_value(x) for x in others]
     if padding is None or any(scalar is None for scalar in scalars) or len(driver.users(first.value)) > 1:
         return None
-    name, (source, edges, filler) = driver.kind(op), padding
+    name, (source, edges, pad_value) = driver.kind(op), padding
 
     def apply(x: Tensor) -> Tensor:
         if name == "convert":
             return hlo.convert(x, result(op).dtype)
         return hlo.binary(name, x, hlo.constant(scalars[0])) if scalars else hlo.unary(name, x)
 
-    return hlo.pad(apply(source), edges, apply(filler))
+    return hlo.pad(apply(source), edges, apply(pad_value))
 
 
 @rewrite("convolution")
-def pad_into_convolution(op: Any) -> Tensor | None:
+def pad_into_convolution(op: Operation) -> Tensor | None:
     """Zeros around the spatial axes become the convolution's own padding."""
     lhs, rhs = operands(op)
     conv, padding = Convolution.from_op(op), edge_padding(lhs)
     if padding is None or set(conv.window.lhs_dilation) - {1} or "window_reversal" in op.attributes:
         return None
-    (source, edges, filler), image = padding, conv.dimensions.lhs
-    if filler.array != 0 or any(edges[image.batch] + edges[image.feature]):
+    (source, edges, pad_value), image = padding, conv.dimensions.lhs
+    if pad_value.array != 0 or any(edges[image.batch] + edges[image.feature]):
         return None
     pairs = zip(image.spatial, conv.window.padding, strict=True)
     total = tuple((edges[axis][0] + before, edges[axis][1] + after) for axis, (before, after) in pairs)
@@ -94,7 +94,7 @@ def pad_into_convolution(op: Any) -> Tensor | None:
 
 
 @rewrite(*driver.SLICES)
-def crop_into_convolution(op: Any) -> Tensor | None:
+def crop_into_convolution(op: Operation) -> Tensor | None:
     """Outputs that are cropped away or skipped are never computed, and what follows can join the convolution."""
     source, y = hlo.producer(op.operands[0], "convolution"), result(op)
     if source is None or len(driver.users(source.result)) > 1 or "window_reversal" in source.attributes:
@@ -119,7 +119,7 @@ def crop_into_convolution(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def spread_after_one_tap(op: Any) -> Tensor | None:
+def spread_after_one_tap(op: Operation) -> Tensor | None:
     """With one tap along an axis, inserted zeros stay zeros. Such is the input gradient of a strided 1x1 layer."""
     (lhs, rhs), conv = operands(op), Convolution.from_op(op)
     window, (_, kernel, out) = conv.window, conv.dimensions
@@ -139,7 +139,7 @@ def spread_after_one_tap(op: Any) -> Tensor | None:
 
 
 @rewrite("power")
-def power_as_product(op: Any) -> Tensor | None:
+def power_as_product(op: Operation) -> Tensor | None:
     """For the small whole exponents that activations and norms have."""
     x, y = operands(op)
     exponent = driver.uniform_value(y)

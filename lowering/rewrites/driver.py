@@ -10,8 +10,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, tensor
 from iree.compiler.passmanager import PassManager
 
-from opkiln.dialects import attributes, hlo
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import attributes, hlo
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.errors import BackendError
 from opkiln.signature import Array
 
@@ -35,19 +36,19 @@ def rewrite(*kinds: str, several: bool = False) -> Callable[[Replace], Rewrite]:
     return lambda replace: Rewrite(tuple(f"stablehlo.{name}" for name in kinds), replace, several)
 
 
-def function(module: Any, name: str = "main") -> Any:
+def function(module: Module, name: str = "main") -> Any:
     return ir.SymbolTable(module.operation)[name]
 
 
-def body(module: Any, name: str = "main") -> Any:
+def body(module: Module, name: str = "main") -> Any:
     return function(module, name).regions[0].blocks[0]
 
 
-def run_passes(module: Any, passes: str) -> None:
+def run_passes(module: Module, passes: str) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
-def apply(module: Any, rewrites: Sequence[Rewrite], nested: bool = False) -> None:
+def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> None:
     """Rewrite until nothing matches, if `nested` in loops and branches too. The first rewrite that takes an op wins."""
     by_name = defaultdict(list)
     for candidate in rewrites:
@@ -62,7 +63,7 @@ def apply(module: Any, rewrites: Sequence[Rewrite], nested: bool = False) -> Non
     raise BackendError("opkiln's rewrites do not settle; please report this program")
 
 
-def drop_dead_ops(module: Any) -> None:
+def drop_dead_ops(module: Module) -> None:
     """They would count as users. Nothing in `main` has side effects."""
     for op in reversed(list(body(module).operations)):
         if len(op.results) and not any(next(iter(value.uses), None) for value in op.results):
@@ -77,7 +78,7 @@ def ops(block: Any, nested: bool) -> Iterator[Any]:
         yield op.operation
 
 
-def _rewrite_one(op: Any, candidates: Sequence[Rewrite]) -> bool:
+def _rewrite_one(op: Operation, candidates: Sequence[Rewrite]) -> bool:
     for candidate in candidates:
         if len(op.results) == 1 or candidate.several:
             with ir.InsertionPoint(op), op.location:
@@ -94,11 +95,11 @@ def batch_index() -> Any:
     return arith.index_cast(ir.IndexType.get(), tensor.extract(hlo.batch_size().value, []))
 
 
-def operands(op: Any) -> list[Tensor]:
+def operands(op: Operation) -> list[Tensor]:
     return [Tensor.of(value) for value in op.operands]
 
 
-def result(op: Any) -> Tensor:
+def result(op: Operation) -> Tensor:
     return Tensor.of(op.result)
 
 
@@ -120,11 +121,11 @@ def _compare_places(a: Any, b: Any) -> int:
     return -1 if a.is_before_in_block(b) else 1
 
 
-def kind(op: Any) -> str:
+def kind(op: Operation) -> str:
     return str(op.name).removeprefix("stablehlo.")
 
 
-def slicing(op: Any) -> tuple[list[int], list[int]] | None:
+def slicing(op: Operation) -> tuple[list[int], list[int]] | None:
     """The starts and steps of a slice, if they are known and it takes the whole of any open axis."""
     if kind(op) == "slice":
         return list(op.attributes["start_indices"]), list(op.attributes["strides"])
@@ -136,7 +137,7 @@ def slicing(op: Any) -> tuple[list[int], list[int]] | None:
     return (starts.array.tolist(), steps.array.tolist()) if is_whole else None
 
 
-def gather_form(op: Any) -> tuple[tuple[int, ...], int] | None:
+def gather_form(op: Operation) -> tuple[tuple[int, ...], int] | None:
     """The `axes` and `at` from which `hlo.gather` would make this gather, if it would."""
     (x, indices, *_), y = operands(op), result(op)
     axes, picks = attributes.gather_indexing(op)[0], indices.shape[:-1]
@@ -148,7 +149,7 @@ def gather_form(op: Any) -> tuple[tuple[int, ...], int] | None:
     return None
 
 
-def combiner(op: Any) -> str:
+def combiner(op: Operation) -> str:
     """The one op that a reduction applies to its two values, or "" if it does anything else."""
     block = op.regions[0].blocks[0]
     first, *rest = block.operations

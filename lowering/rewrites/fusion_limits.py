@@ -4,8 +4,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.lowering.rewrites import driver
 
 # IREE fuses a chain of elementwise ops one at a time, and copies all that it has so far at each.
@@ -13,17 +14,17 @@ LONGEST_CHAIN = 200
 _UNFUSED = ("optimization_barrier", "convolution", "dot_general", "reduce_window")
 
 
-def _is_fusable(op: Any) -> bool:
+def _is_fusable(op: Operation) -> bool:
     return op.name.startswith("stablehlo.") and driver.kind(op) not in _UNFUSED and len(op.results) == 1
 
 
-def _fence(op: Any) -> None:
+def _fence(op: Operation) -> None:
     with ir.InsertionPoint.after(op), op.location:
         fenced = hlo.barrier(Tensor.of(op.result)).value
     op.result.replace_all_uses_except(fenced, fenced.owner.operation)
 
 
-def cut_long_chains(module: Any) -> None:
+def cut_long_chains(module: Module) -> None:
     """Put a barrier wherever `LONGEST_CHAIN` ops that IREE may fuse lead one to the next."""
     lengths: dict[Any, int] = {}
     for op in filter(_is_fusable, [op.operation for op in driver.body(module).operations]):
@@ -34,7 +35,7 @@ def cut_long_chains(module: Any) -> None:
             _fence(op)
 
 
-def cut_wide_trees(module: Any, most: int) -> None:
+def cut_wide_trees(module: Module, most: int) -> None:
     """Put barriers so that no ops that IREE may fuse read more than `most` tensors between them."""
     read: dict[Any, set[Any]] = {}
 

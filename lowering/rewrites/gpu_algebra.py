@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opkiln.dialects import hlo
-from opkiln.dialects.attributes import ConvDimensions, Convolution, DotDimensions, Ints, Window
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Ints, Window
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
@@ -28,7 +29,7 @@ def _with(values: tuple[_T, ...], index: int, *new: _T) -> tuple[_T, ...]:
     return (*values[:index], *new, *values[index + 1 :])
 
 
-def plain_convolution(op: Any) -> Convolution | None:
+def plain_convolution(op: Operation) -> Convolution | None:
     """The attributes of a convolution that is in the one layout that the other rewrites know."""
     conv = Convolution.from_op(op)
     is_plain = conv.batch_groups == 1 and "window_reversal" not in op.attributes
@@ -36,7 +37,7 @@ def plain_convolution(op: Any) -> Convolution | None:
 
 
 @rewrite("convolution")
-def channels_last(op: Any) -> Tensor | None:
+def channels_last(op: Operation) -> Tensor | None:
     """NHWC and HWIO, with batch groups as feature groups. IREE's other layouts take slower code, some of it wrong."""
     if plain_convolution(op) or "window_reversal" in op.attributes:
         return None
@@ -53,7 +54,7 @@ def channels_last(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def spread_as_phases(op: Any) -> Tensor | None:
+def spread_as_phases(op: Operation) -> Tensor | None:
     """With zeros between the pixels, every n-th output uses every n-th tap: n small convolutions, interleaved."""
     if (conv := plain_convolution(op)) is None or math.prod(conv.window.lhs_dilation) > _MOST_PHASES:
         return None
@@ -86,7 +87,7 @@ def padded(x: Tensor, window: Window) -> Tensor:
     return hlo.slice(x, {axis: range(max(0, -low), x.size(axis) + min(0, high)) for axis, (low, high) in edges})
 
 
-def as_product(op: Any) -> Tensor:
+def as_product(op: Operation) -> Tensor:
     """A channels-last convolution as its patches times its filter. The patches repeat a pixel for each tap."""
     (x, w), y, conv = operands(op), result(op), Convolution.from_op(op)
     rank, window, groups = x.ndim - 2, conv.window, conv.feature_groups
@@ -107,7 +108,7 @@ def as_product(op: Any) -> Tensor:
 
 
 @rewrite("convolution")
-def convolution_as_product(op: Any) -> Tensor | None:
+def convolution_as_product(op: Operation) -> Tensor | None:
     """For one tap, and for long sums such as a filter's gradient, which `split_long_product` can then share out."""
     (x, w), y, conv = operands(op), result(op), plain_convolution(op)
     if conv is None or None in x.shape:
@@ -120,7 +121,7 @@ def convolution_as_product(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def halve_long_convolution(op: Any) -> Tensor | None:
+def halve_long_convolution(op: Operation) -> Tensor | None:
     """The sum of two convolutions, each with half of the taps along an axis, or half of the channels."""
     (x, w), conv = operands(op), plain_convolution(op)
     if conv is None or math.prod(w.sizes[:-1]) <= MOST_PRODUCTS:
@@ -140,14 +141,14 @@ def halve_long_convolution(op: Any) -> Tensor | None:
     return halves[0] + halves[1]
 
 
-def _in_parts(x: Tensor, axis: int, parts: int, length: int, filler: Any = 0) -> Tensor:
+def _in_parts(x: Tensor, axis: int, parts: int, length: int, pad_value: Any = 0) -> Tensor:
     """One axis as two, filled up at its end."""
     edges = _with(((0, 0),) * x.ndim, axis, (0, parts * length - x.size(axis)))
-    return hlo.reshape(hlo.pad(x, edges, filler), _with(x.shape, axis, parts, length))
+    return hlo.reshape(hlo.pad(x, edges, pad_value), _with(x.shape, axis, parts, length))
 
 
 @rewrite("dot_general")
-def split_long_product(op: Any) -> Tensor | None:
+def split_long_product(op: Operation) -> Tensor | None:
     """Partial sums in a batch of shorter products: more threads have work, and less is lost to rounding."""
     (a, b), y = operands(op), result(op)
     numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
@@ -177,7 +178,7 @@ def split_long_product(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce")
-def reduce_as_tree(op: Any) -> Tensor | None:
+def reduce_as_tree(op: Operation) -> Tensor | None:
     """A thread combines its terms one by one, which is slow, and in a long sum loses more than TensorFlow does."""
     (x, start), axes, combiner = operands(op), tuple(op.attributes["dimensions"]), driver.combiner(op)
     fixed = [axis for axis in axes if (x.shape[axis] or 1) > 1]
@@ -194,7 +195,7 @@ def reduce_as_tree(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def pool_axis_by_axis(op: Any) -> Tensor | None:
+def pool_axis_by_axis(op: Operation) -> Tensor | None:
     """A large window is a window along one axis, then one along the others."""
     x, taps = operands(op)[0], tuple(op.attributes["window_dimensions"])
     if not driver.combiner(op) or math.prod(taps) <= _MOST_TERMS or math.prod(taps) == max(taps):

@@ -1,4 +1,4 @@
-"""Ways around IREE's faults on GPUs. tests/test_gpu_faults.py fails for each one that is no longer needed."""
+"""Ways around IREE's faults on GPUs. tests/lowering/test_gpu_faults.py fails for each one that is no longer needed."""
 
 import math
 from dataclasses import astuple, replace
@@ -6,9 +6,10 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo, mlir
-from opkiln.dialects.attributes import Window
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, mlir
+from opkiln.dialects.stablehlo.attributes import Window
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
@@ -22,7 +23,7 @@ _FENCE = "stablehlo.optimization_barrier"
 
 
 @rewrite("convolution")
-def crop_first(op: Any) -> Tensor | None:
+def crop_first(op: Operation) -> Tensor | None:
     """Negative padding becomes a slice that is fused with the sum and misread. It cannot take an open batch at all."""
     (x, w), conv = operands(op), plain_convolution(op)
     if conv is None or min(map(min, conv.window.padding), default=0) >= 0:
@@ -33,13 +34,13 @@ def crop_first(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def pad_before_pooling(op: Any) -> Tensor | None:
+def pad_before_pooling(op: Operation) -> Tensor | None:
     """A pool with a single place and input left over fails to compile."""
     return pooled_after_padding(op)
 
 
 @rewrite("reduce_window")
-def pool_channels_last(op: Any) -> Tensor | None:
+def pool_channels_last(op: Operation) -> Tensor | None:
     """Pools in other layouts share the tensor that they start from if their results are alike, which CUDA rejects."""
     x, y, taps = operands(op)[0], result(op), tuple(op.attributes["window_dimensions"])
     window, combiner = Window.from_op(op, x.ndim, "base_dilations", "window_dilations"), driver.combiner(op)
@@ -60,7 +61,7 @@ def pool_channels_last(op: Any) -> Tensor | None:
     return hlo.reshape(pooled, y.shape)
 
 
-def _without_groups(op: Any) -> Tensor | None:
+def _without_groups(op: Operation) -> Tensor | None:
     (x, w), y, conv = operands(op), result(op), plain_convolution(op)
     if conv is None or (groups := conv.feature_groups) == 1:
         return None
@@ -85,38 +86,38 @@ def _without_groups(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def separate_groups(op: Any) -> Tensor | None:
+def separate_groups(op: Operation) -> Tensor | None:
     """On Vulkan, zeroing a grouped result races with summing into it. Only plain depthwise may stay."""
     return _without_groups(op)
 
 
 @rewrite("convolution")
-def separate_open_groups(op: Any) -> Tensor | None:
+def separate_open_groups(op: Operation) -> Tensor | None:
     """Groups with an open batch fail to compile."""
     return _without_groups(op) if None in result(op).shape else None
 
 
 @rewrite("convolution")
-def many_axes_as_product(op: Any) -> Tensor | None:
+def many_axes_as_product(op: Operation) -> Tensor | None:
     """With four spatial axes or more, Vulkan has the same race as with groups."""
     return as_product(op) if result(op).ndim > 5 and plain_convolution(op) else None
 
 
 @rewrite("concatenate")
-def concatenate_by_copies(op: Any) -> Tensor | None:
+def concatenate_by_copies(op: Operation) -> Tensor | None:
     """With an open batch a branch picks the operand. In SPIR-V, like branches are merged, and the first wins."""
     return joined_by_copies(op) if None in result(op).shape else None
 
 
 @rewrite("convolution", "dot_general")
-def widen_operands(op: Any) -> Tensor | None:
+def widen_operands(op: Operation) -> Tensor | None:
     """On Vulkan, narrow operands lose their signs in some layouts, and hang the driver if they are constants."""
     xs, y = operands(op), result(op)
     return None if xs[0].dtype == y.dtype else with_operands(op, [hlo.convert(x, y.dtype) for x in xs], y)
 
 
 @rewrite(*_LOOPING, several=True)
-def fence_operands(op: Any) -> list[Tensor] | None:
+def fence_operands(op: Operation) -> list[Tensor] | None:
     """Fused into one of these, a convert or a slice may race on Vulkan, and may fail to compile on CUDA."""
     loose = {i: x for i, x in enumerate(operands(op)) if _may_be_fused(x) and not _is_fenced(x.value.owner)}
     if not loose:
@@ -128,7 +129,7 @@ def fence_operands(op: Any) -> list[Tensor] | None:
 
 
 @rewrite(*_LOOPING, several=True)
-def fence_results(op: Any) -> list[Tensor] | None:
+def fence_results(op: Operation) -> list[Tensor] | None:
     """On Vulkan, an op that is fused with one of these passes values between threads with no barrier."""
     if all(_is_fenced(user) for value in op.results for user in driver.users(value)):
         return None
@@ -136,7 +137,7 @@ def fence_results(op: Any) -> list[Tensor] | None:
 
 
 @rewrite("gather", "reverse", "dynamic_slice")
-def fence_sliced_table(op: Any) -> Tensor | None:
+def fence_sliced_table(op: Operation) -> Tensor | None:
     """Fused with a slice of its first operand, on CUDA one of these reads it as if contiguous, or fails to compile."""
     table, *indices = operands(op)
     pending, seen = [table.value], set()
@@ -152,7 +153,7 @@ def fence_sliced_table(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def start_pools_apart(op: Any) -> Tensor | None:
+def start_pools_apart(op: Operation) -> Tensor | None:
     """Integer pools have the fault of `pool_channels_last` in any layout. So each starts from a value of its own."""
     start = operands(op)[1]
     # A pool with one result would sum into its start, and barriers of equal constants share their memory.

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opkiln.dialects import hlo, indexing, mlir
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, indexing, mlir
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, rewrite
 
@@ -19,7 +20,7 @@ def _masks(size: int) -> Iterator[int]:
         yield from (1 << bit for bit in reversed(range(level - 1)))
 
 
-def _comes_first(op: Any, these: Sequence[Tensor], those: Sequence[Tensor]) -> Tensor:
+def _comes_first(op: Operation, these: Sequence[Tensor], those: Sequence[Tensor]) -> Tensor:
     """The sort's comparison of scalars, applied to whole tensors."""
     block, shape = op.regions[0].blocks[0], these[0].shape
     values = dict(zip(block.arguments, (x for pair in zip(these, those, strict=True) for x in pair), strict=True))
@@ -40,7 +41,7 @@ def _comes_first(op: Any, these: Sequence[Tensor], those: Sequence[Tensor]) -> T
 
 
 @rewrite("sort", several=True)
-def sort_by_network(op: Any) -> list[Tensor] | None:
+def sort_by_network(op: Operation) -> list[Tensor] | None:
     """IREE gives each row to one thread, which bubble-sorts it. This is stable, and takes log(n)^2 parallel steps."""
     xs = operands(op)
     axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % xs[0].ndim

@@ -1,17 +1,17 @@
-"""Ways around IREE's faults on CPU. tests/test_iree_faults.py fails for each one that is no longer needed."""
+"""Ways around IREE's faults on CPU. tests/lowering/test_iree_faults.py fails for each one that is no longer needed."""
 
 import functools
 import math
 from dataclasses import astuple, replace
-from typing import Any
 
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
-from opkiln.dialects import attributes, hlo, indexing, mlir
-from opkiln.dialects.attributes import Convolution, DotDimensions, Window
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import attributes, hlo, indexing, mlir
+from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Window
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
@@ -26,7 +26,7 @@ _DONE = "opkiln.done"
 
 
 @rewrite("convolution")
-def reverse_filter_first(op: Any) -> Tensor | None:
+def reverse_filter_first(op: Operation) -> Tensor | None:
     """`window_reversal` fails to compile at some shapes."""
     if "window_reversal" not in op.attributes:
         return None
@@ -37,7 +37,7 @@ def reverse_filter_first(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def tighten_padding(op: Any) -> Tensor | None:
+def tighten_padding(op: Operation) -> Tensor | None:
     """Input that no window reads fails to compile, if the output is one wide."""
     (lhs, rhs), conv = operands(op), Convolution.from_op(op)
     window, (image, kernel, _), edges = conv.window, conv.dimensions, []
@@ -50,7 +50,7 @@ def tighten_padding(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution")
-def gather_dilated_taps(op: Any) -> Tensor | None:
+def gather_dilated_taps(op: Operation) -> Tensor | None:
     """With groups or many axes, a dilated filter is filled with zeros, so an infinity between taps gives NaN."""
     (x, w), y, conv = operands(op), result(op), Convolution.from_op(op)
     window, (image, kernel, out) = conv.window, conv.dimensions
@@ -71,7 +71,7 @@ def gather_dilated_taps(op: Any) -> Tensor | None:
 
 
 @rewrite("convolution", "dot_general")
-def widen_behind_barrier(op: Any) -> Tensor | None:
+def widen_behind_barrier(op: Operation) -> Tensor | None:
     """Unsigned operands are read as signed, even through a `convert`. Depthwise cannot widen at all."""
     xs, y = operands(op), result(op)
     unsigned = any(driver.before_widening(x).dtype.kind == "u" for x in xs)
@@ -84,7 +84,7 @@ def widen_behind_barrier(op: Any) -> Tensor | None:
 
 
 @rewrite("gather")
-def clamp_gather_indices(op: Any) -> Tensor | None:
+def clamp_gather_indices(op: Operation) -> Tensor | None:
     """An index out of range is not clamped, and reads other memory."""
     x, indices = operands(op)
     if _DONE in op.attributes:
@@ -102,7 +102,7 @@ def clamp_gather_indices(op: Any) -> Tensor | None:
 
 
 @rewrite("dynamic_gather")
-def gather_the_batch_too(op: Any) -> Tensor | None:
+def gather_the_batch_too(op: Operation) -> Tensor | None:
     """A gather of slices with an open size has no lowering. So that axis is indexed too, by counting along it."""
     (x, indices, _), form = operands(op), driver.gather_form(op)
     if form is None or x.shape.count(None) != 1:
@@ -117,7 +117,7 @@ def gather_the_batch_too(op: Any) -> Tensor | None:
 
 
 @rewrite("gather")
-def gather_by_pairs(op: Any) -> Tensor | None:
+def gather_by_pairs(op: Operation) -> Tensor | None:
     """Picking an open number of rows fails to compile. With a second index, into a new axis, it does not."""
     (x, indices), form = operands(op), driver.gather_form(op)
     if form is None or form[0] != (0,) or None not in indices.shape:
@@ -127,7 +127,7 @@ def gather_by_pairs(op: Any) -> Tensor | None:
 
 
 @rewrite("dot_general")
-def open_axis_as_batching(op: Any) -> Tensor | None:
+def open_axis_as_batching(op: Operation) -> Tensor | None:
     """Without a batching axis, operands are flattened to matrices, which fails to compile if a size is open."""
     (a, b), numbers = operands(op), DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
     if numbers.lhs_batching_dimensions or not any(None in x.shape and x.ndim > 2 for x in (a, b)):
@@ -146,13 +146,13 @@ def open_axis_as_batching(op: Any) -> Tensor | None:
 
 
 @rewrite("convert")
-def mask_by_selecting(op: Any) -> Tensor | None:
+def mask_by_selecting(op: Operation) -> Tensor | None:
     """A product with converted truth values becomes a select, in which NaN or infinity times 0 is 0."""
     (x,), dtype = operands(op), result(op).dtype
     return hlo.select(x, hlo.constant(1, dtype), 0) if x.dtype.kind == "b" and dtype in FLOATS else None
 
 
-def pooled_after_padding(op: Any) -> Tensor | None:
+def pooled_after_padding(op: Operation) -> Tensor | None:
     """The same pool, on an image that is padded first and cropped to what it reads. None if it is so already."""
     (x, start), y, taps = operands(op), result(op), tuple(op.attributes["window_dimensions"])
     window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
@@ -171,13 +171,13 @@ def pooled_after_padding(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def pad_before_open_pools(op: Any) -> Tensor | None:
+def pad_before_open_pools(op: Operation) -> Tensor | None:
     """A padded pool fails to compile with an open batch."""
     return pooled_after_padding(op) if None in result(op).shape else None
 
 
 @rewrite("reduce_window")
-def open_pool_by_slices(op: Any) -> Tensor | None:
+def open_pool_by_slices(op: Operation) -> Tensor | None:
     """With an open batch, only pools of float images compile. So each tap along each axis becomes a slice."""
     (x, start), y, combiner = operands(op), result(op), driver.combiner(op)
     is_image = x.dtype in FLOATS and x.ndim in (4, 5) and combiner != "multiply"
@@ -194,7 +194,7 @@ def open_pool_by_slices(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def pool_without_sign(op: Any) -> Tensor | None:
+def pool_without_sign(op: Operation) -> Tensor | None:
     """A pool of unsigned integers fails to compile in some layouts. Flipping the top bit keeps their order."""
     (x, start), combiner = operands(op), driver.combiner(op)
     if x.dtype.kind != "u" or combiner not in _POOLING or start.array != hlo.identity_of(combiner, x.dtype):
@@ -208,7 +208,7 @@ def pool_without_sign(op: Any) -> Tensor | None:
 
 
 @rewrite("reverse")
-def reverse_without_sign(op: Any) -> Tensor | None:
+def reverse_without_sign(op: Operation) -> Tensor | None:
     """Reversing an unsigned tensor fails to compile."""
     (x,) = operands(op)
     if x.dtype.kind != "u":
@@ -217,7 +217,7 @@ def reverse_without_sign(op: Any) -> Tensor | None:
     return hlo.bitcast(with_operands(op, [signless], signless), x.dtype)
 
 
-def joined_by_copies(op: Any) -> Tensor:
+def joined_by_copies(op: Operation) -> Tensor:
     """A concatenation in which each operand is copied by itself."""
     y = result(op)
     signless = mlir.signed(y.dtype)
@@ -227,13 +227,13 @@ def joined_by_copies(op: Any) -> Tensor:
 
 
 @rewrite("concatenate")
-def concatenate_many_by_copies(op: Any) -> Tensor | None:
+def concatenate_many_by_copies(op: Operation) -> Tensor | None:
     """With an open batch one kernel reads all the operands, which may be more than can be bound to it."""
     return joined_by_copies(op) if None in result(op).shape and len(op.operands) > _MOST_JOINED else None
 
 
 @rewrite("dynamic_update_slice")
-def update_a_copy(op: Any) -> Tensor | None:
+def update_a_copy(op: Operation) -> Tensor | None:
     """Updating an argument changes the caller's array. So update zeros and a mask, and select."""
     x, update, *starts = operands(op)
     if driver.uniform_value(x) is not None:
@@ -248,7 +248,7 @@ def update_a_copy(op: Any) -> Tensor | None:
 
 
 @rewrite("pad")
-def pad_complex_in_parts(op: Any) -> Tensor | None:
+def pad_complex_in_parts(op: Operation) -> Tensor | None:
     """Padding complex numbers crashes the compiler."""
     if result(op).dtype.kind != "c":
         return None
@@ -257,7 +257,7 @@ def pad_complex_in_parts(op: Any) -> Tensor | None:
 
 
 @rewrite("pad", "convolution", "reduce_window")
-def pad_behind_barrier(op: Any) -> Tensor | None:
+def pad_behind_barrier(op: Operation) -> Tensor | None:
     """A pad is fused wrongly with a pad before it that spreads, and may fail to compile with any other op."""
     x = Tensor.of(op.operands[0])
     source = x.value.owner
@@ -274,7 +274,7 @@ def pad_behind_barrier(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce")
-def long_sums_in_float64(op: Any) -> Tensor | None:
+def long_sums_in_float64(op: Operation) -> Tensor | None:
     """Terms are added one by one, and in float32 that soon loses more than TensorFlow's blocked sums do."""
     x, *starts = operands(op)
     axes = tuple(op.attributes["dimensions"])
@@ -285,14 +285,14 @@ def long_sums_in_float64(op: Any) -> Tensor | None:
 
 
 @rewrite("get_dimension_size")
-def size_without_sign(op: Any) -> Tensor | None:
+def size_without_sign(op: Operation) -> Tensor | None:
     """Asking for an open size of an unsigned tensor fails to compile."""
     (x,) = operands(op)
     return with_operands(op, [hlo.bitcast(x, mlir.signed(x.dtype))], result(op)) if x.dtype.kind == "u" else None
 
 
 @rewrite("dynamic_reshape")
-def reshape_in_flow(op: Any) -> Tensor:
+def reshape_in_flow(op: Operation) -> Tensor:
     """IREE has no lowering for this, but an op of its own that does the same."""
     x, y = operands(op)[0], result(op)
     signless, batch = hlo.bitcast(x, mlir.signed(x.dtype)), [driver.batch_index()]
@@ -301,7 +301,7 @@ def reshape_in_flow(op: Any) -> Tensor:
 
 
 @rewrite("optimization_barrier")
-def fence_without_waiting(op: Any) -> Tensor | None:
+def fence_without_waiting(op: Operation) -> Tensor | None:
     """At a barrier the caller waits, and an open size is lost. A clone stops fusion too, and IREE drops the copy."""
     (x,) = operands(op)
     if x.array is not None:  # A clone would be folded away.

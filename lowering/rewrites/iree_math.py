@@ -1,17 +1,17 @@
 """The functions that IREE gets wrong or cannot link, spelled in ops that it gets right.
 
-Each has a reproducer in tests/test_iree_faults.py.
+Each has a reproducer in tests/lowering/test_iree_faults.py.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import hlo, special
-from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.special import magnitude, where_below
+from opkiln.dialects.stablehlo import hlo, special
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.special import magnitude, where_below
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import FLOATS, HALVES, INTEGERS, dtypes
@@ -45,7 +45,7 @@ def _leading_half(x: Tensor) -> Tensor:
     return hlo.bitcast(hlo.binary("and", _bits(x), -1 << (np.finfo(x.dtype).nmant + 1 - _half_width(x))), x.dtype)
 
 
-def _widened(op: Any) -> list[Tensor]:
+def _widened(op: Operation) -> list[Tensor]:
     return [hlo.convert(x, _FLOAT32) if x.dtype in HALVES else x for x in operands(op)]
 
 
@@ -61,7 +61,7 @@ def _over_pi(x: Tensor) -> Iterator[Tensor]:
 
 
 @rewrite("sine", "cosine")
-def sine_by_half_turns(op: Any) -> Tensor | None:
+def sine_by_half_turns(op: Operation) -> Tensor | None:
     """In float32 the error grows with the angle, until results lie far outside [-1, 1]. float64 does not link."""
     if result(op).dtype not in FLOATS:
         return None
@@ -96,13 +96,13 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
 
 
 @rewrite("power")
-def power_by_logarithm(op: Any) -> Tensor | None:
+def power_by_logarithm(op: Operation) -> Tensor | None:
     """0 to the power of 0 is NaN, and so are some powers of negative numbers."""
     return hlo.convert(_power(*_widened(op)), result(op).dtype) if result(op).dtype in FLOATS else None
 
 
 @rewrite("power")
-def power_in_float64(op: Any) -> Tensor | None:
+def power_in_float64(op: Operation) -> Tensor | None:
     """The exponential magnifies the logarithm's rounding, so in float32 large powers lose two digits."""
     if result(op).dtype != _FLOAT32:
         return None
@@ -110,7 +110,7 @@ def power_in_float64(op: Any) -> Tensor | None:
 
 
 @rewrite("power")
-def power_by_squaring(op: Any) -> Tensor | None:
+def power_by_squaring(op: Operation) -> Tensor | None:
     """Only the last six bits of an integer exponent are read."""
     x, y = operands(op)
     if x.dtype not in INTEGERS:
@@ -129,7 +129,7 @@ def _atan_slope(square: float) -> float:
 
 
 @rewrite("atan2")
-def atan2_by_octants(op: Any) -> Tensor | None:
+def atan2_by_octants(op: Operation) -> Tensor | None:
     """Zeros and infinities give NaN or the wrong sign. float64 does not link."""
     dtype = result(op).dtype
     if dtype not in FLOATS:
@@ -144,7 +144,7 @@ def atan2_by_octants(op: Any) -> Tensor | None:
 
 
 @rewrite("exponential_minus_one")
-def expm1_by_series(op: Any) -> Tensor | None:
+def expm1_by_series(op: Operation) -> Tensor | None:
     """In float64 it is exp(x) - 1, which loses the digits of a small x."""
     (x,) = operands(op)
     if x.dtype != _FLOAT64:
@@ -154,7 +154,7 @@ def expm1_by_series(op: Any) -> Tensor | None:
 
 
 @rewrite("log_plus_one")
-def log1p_corrected(op: Any) -> Tensor | None:
+def log1p_corrected(op: Operation) -> Tensor | None:
     """In float64 it is log(1 + x), which loses the digits of a small x."""
     (x,) = operands(op)
     if x.dtype != _FLOAT64:
@@ -165,7 +165,7 @@ def log1p_corrected(op: Any) -> Tensor | None:
 
 
 @rewrite("tanh")
-def tanh_by_expm1(op: Any) -> Tensor | None:
+def tanh_by_expm1(op: Operation) -> Tensor | None:
     """float64 does not link."""
     (x,) = operands(op)
     if x.dtype != _FLOAT64:
@@ -175,7 +175,7 @@ def tanh_by_expm1(op: Any) -> Tensor | None:
 
 
 @rewrite("remainder")
-def remainder_by_long_division(op: Any) -> Tensor | None:
+def remainder_by_long_division(op: Operation) -> Tensor | None:
     """float64 does not link. This is exact for quotients up to 2 to the power of 200, and NaN for larger ones."""
     x, y = operands(op)
     if x.dtype != _FLOAT64:

@@ -4,19 +4,19 @@ In a channels-first graph, the transpose after one layer so meets the one before
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import hlo
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import Shape
 
 
-def _redone(op: Any, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
+def _redone(op: Operation, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
     """The op in another shape, if all of its operands can be had in that shape at no cost."""
     xs = [x for x in map(undo, operands(op)) if x is not None]
     return with_operands(op, xs, Tensor(shape, result(op).dtype)) if len(xs) == len(op.operands) else None
@@ -34,7 +34,7 @@ def _varying(x: Tensor) -> tuple[Tensor, list[int]] | None:
 
 
 @rewrite(*driver.ELEMENTWISE)
-def transpose_last(op: Any) -> Tensor | None:
+def transpose_last(op: Operation) -> Tensor | None:
     first = next(filter(None, (hlo.producer(value, "transpose") for value in op.operands)), None)
     if first is None:
         return None
@@ -53,7 +53,7 @@ def transpose_last(op: Any) -> Tensor | None:
 
 
 @rewrite(*driver.ELEMENTWISE)
-def reshape_last(op: Any) -> Tensor | None:
+def reshape_last(op: Operation) -> Tensor | None:
     """The op takes the shape of the operand that a kernel makes last, if that has the same channels."""
     y, made = result(op), [x for x in map(_before_reshape, operands(op)) if _is_fusing(x)]
     if not made:
@@ -85,7 +85,7 @@ def _is_fusing(x: Tensor) -> bool:
 
 
 @rewrite("transpose")
-def merge_transposes(op: Any) -> Tensor | None:
+def merge_transposes(op: Operation) -> Tensor | None:
     if (first := hlo.producer(op.operands[0], "transpose")) is None:
         return None
     before = list(first.attributes["permutation"])
@@ -93,13 +93,13 @@ def merge_transposes(op: Any) -> Tensor | None:
 
 
 @rewrite(*driver.RESHAPES)
-def merge_reshapes(op: Any) -> Tensor | None:
+def merge_reshapes(op: Operation) -> Tensor | None:
     source = _before_reshape(x := Tensor.of(op.operands[0]))
     return None if source is x else hlo.reshape(source, result(op).shape)
 
 
 @rewrite("concatenate")
-def concatenate_before_transposing(op: Any) -> Tensor | None:
+def concatenate_before_transposing(op: Operation) -> Tensor | None:
     firsts = [hlo.producer(value, "transpose") for value in op.operands]
     orders = {first and tuple(first.attributes["permutation"]) for first in firsts}
     if len(orders) > 1 or not (order := orders.pop()):

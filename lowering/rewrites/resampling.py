@@ -5,15 +5,16 @@ what the rewrite here does in several.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from opkiln.dialects import hlo, indexing
-from opkiln.dialects.attributes import DotDimensions, Window, precision_of
-from opkiln.dialects.composites import recognised
-from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.ops import images
+from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo.attributes import DotDimensions, Window, precision_of
+from opkiln.dialects.stablehlo.composites import recognised
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.tensorflow.ops import images
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_algebra import plain_convolution
 from opkiln.signature import Array
@@ -88,7 +89,7 @@ def headroom(weights: Tensor) -> Tensor:
 
 
 @rewrite("convolution")
-def convolve_before_enlarging(op: Any) -> Tensor | None:
+def convolve_before_enlarging(op: Operation) -> Tensor | None:
     """The small image is multiplied by all the taps, and those products are blended and added."""
     (large, w), y, conv = operands(op), result(op), plain_convolution(op)
     if not conv or conv.feature_groups > 1 or set(conv.window.lhs_dilation) != {1} or large.dtype != y.dtype:

@@ -5,9 +5,10 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects import hlo, mlir
-from opkiln.dialects.attributes import Convolution, Window
-from opkiln.dialects.hlo import Tensor
+from opkiln.dialects.stablehlo import hlo, mlir
+from opkiln.dialects.stablehlo.attributes import Convolution, Window
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
@@ -18,7 +19,7 @@ _DEEPEST = 24
 Ranges = dict[int, range]
 
 
-def _sampling(op: Any, x: Tensor) -> Ranges:
+def _sampling(op: Operation, x: Tensor) -> Ranges:
     """The places that a convolution reads of `x`, along the axes where its one tap skips pixels."""
     if op.name != "stablehlo.convolution" or op.operands[1] == x.value or "window_reversal" in op.attributes:
         return {}
@@ -34,7 +35,7 @@ def _sampling(op: Any, x: Tensor) -> Ranges:
 def _elementwise_producer(x: Tensor) -> Any:
     op = getattr(x.value.owner, "operation", None)
     is_elementwise = op is not None and driver.kind(op) in driver.ELEMENTWISE
-    return op if is_elementwise and all(y.shape == x.shape for y in operands(op)) else None
+    return op if op and is_elementwise and all(y.shape == x.shape for y in operands(op)) else None
 
 
 def _own(x: Tensor) -> bool:
@@ -61,7 +62,7 @@ def _sampled(x: Tensor, ranges: Ranges, depth: int = _DEEPEST) -> Tensor:
 
 
 @rewrite("convolution")
-def skip_unread_pixels(op: Any) -> Tensor | None:
+def skip_unread_pixels(op: Operation) -> Tensor | None:
     """Strided 1x1 layers drop most pixels, as in Keras's ResNets. If nothing else reads those, they are never made."""
     x = operands(op)[0]
     ranges, readers = _sampling(op, x), driver.users(x.value)
@@ -78,7 +79,7 @@ def skip_unread_pixels(op: Any) -> Tensor | None:
 
 
 @rewrite("reduce_window")
-def sum_before_mixing(op: Any) -> Tensor | None:
+def sum_before_mixing(op: Operation) -> Tensor | None:
     """A sum over pixels commutes with a 1x1 convolution, as in DenseNet's transitions."""
     (y, start), source = operands(op), hlo.producer(op.operands[0], "convolution")
     if source is None or not _own(y) or driver.combiner(op) != "add" or start.array != 0:

@@ -1,16 +1,16 @@
 """The functions that Vulkan lacks or may round as it likes, spelled in plain arithmetic.
 
-Each has a reproducer in tests/test_gpu_faults.py.
+Each has a reproducer in tests/lowering/test_gpu_faults.py.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from opkiln.dialects import hlo, special
-from opkiln.dialects.hlo import Tensor
-from opkiln.dialects.special import where_below
+from opkiln.dialects.stablehlo import hlo, special
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.special import where_below
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import BFLOAT16, FLOATS, HALVES, dtypes
@@ -28,7 +28,7 @@ def _two_to_the(exponent: Tensor) -> Tensor:
 
 
 @rewrite("exponential")
-def exponential_by_series(op: Any) -> Tensor | None:
+def exponential_by_series(op: Operation) -> Tensor | None:
     """Vulkan has none in float64."""
     (x,) = operands(op)
     if x.dtype != _FLOAT64:
@@ -42,14 +42,14 @@ def exponential_by_series(op: Any) -> Tensor | None:
 
 
 @rewrite("logistic")
-def logistic_by_exponential(op: Any) -> Tensor | None:
+def logistic_by_exponential(op: Operation) -> Tensor | None:
     """IREE would spell it with the exponential that Vulkan lacks."""
     (x,) = operands(op)
     return 1 / (hlo.unary("exponential", -x) + 1) if x.dtype == _FLOAT64 else None
 
 
 @rewrite("log")
-def logarithm_by_series(op: Any) -> Tensor | None:
+def logarithm_by_series(op: Operation) -> Tensor | None:
     """Vulkan has none in float64."""
     (x,) = operands(op)
     if x.dtype != _FLOAT64:
@@ -73,7 +73,7 @@ def _mantissa_and_exponent(magnitude: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @rewrite("remainder")
-def remainder_of_mantissas(op: Any) -> Tensor | None:
+def remainder_of_mantissas(op: Operation) -> Tensor | None:
     """Vulkan's is x - y * trunc(x / y), which is NaN for an infinite y, and far off for a large quotient."""
     dtype = result(op).dtype
     if dtype not in (_FLOAT32, *HALVES):
@@ -93,7 +93,7 @@ def remainder_of_mantissas(op: Any) -> Tensor | None:
 
 
 @rewrite("multiply", "divide")
-def zero_keeps_nans(op: Any) -> Tensor | None:
+def zero_keeps_nans(op: Operation) -> Tensor | None:
     """Older lavapipe takes 0 * x and 0 / x to be 0, whatever x is."""
     (a, b), is_product = operands(op), driver.kind(op) == "multiply"
     if is_product and driver.uniform_value(b) == 0:
@@ -105,7 +105,7 @@ def zero_keeps_nans(op: Any) -> Tensor | None:
 
 
 @rewrite("convert")
-def bfloat16_by_way_of_float32(op: Any) -> Tensor | None:
+def bfloat16_by_way_of_float32(op: Operation) -> Tensor | None:
     """From a 16-bit integer it fails to compile."""
     (x,) = operands(op)
     if result(op).dtype != BFLOAT16 or x.dtype.kind not in "iu" or x.dtype.itemsize != 2:
@@ -114,7 +114,7 @@ def bfloat16_by_way_of_float32(op: Any) -> Tensor | None:
 
 
 @rewrite("remainder")
-def remainder_by_division(op: Any) -> Tensor | None:
+def remainder_by_division(op: Operation) -> Tensor | None:
     """IREE takes the sign from comparing x with its absolute value, which for the least integer is itself."""
     x, y = operands(op)
     return x - hlo.binary("divide", x, y) * y if x.dtype.kind == "i" else None

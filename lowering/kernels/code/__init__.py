@@ -1,21 +1,6 @@
 """A small typed layer over MLIR's builders, so that kernels read like loops."""
 
-from opkiln.lowering.kernels.code.atomics import Word
-from opkiln.lowering.kernels.code.calls import Function, call_closure
-from opkiln.lowering.kernels.code.control import (
-    blocks,
-    branch,
-    cover,
-    either,
-    fold,
-    loop,
-    pieces,
-    repeat,
-    rows,
-    taken,
-    update_if,
-)
-from opkiln.lowering.kernels.code.integers import (
+from opkiln.lowering.algorithms.indices import (
     INT64,
     Condition,
     Flag,
@@ -38,6 +23,21 @@ from opkiln.lowering.kernels.code.integers import (
     unravel,
     within,
     word_type,
+)
+from opkiln.lowering.kernels.code.atomics import Word
+from opkiln.lowering.kernels.code.calls import Function, call_closure
+from opkiln.lowering.kernels.code.control import (
+    blocks,
+    branch,
+    cover,
+    either,
+    fold,
+    loop,
+    pieces,
+    repeat,
+    rows,
+    taken,
+    update_if,
 )
 from opkiln.lowering.kernels.code.memory import LINE, Pointer, Scratch, fence, fill
 from opkiln.lowering.kernels.code.vectors import (

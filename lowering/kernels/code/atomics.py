@@ -6,8 +6,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import llvm
 
-from opkiln.dialects import mlir
-from opkiln.lowering.kernels.code.integers import Flag, Index, Int, raw, word_type
+from opkiln.dialects.stablehlo import mlir
+from opkiln.lowering.algorithms.indices import Flag, Index, Int, raw, word_type
 from opkiln.lowering.kernels.code.memory import Pointer
 
 _ORDER = llvm.AtomicOrdering

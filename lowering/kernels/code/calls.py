@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from iree.compiler import ir
 from iree.compiler.dialects import llvm
 
-from opkiln.dialects.mlir import create
-from opkiln.lowering.kernels.code.integers import Index, Int, raw, word_type
+from opkiln.dialects.stablehlo.mlir import create
+from opkiln.lowering.algorithms.indices import Index, Int, raw, word_type
 from opkiln.lowering.kernels.code.memory import Pointer
 
 

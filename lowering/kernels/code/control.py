@@ -8,17 +8,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import scf
 
-from opkiln.lowering.kernels.code.integers import (
-    Condition,
-    Flag,
-    Index,
-    Int,
-    ceil_div,
-    even_part,
-    larger,
-    raw,
-    smaller,
-)
+from opkiln.lowering.algorithms.indices import Condition, Flag, Index, Int, ceil_div, even_part, larger, raw, smaller
 from opkiln.lowering.kernels.code.vectors import Vec
 
 

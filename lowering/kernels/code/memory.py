@@ -7,10 +7,10 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import llvm
 
-from opkiln.dialects import mlir
-from opkiln.dialects.mlir import create
+from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo.mlir import create
+from opkiln.lowering.algorithms.indices import INT64, Condition, Index, Int, less, raw, round_up, word_type
 from opkiln.lowering.kernels.code.control import branch, cover, loop
-from opkiln.lowering.kernels.code.integers import INT64, Condition, Index, Int, less, raw, round_up, word_type
 from opkiln.lowering.kernels.code.vectors import Vec, scalar_type, vector_type
 from opkiln.signature import DType
 
@@ -76,7 +76,7 @@ class Pointer:
             filled, mask = vector.widened(whole), _first_lanes(vector.lanes, whole)
             create("llvm.intr.masked.store", None, filled.value, self.value, mask, alignment=mlir.integer(1))
 
-    def stream(self, vector: Vec, condition: Condition) -> None:
+    def store_nontemporal(self, vector: Vec, condition: Condition) -> None:
         """On `condition`, store whole lines past the caches, which saves reading them first. Needs a `fence`."""
         if vector.lanes * vector.dtype.itemsize % LINE:
             return self.store(vector)

@@ -8,9 +8,9 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from opkiln.dialects import mlir
-from opkiln.dialects.mlir import create
-from opkiln.lowering.kernels.code.integers import Flag, Int, raw, word_type
+from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo.mlir import create
+from opkiln.lowering.algorithms.indices import Flag, Int, raw, word_type
 from opkiln.signature import BFLOAT16, Array, DType
 
 BOOL = np.dtype(np.bool_)

@@ -1,0 +1,144 @@
+"""A model, cut between chosen inputs and outputs, as a function that can be traced."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opkiln.dialects.importer.model import Model
+from opkiln.dialects.importer.nodes import PLACEHOLDERS, Port
+from opkiln.dialects.importer.subgraph import Observer, Subgraph
+from opkiln.dialects.stablehlo import program
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.errors import InvalidTypeError, InvalidValueError, blame, require
+from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape, is_typed
+
+Inputs = Mapping[str, Any] | Sequence[str] | None
+
+
+class Graph:
+    """What `import_graph` gives. Compile it, or call it inside a function that is being compiled."""
+
+    def __init__(self, model: Model, inputs: Inputs, outputs: Sequence[str] | None, signature: str | None = None):
+        self._model = model
+        served = model.signature(signature, required=not outputs)
+        names = _names("outputs", outputs) or list(served.outputs) or model.likely_outputs()
+        require(names, "the graph computes nothing, so name its outputs")
+        results = [model.find(name, served.outputs) for name in names]
+        self.output_names = tuple(name for name, _ in results)
+
+        # Each input's name and what is asked of it: first those that the caller names, then the signature's.
+        wishes: dict[Port, tuple[str, Any]] = {}
+        for given in _names("inputs", inputs):
+            name, port = model.find(given, served.inputs)
+            require(port not in wishes, f"inputs name the tensor {name!r} twice")
+            wishes[port] = name, inputs[given] if isinstance(inputs, Mapping) else None
+        fixed = {port: self._fixed(port, *wish) for port, wish in wishes.items() if type(wish[1]) in (bool, float)}
+        unnamed = {model.find(name, served.inputs)[1]: name for name in served.inputs}
+        is_whole = not outputs and wishes.keys() <= unnamed.keys()
+
+        self._subgraph = Subgraph(model, [*wishes, *unnamed], [port for _, port in results], fixed)
+        needed = set(self._subgraph.ports)
+        for port, name in [*unnamed.items(), *((Port(name), name) for name in model.placeholders())]:
+            if port in needed or (is_whole and port in unnamed):
+                wishes.setdefault(port, (name, None))
+        self._names = {port: name for port, (name, _) in wishes.items() if port not in fixed}
+        self.input_names = tuple(self._names.values())
+        self._specs = {port: self._spec(port, wishes[port][1]) for port in self._names if wishes[port][1] is not None}
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The inputs' shapes and dtypes, which the caller or else the file must have given."""
+        return self.specs()
+
+    def specs(self, batch: int | None = None) -> tuple[TensorSpec, ...]:
+        """`inputs`, with `batch` as the leading size where that is all that is missing."""
+
+        def filled(shape: Shape | None) -> Shape | None:
+            return (batch, *shape[1:]) if batch and shape and shape[0] is None and None not in shape[1:] else None
+
+        return tuple(self._specs.get(port) or self._spec(port, filled(self._model.shape(port))) for port in self._names)
+
+    @property
+    def declared_inputs(self) -> dict[str, tuple[Shape | None, DType | None]]:
+        """Each input's shape and dtype as far as the file says, by name."""
+        return {name: (self._model.shape(port), self._model.dtype(port)) for port, name in self._names.items()}
+
+    @property
+    def onednn(self) -> bool:
+        """Whether TensorFlow runs this graph only with oneDNN, whose forms of some ops it then gets."""
+        return self._subgraph.onednn
+
+    def specialised(self, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+        """`specs`, checked against the graph and named as its inputs. Without any, `inputs`."""
+        if not specs:
+            return list(self.inputs)
+        names = ", ".join(self.input_names)
+        require(
+            len(specs) == len(self._names), f"the graph takes {len(self._names)} inputs ({names}), got {len(specs)}"
+        )
+        return [self._spec(port, spec) for port, spec in zip(self._names, specs, strict=True)]
+
+    def __call__(self, *arguments: Tensor, observe: Observer | None = None) -> Any:
+        """`observe` gets the name, op, keywords and results of each node that computes something."""
+        if not program.is_tracing() or not all(isinstance(x, Tensor) for x in arguments):
+            raise InvalidTypeError("a graph runs once it is compiled: call opkiln.compile(graph) first")
+        require(arguments or not self._names, f"the graph takes inputs: {', '.join(self.input_names)}")
+        self.specialised([TensorSpec(x.shape, x.dtype) for x in arguments])
+        values = dict(zip(self._names, arguments, strict=True))
+        try:
+            results = self._subgraph.trace(values, observe)
+        except InvalidValueError as error:
+            if self._model.has_vague_shapes and values and not self._specs and not any(x.shape for x in arguments):
+                name = self.input_names[0]
+                error.args = (
+                    f"{error}\nInput {name!r} was taken for a scalar. If it is not, {_how_to_give(name, None)}",
+                )
+            raise
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _fixed(self, port: Port, name: str, value: bool | float) -> Array:
+        with blame(f"input {name!r}"):
+            shape, dtype = self._model.shape(port), self._model.dtype(port)
+            require(not shape, f"only a scalar can be fixed, and this has shape {format_shape(shape or ())}")
+            array = as_array(value, dtype)
+            if dtype is not None and array.dtype != dtype:
+                require(np.isfinite(value) and array.astype(dtype) == value, f"{value} is not a value of {dtype}")
+            return array.astype(dtype or array.dtype)
+
+    def _spec(self, port: Port, wish: Any) -> TensorSpec:
+        """From a shape, a spec, an example array or None, and from what the file says."""
+        name = self._names[port]
+        with blame(f"input {name!r}"):
+            shape, dtype = self._model.shape(port), self._model.dtype(port)
+            if wish is None and (shape is None or None in shape):
+                left = "unknown" if shape is None else format_shape(shape)
+                raise InvalidValueError(f"the graph leaves its shape {left}; {_how_to_give(name, shape)}")
+            wish = shape if wish is None else wish
+            spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")
+            if dtype is not None and spec.dtype != dtype:
+                raise InvalidTypeError(f"the graph takes dtype {dtype}, got {spec.dtype}")
+            require(
+                None not in spec.shape[1:],
+                f"only the leading size may be open, got {format_shape(spec.shape)}; {_how_to_give(name, spec.shape)}",
+            )
+            # An empty shape may stand for an unknown one, and one inside the graph is only what it was exported with.
+            if shape and self._model.nodes[port.node].op in PLACEHOLDERS:
+                fits = len(shape) == len(spec.shape) and all(
+                    want is None or size in (None, want) for want, size in zip(shape, spec.shape, strict=True)
+                )
+                require(fits, f"the graph takes shape {format_shape(shape)}, got {format_shape(spec.shape)}")
+            return TensorSpec(spec.shape, spec.dtype, name)
+
+
+def _names(role: str, given: Any) -> list[Any]:
+    if given is not None and (is_typed(given) or not isinstance(given, Iterable)):
+        raise InvalidTypeError(f"{role} must name tensors, in a list or a dict; got {type(given).__name__}")
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _how_to_give(name: str, shape: Shape | None) -> str:
+    shape = shape or (None, None, None, 3)
+    sizes = tuple((224 if axis else 1) if size is None else size for axis, size in enumerate(shape))
+    example = f"give its shape, as in --input {name}={'x'.join(map(str, sizes))} or inputs={{{name!r}: {sizes}}}"
+    return example + " (? or None in place of the first size serves any batch)" * (shape[0] is None)

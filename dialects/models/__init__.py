@@ -1,1 +1,0 @@
-"""Model files, read into one flat set of nodes. `dialects/graph.py` cuts that and traces it."""

@@ -1,0 +1,73 @@
+"""Rules about values, such as that an index is in range. Those that compiling cannot settle stay in the program.
+
+There, a check is a composite with no result, whose decomposition does nothing. Another consumer of the StableHLO
+passes it over, so an op must also be harmless on the values that it refuses.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.dialects.stablehlo import composites, indexing, program
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.errors import InvalidValueError, breach, require
+
+CHECK = "opkiln.check"
+
+
+class Check(NamedTuple):
+    holds: Tensor  # All of it must be true.
+    rule: str
+    values: tuple[Tensor, ...] = ()  # They broadcast to `holds`. An error shows them where it first fails.
+
+
+_collected: ContextVar[list[Check] | None] = ContextVar("collected", default=None)
+
+
+def require_all(holds: Tensor, rule: str, *values: Tensor) -> None:
+    """Refuse with `rule` unless all of `holds` is true: now if that is known, and else at each call."""
+    if holds.array is not None or 0 in holds.shape:
+        add(Check(holds, rule, values))
+    elif (collected := _collected.get()) is not None:
+        collected.append(Check(holds, rule, values))
+    else:
+        add(Check(holds, f"{name}: {rule}" if (name := program.current_name()) else rule, values))
+
+
+@contextmanager
+def collecting() -> Iterator[list[Check]]:
+    """Keep the run-time checks made inside out of the program, for a caller that knows when they apply."""
+    token = _collected.set(collected := list[Check]())
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def copy(op: Operation, xs: Sequence[Tensor]) -> list[Tensor]:
+    """Make a check again that another module holds. It has no results."""
+    settings = op.attributes["composite_attributes"]
+    is_whole = xs and xs[0].dtype.kind == "b" and len(xs) <= 3 and all(x.shape == xs[0].shape for x in xs)
+    require(
+        is_whole and "rule" in settings and not len(op.results), f"a composite {CHECK!r} is not as opkiln writes it"
+    )
+    require_all(xs[0], str(settings["rule"].value), *xs[1:])
+    return []
+
+
+def add(check: Check) -> None:
+    holds, rule, values = check
+    if 0 in holds.shape:
+        return
+    if holds.array is None:
+        spread = [indexing.broadcast_to(x, holds.shape) for x in values]
+        composites.statement(CHECK, [holds, *spread], {"rule": ir.StringAttr.get(rule)})
+    elif not holds.array.all():
+        first = np.unravel_index(holds.array.argmin(), holds.sizes)
+        known = [np.broadcast_to(x.array, holds.sizes)[first] for x in values if x.array is not None]
+        raise InvalidValueError(breach(rule, known))

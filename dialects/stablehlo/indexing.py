@@ -1,0 +1,154 @@
+"""Builders that count, repeat, pick and order elements. Like those of `hlo`, they fold and trust their callers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.dialects.stablehlo import attributes, hlo, mlir, partial
+from opkiln.dialects.stablehlo.composites import composite
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.signature import Array, DType, Shape
+
+# The name of a binary op, None to keep the new value, or a function of the old and the new scalar.
+Combine = str | Callable[[Tensor, Tensor], Tensor] | None
+INT32 = np.dtype(np.int32)
+LARGEST = "opkiln.largest"
+# A repetition with more elements is left to run time, where it costs no memory.
+_SMALL = 4096
+_GROUP = 32
+
+
+def is_small(shape: Shape) -> bool:
+    return None not in shape and math.prod(size or 0 for size in shape) <= _SMALL
+
+
+def replaced(shape: Shape, axis: int, *sizes: int | None) -> Shape:
+    """A shape with any number of sizes in the place of one."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def expand(x: Tensor, axis: int) -> Tensor:
+    return hlo.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def stack(xs: Sequence[Tensor], axis: int) -> Tensor:
+    return hlo.concatenate([expand(x, axis) for x in xs], axis)
+
+
+def pick(x: Tensor, axis: int, index: int) -> Tensor:
+    """One slice along an axis, without that axis."""
+    return hlo.reshape(hlo.slice(x, {axis: range(index, index + 1)}), replaced(x.shape, axis))
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return hlo.transpose(x, [*order[:destination], source, *order[destination:]])
+
+
+def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcast as NumPy does. This folds if the result is small or one value throughout."""
+    if x.shape == shape:
+        return x
+    if x.array is not None and (x.array.size == 1 or is_small(shape)):
+        return hlo.full(shape, x.array.reshape(()) if x.array.size == 1 else x.array, x.dtype)
+    result = hlo.broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
+    if x.partial and is_small(shape):
+        return hlo.knowing(result, partial.moved(lambda a: np.broadcast_to(a, result.sizes), [x.partial]))
+    return result
+
+
+def count(size: int | None, dtype: DType = INT32) -> Tensor:
+    """0, 1, 2 and so on."""
+    attrs = {"iota_dimension": mlir.integer(0)}
+    if size is None:
+        return hlo.emit("dynamic_iota", [hlo.extents((size,))], (size,), dtype, attrs)
+    return hlo.constant(np.arange(size), dtype) if size <= _SMALL else hlo.emit("iota", [], (size,), dtype, attrs)
+
+
+def places(shape: Shape, axis: int, dtype: DType = INT32) -> Tensor:
+    """The indices along one axis, shaped to broadcast to `shape`."""
+    return hlo.along(count(shape[axis], dtype), axis, len(shape))
+
+
+def extent(size: int | None, dtype: DType = INT32) -> Tensor:
+    return hlo.convert(hlo.batch_size(), dtype) if size is None else hlo.constant(size, dtype)
+
+
+def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Combine) -> Tensor:
+    """Combine each of `updates` with the slice that a row of indices into the leading axes names, which must exist."""
+    if 0 in matrix.shape or 0 in updates.shape:
+        return matrix
+    can_fold = is_small(matrix.shape) and not callable(combiner)
+    if can_fold and matrix.array is not None and rows.array is not None and updates.array is not None:
+        result: Array = matrix.array.copy()
+        if not isinstance(combiner, str):
+            result[tuple(rows.array.T)] = updates.array
+        else:
+            ufunc: Any = hlo.BINARY[combiner]
+            with np.errstate(all="ignore"):
+                ufunc.at(result, tuple(rows.array.T), updates.array)
+        return hlo.constant(result)
+    attrs = {"scatter_dimension_numbers": attributes.row_scatter_dimensions(rows.size(1), updates.ndim)}
+    operands = [x.value for x in (matrix, rows, updates)]
+    op = ir.Operation.create("stablehlo.scatter", [operands[0].type], operands, attrs, regions=1)
+    body = op.regions[0].blocks.append(*[mlir.tensor_type((), matrix.dtype)] * 2)
+    with ir.InsertionPoint(body):
+        old, new = map(Tensor.of, body.arguments)
+        if combiner is not None:
+            new = combiner(old, new) if callable(combiner) else hlo.binary(combiner, old, new)
+        ir.Operation.create("stablehlo.return", [], [new.value])
+    return Tensor.of(op.result)
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int, shared: int) -> Tensor:
+    """Pick along `axis` by `indices`, whose first `shared` axes run together with those of `x`."""
+    parts = [broadcast_to(places(indices.shape, i, indices.dtype), indices.shape) for i in range(shared)]
+    picked = hlo.gather(x, (*range(shared), axis), stack([*parts, indices], indices.ndim), axis - shared)
+    between = axis - shared
+    order = [*range(between, axis), *range(between), *range(axis, picked.ndim)]
+    return hlo.transpose(picked, order)
+
+
+def is_within(indices: Tensor, size: int | None) -> Tensor:
+    return hlo.binary("and", hlo.compare(indices, "GE", 0), hlo.compare(indices, "LT", extent(size, indices.dtype)))
+
+
+def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
+    """Costs nothing if the condition is known to hold throughout."""
+    if condition.array is not None and condition.array.all():
+        return x
+    return hlo.select(condition, x, hlo.constant(0, x.dtype))
+
+
+def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
+    """An element's place in the order is the number of those that come before it."""
+    last, index = keys.ndim - 1, count(keys.size(-1))
+    own, others = expand(keys, last + 1), expand(keys, last)
+    is_earlier = hlo.compare(index, "LT", expand(index, 1))
+    is_before = hlo.select(is_earlier, hlo.compare(others, "GE", own), hlo.compare(others, "GT", own))
+    place = hlo.total(hlo.convert(is_before, INT32), (last + 1,))
+    return hlo.total(hlo.select(hlo.compare(expand(place, last), "EQ", expand(count(k), 1)), index, 0), (last + 1,))
+
+
+def largest(keys: Tensor, k: int) -> Tensor:
+    """The indices of the k largest integers along the last axis, from the largest. Ties keep their order."""
+    if not k:
+        return hlo.full((*keys.shape[:-1], 0), 0, INT32)
+    return composite(LARGEST, [keys], {"k": k}, lambda keys: _largest_in_groups(keys, k))
+
+
+def _largest_in_groups(keys: Tensor, k: int) -> Tensor:
+    """Counting takes quadratic time, so long rows go in groups, whose winners meet again."""
+    outer, last, width = keys.shape[:-1], keys.ndim - 1, max(4 * k, _GROUP)
+    if keys.array is not None:
+        return hlo.constant(np.argsort(~keys.array, kind="stable")[..., :k], INT32)
+    if keys.size(-1) <= 2 * width:
+        return _largest_by_counting(keys, k)
+    groups, spare = -(-keys.size(-1) // width), -keys.size(-1) % width
+    keys = hlo.pad(keys, ((0, 0),) * last + ((0, spare),), hlo.identity_of("maximum", keys.dtype))
+    winners = _largest_by_counting(hlo.reshape(keys, (*outer, groups, width)), k) + expand(count(groups) * width, 1)
+    winners = hlo.reshape(winners, (*outer, groups * k))
+    return take_along(winners, _largest_in_groups(take_along(keys, winners, last, last), k), last, last)

@@ -1,0 +1,1 @@
+"""TensorFlow's ops, declared and emitted with the builders of `stablehlo/`."""

@@ -1,0 +1,197 @@
+"""Ops that move data without computing on it."""
+
+import itertools
+import math
+
+import numpy as np
+
+from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo.attributes import Pairs
+from opkiln.dialects.stablehlo.checks import require_all
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.tensorflow.declare import (
+    Anything,
+    Anythings,
+    Float,
+    KnownInt,
+    KnownInts,
+    KnownPairs,
+    KnownShape,
+    alias,
+    op,
+)
+from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
+from opkiln.dialects.tensorflow.ops.rules import (
+    Axes,
+    axes_of,
+    axis_of,
+    listed,
+    require_alike,
+    require_least_rank,
+    require_parts,
+    require_sizes,
+)
+from opkiln.dialects.tensorflow.ops.windows import require_rank
+from opkiln.errors import UnsupportedError, require
+
+
+def require_paddings(x: Tensor, paddings: Pairs) -> None:
+    listed = [list(edge) for edge in paddings]
+    require(len(paddings) == x.ndim, f"paddings must have a pair for each axis of {x}, got {listed}")
+    require(all(min(edge) >= 0 for edge in paddings), f"paddings must not be negative, got {listed}")
+
+
+@op
+def Identity(input: Anything) -> Tensor:
+    """The input, unchanged."""
+    return input
+
+
+alias("StopGradient", Identity, "The input, unchanged.")
+alias("Snapshot", Identity, "The input, unchanged.")
+
+
+@op
+def PreventGradient(input: Anything, message: str = "") -> Tensor:
+    """The input, unchanged."""
+    return input
+
+
+@op
+@rowwise
+def CheckNumerics(tensor: Float, message: str) -> Tensor:
+    """The input, unchanged. It is refused if it holds a NaN or an infinity."""
+    require_all(hlo.compare(hlo.unary("abs", tensor), "LT", math.inf), f"{message}: the tensor is not finite")
+    return tensor
+
+
+@op
+def Pad(input: Anything, paddings: KnownPairs) -> Tensor:
+    """Pad each axis with zeros."""
+    require_paddings(input, paddings)
+    return hlo.pad(input, paddings)
+
+
+@op
+def PadV2(input: Anything, paddings: KnownPairs, constant_values: Anything) -> Tensor:
+    """Pad each axis with one value."""
+    require_paddings(input, paddings)
+    require_rank(0, constant_values=constant_values)
+    return hlo.pad(input, paddings, constant_values)
+
+
+@op
+def Transpose(x: Anything, perm: KnownInts) -> Tensor:
+    """Axis i of the result is axis perm[i] of x."""
+    order = [axis_of(x, axis, "perm") for axis in perm]
+    require(sorted(order) == list(range(x.ndim)), f"perm must name each axis of {x} once, got {list(perm)}")
+    return hlo.transpose(x, order)
+
+
+@op
+def ConjugateTranspose(x: Anything, perm: KnownInts) -> Tensor:
+    """The complex conjugate of Transpose."""
+    return conjugate(Transpose(x, perm))
+
+
+@op
+def ReverseV2(tensor: Anything, axis: KnownInts) -> Tensor:
+    """Reverse some axes."""
+    return hlo.reverse(tensor, axes_of(tensor, axis))
+
+
+@op
+def Tile(input: Anything, multiples: KnownShape) -> Tensor:
+    """Repeat the whole input along each axis."""
+    require(len(multiples) == input.ndim, f"multiples must have a value for each axis of {input}, got {len(multiples)}")
+    require_sizes("multiples", multiples)
+    # Each axis that is both long and repeated is two for the time being.
+    narrow, wide, shape = list[int | None](), list[int | None](), list[int | None]()
+    for axis, (times, size) in enumerate(zip(multiples, input.shape, strict=True)):
+        if 1 in (times, size):
+            narrow.append(size)
+            wide.append(times if size == 1 else size)
+            shape.append(wide[-1])
+        elif times is None:
+            raise UnsupportedError(f"cannot repeat axis {axis} of {input} for an open batch; give the batch a size")
+        else:
+            narrow += [1, size]
+            wide += [times, size]
+            shape.append(times * input.size(axis))
+    return hlo.reshape(indexing.broadcast_to(hlo.reshape(input, tuple(narrow)), tuple(wide)), tuple(shape))
+
+
+@op
+def ConcatV2(values: Anythings, axis: Axes) -> Tensor:
+    """Join tensors along an axis."""
+    require(len(values) >= 2, f"values must hold at least two tensors, got {len(values)}")
+    first = values[0]
+    axis = axis_of(first, axis)
+    for x in values:
+        fits = x.ndim == first.ndim and indexing.replaced(x.shape, axis) == indexing.replaced(first.shape, axis)
+        require(fits, f"the values must agree on all sizes but that of axis {axis}, got {first} and {x}")
+    return hlo.concatenate(values, axis)
+
+
+@op
+def Concat(concat_dim: Axes, values: Anythings) -> Tensor:
+    """ConcatV2, with the axis first."""
+    return ConcatV2(values, concat_dim)
+
+
+@op
+def Pack(values: Anythings, axis: int = 0) -> Tensor:
+    """Stack tensors of one shape along a new axis."""
+    for i, x in enumerate(values[1:], 1):
+        require_alike(**{"values[0]": values[0], f"values[{i}]": x})
+    return indexing.stack(values, axis_of(values[0], axis, extra=1))
+
+
+@op
+def Unpack(value: Anything, num: int, axis: int = 0) -> list[Tensor]:
+    """The slices along an axis, without that axis."""
+    axis = axis_of(value, axis)
+    require(num == value.size(axis), f"num must be the size of axis {axis} of {value}, got {num}")
+    require_parts("num", num)
+    return [indexing.pick(value, axis, i) for i in range(num)]
+
+
+@op
+def Split(axis: KnownInt, value: Anything, num_split: int) -> list[Tensor]:
+    """Cut an axis into equal parts."""
+    axis = axis_of(value, axis)
+    require(num_split >= 1, f"num_split must be at least 1, got {num_split}")
+    require_parts("num_split", num_split)
+    if num_split == 1:
+        return [value]
+    require(value.size(axis) % num_split == 0, f"axis {axis} of {value} does not divide into {num_split} equal parts")
+    return SplitV(value, (value.size(axis) // num_split,) * num_split, axis, num_split)
+
+
+@op
+def SplitV(value: Anything, size_splits: KnownInts, axis: Axes, num_split: int) -> list[Tensor]:
+    """Cut an axis into parts of the given sizes, one of which may be -1."""
+    axis, sizes = axis_of(value, axis), list(size_splits)
+    require(len(sizes) == num_split >= 1, f"size_splits must have num_split values, {num_split}, got {sizes}")
+    require_parts("num_split", num_split)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = value.size(axis) - sum(sizes) - 1
+    require(
+        min(sizes) >= 0 and sum(sizes) == value.size(axis) and size_splits.count(-1) <= 1,
+        f"size_splits must add up to the size of axis {axis} of {value}, with at most one -1, got {list(size_splits)}",
+    )
+    return [hlo.slice(value, {axis: range(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+@op
+def Roll(input: Anything, shift: Axes, axis: Axes) -> Tensor:
+    """Move elements along axes. Those that pass the end come back at the start."""
+    require_least_rank(1, input=input)
+    require(np.shape(shift) == np.shape(axis), f"shift and axis must be equally long, got {shift} and {axis}")
+    for amount, along in zip(listed(shift), listed(axis), strict=True):
+        along = axis_of(input, along)
+        size = input.size(along)
+        cut = -amount % max(size, 1)
+        input = hlo.concatenate([hlo.slice(input, {along: part}) for part in (range(cut, size), range(cut))], along)
+    return input

@@ -1,0 +1,147 @@
+"""Pooling."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+
+from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.attributes import Ints, Layout, Window
+from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
+from opkiln.dialects.tensorflow.ops import windows
+from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, scalar_range
+from opkiln.dialects.tensorflow.ops.rules import Real
+from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
+from opkiln.errors import require
+from opkiln.signature import HALVES, DType, Shape, dtypes
+
+# The floats of the ops that TensorFlow has no float64 form of.
+NARROW_FLOATS = dtypes("float32") + HALVES
+NarrowFloat = Annotated[Tensor, Operand(NARROW_FLOATS)]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A checked pooling window over images of one shape."""
+
+    image: Layout
+    sizes: Ints
+    taps: Ints
+    window: Window
+    output: Shape
+
+    @classmethod
+    def over(cls, x: Tensor, ksize: Ints, strides: Ints, padding: str, data_format: str, explicit: Ints = ()) -> "Pool":
+        windows.require_rank(len(data_format), input=x)
+        image = windows.layout(data_format)
+        taps = windows.spatial_values("ksize", ksize, image)
+        window = windows.window(x, taps, image, strides, padding, explicit_paddings=explicit)
+        require(
+            all(max(edge) < count for edge, count in zip(window.padding, taps, strict=True)),
+            f"explicit_paddings {list(explicit)} must be smaller than the window, {list(taps)}",
+        )
+        sizes, places = tuple(map(x.size, image.spatial)), windows.extents(x, taps, image, window)
+        output = windows.arranged(image, x.shape[0], places, x.shape[image.feature])
+        if 0 in places or 0 in sizes:
+            return cls(image, sizes, taps, window, output)
+        # Taps that only ever see padding are dropped, so a window costs no more than the image allows.
+        kept, edges = [], []
+        for i, (before, after) in enumerate(window.padding):
+            head, tail = max(0, before - (places[i] - 1) * window.strides[i]), max(0, taps[i] - before - sizes[i])
+            kept.append(taps[i] - head - tail)
+            edges.append((before - head, after - tail))
+        return cls(image, sizes, tuple(kept), replace(window, padding=tuple(edges)), output)
+
+    @property
+    def places(self) -> Ints:
+        return tuple(self.output[axis] or 0 for axis in self.image.spatial)
+
+    def reduce(self, x: Tensor, combiner: str) -> Tensor:
+        strides, taps = (windows.arranged(self.image, 1, values, 1) for values in (self.window.strides, self.taps))
+        edges, ones = windows.arranged(self.image, (0, 0), self.window.padding, (0, 0)), (1,) * x.ndim
+        return hlo.reduce_window(x, combiner, taps, Window(strides, edges, ones, ones))
+
+    def shares(self, dtype: DType) -> Tensor:
+        """The weight of a pixel in each window's mean: one over how many it has that are not padding."""
+        counts = []
+        for i, (size, taps) in enumerate(zip(self.sizes, self.taps, strict=True)):
+            starts = np.arange(self.places[i]) * self.window.strides[i] - self.window.padding[i][0]
+            inside = np.minimum(starts + taps, size) - np.maximum(starts, 0)
+            counts.append(inside[:1] if (inside == taps).all() else inside)
+        shares = 1 / functools.reduce(np.multiply.outer, counts)
+        return hlo.constant(shares.reshape(windows.arranged(self.image, 1, shares.shape, 1)), dtype)
+
+    def average(self, x: Tensor) -> Tensor:
+        if 0 in self.output:
+            return hlo.full(self.output, 0, x.dtype)
+        wide = windows.sum_dtype(x.dtype)
+        return hlo.convert(self.reduce(hlo.convert(x, wide), "add") * self.shares(wide), x.dtype)
+
+
+def _across_channels(x: Tensor, ksize: Ints, strides: Ints, axis: int) -> Tensor:
+    count, channels = ksize[axis], x.size(axis)
+    require(
+        ksize == strides == tuple(count if i == axis else 1 for i in range(4)),
+        "a window across channels must be 1 on the other axes and equal the strides, "
+        f"got ksize {list(ksize)} and strides {list(strides)}",
+    )
+    require(channels % count == 0, f"the {channels} channels do not divide into windows of {count}")
+    split = hlo.reshape(x, (*x.shape[:axis], channels // count, count, *x.shape[axis + 1 :]))
+    return hlo.reduce(split, "maximum", (axis + 1,))
+
+
+@op
+def MaxPool(
+    input: Real,
+    ksize: Ints,
+    strides: Ints,
+    padding: AnyPadding,
+    explicit_paddings: Ints = (),
+    data_format: DataFormat = "NHWC",
+) -> Tensor:
+    """The largest value under each window, across pixels or across channels. Padding is never the largest."""
+    axis = data_format.index("C")
+    if input.ndim == len(ksize) == 4 and ksize[axis] > 1 and not any(explicit_paddings):
+        return _across_channels(input, ksize, strides, axis)
+    return Pool.over(input, ksize, strides, padding, data_format, explicit_paddings).reduce(input, "maximum")
+
+
+@op
+def MaxPoolV2(
+    input: Real, ksize: KnownInts, strides: KnownInts, padding: Padding, data_format: DataFormat = "NHWC"
+) -> Tensor:
+    """MaxPool, with the window and strides as inputs."""
+    return MaxPool(input, ksize, strides, padding, (), data_format)
+
+
+@op
+def MaxPool3D(
+    input: NarrowFloat, ksize: Ints, strides: Ints, padding: Padding, data_format: VolumeFormat = "NDHWC"
+) -> Tensor:
+    """MaxPool on volumes."""
+    return Pool.over(input, ksize, strides, padding, data_format).reduce(input, "maximum")
+
+
+@op
+def AvgPool(value: Float, ksize: Ints, strides: Ints, padding: Padding, data_format: DataFormat = "NHWC") -> Tensor:
+    """The mean under each window. Padding does not count."""
+    windows.require_rank(4, value=value)
+    return Pool.over(value, ksize, strides, padding, data_format).average(value)
+
+
+@op
+def AvgPool3D(
+    input: Float, ksize: Ints, strides: Ints, padding: Padding, data_format: VolumeFormat = "NDHWC"
+) -> Tensor:
+    """AvgPool on volumes."""
+    return Pool.over(input, ksize, strides, padding, data_format).average(input)
+
+
+@op
+def QuantizedMaxPool(
+    input: Codes8, min_input: Float32, max_input: Float32, ksize: Ints, strides: Ints, padding: Padding
+) -> Quantized:
+    """MaxPool on codes. The range passes through."""
+    return Quantized(MaxPool(input, ksize, strides, padding), *scalar_range("input", min_input, max_input))

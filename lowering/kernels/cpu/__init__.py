@@ -1,0 +1,1 @@
+"""The kernels for CPUs, and how each is chosen."""

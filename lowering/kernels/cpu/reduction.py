@@ -1,0 +1,114 @@
+"""Sums, maxima and minima along neighbouring axes."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from opkiln.dialects.stablehlo import hlo
+from opkiln.lowering.kernels import code, elementwise
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.cpu.units import VectorUnit
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.signature import DType
+
+COMBINERS = ("add", "maximum", "minimum")
+# Running results that need not wait for each other, and the rows that they share. Longer sums would lose accuracy.
+_STRANDS, _MOST_ROWS = 4, 512
+
+
+@dataclass(frozen=True)
+class Reduction(Kernel):
+    """From [outer, length, inner] to [outer, part, inner]. More than one part is left to a further reduction.
+
+    If `inner` is 1, a second operand may give a factor for each place along the length.
+    """
+
+    unit: VectorUnit
+    combiner: str
+    batch: int | None
+    outer: int
+    length: int
+    inner: int
+    dtype: DType
+    name = "reduction"
+
+    @cached_property
+    def _row(self) -> tuple[int, int, int]:
+        """How many rows there are, how far apart, and how much of each an item takes.
+
+        With nothing inside the reduced axes, they are themselves cut into rows of one vector.
+        """
+        lanes = self.unit.lanes(self.dtype)
+        if self.inner == 1:
+            return self.length // lanes, lanes, lanes
+        widest = lanes * self.unit.registers // (2 * _STRANDS)
+        return self.length, self.inner, min(widest, self.inner if self.inner < lanes else _power_within(self.inner))
+
+    @cached_property
+    def parts(self) -> int:
+        return max(1, ceil_div(self._row[0], _MOST_ROWS))
+
+    @cached_property
+    def _blocks(self) -> int:
+        return ceil_div(self.inner, self._row[2])
+
+    @property
+    def cycles(self) -> float:
+        rows, _, width = self._row
+        vectors = self._blocks * ceil_div(width, self.unit.lanes(self.dtype))
+        return self.planned_batch * self.outer * vectors * (3 * rows + 10 * self.parts)
+
+    def items(self, batch: Index) -> Index:
+        return batch * (self.outer * self.parts * self._blocks)
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        (rows, pitch, width), each = self._row, ceil_div(self._row[0], self.parts)
+        for item in loop(start, stop):
+            outer, part, block = code.unravel(item, [self.parts, self._blocks])
+            channel = smaller(block * width, self.inner - width) if self.inner > 1 else 0
+            sources = [operands[0] + (outer * (self.length * self.inner) + channel), *operands[1:]]
+            count = code.part(rows, part * each, each) if rows else 0
+            result = self._combine_rows(sources, part * (each * pitch), count)
+            if self.inner == 1:
+                result = self._combine_lanes(result, sources, rows * pitch, part)
+            output.write(result, outer * self.parts + part, channel)
+
+    def _load(self, sources: Sequence[Pointer], offset: Index, width: int) -> Vec:
+        factors = (elementwise.convert((source + offset).load(width), self.dtype) for source in sources)
+        return functools.reduce(Vec.__mul__, factors)
+
+    def _combine(self, a: Vec, b: Vec) -> Vec:
+        return elementwise.ANY_DTYPE[self.combiner](a, b)
+
+    def _combine_rows(self, sources: Sequence[Pointer], start: Index, count: Index) -> Vec:
+        _, pitch, width = self._row
+
+        def step(index: Index, strands: list[Vec]) -> list[Vec]:
+            first = start + index * (len(strands) * pitch)
+            return [self._combine(x, self._load(sources, first + i * pitch, width)) for i, x in enumerate(strands)]
+
+        nothing = Vec.full(hlo.identity_of(self.combiner, self.dtype), self.dtype, width)
+        strands = code.fold(0, count // _STRANDS, [nothing] * _STRANDS, step)
+        return code.fold(count // _STRANDS * _STRANDS, count, [functools.reduce(self._combine, strands)], step)[0]
+
+    def _combine_lanes(self, x: Vec, sources: Sequence[Pointer], tail: int, part: Index) -> Vec:
+        if rest := self.length % x.lanes:
+            nothing = x.like(hlo.identity_of(self.combiner, self.dtype))
+            filled = (
+                self._load(sources, tail, rest)
+                .widened(x.lanes)
+                .pick([i + x.lanes * (i >= rest) for i in range(x.lanes)], nothing)
+            )
+            (x,) = code.update_if(code.less(part, 1), [x], lambda: [self._combine(x, filled)])
+        while x.lanes > 1:
+            x = self._combine(x.pick(range(x.lanes // 2)), x.pick(range(x.lanes // 2, x.lanes)))
+        return x
+
+    def __str__(self) -> str:
+        return f"{self.dtype}, rows of {self.length}"
+
+
+def _power_within(count: int) -> int:
+    return 1 << (count.bit_length() - 1)

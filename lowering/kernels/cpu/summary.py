@@ -1,0 +1,72 @@
+"""Summarising filters that arrive at run time, so that a later kernel can tell which need the plain sum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.cpu.accuracy import Summary
+from opkiln.lowering.kernels.epilogue import Output
+from opkiln.lowering.kernels.kernel import Kernel
+
+_MOST_PARTS = 32
+# The rows that are read for one vector of filters stay in the cache for the next.
+_BLOCK_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Summarize(Kernel):
+    """From [group, weight, filter] to [group, part of the weights, field of a `Summary`, filter]."""
+
+    lanes: int
+    groups: int
+    weights: int
+    filters: int
+    batch: int | None = 1
+    name = "summary"
+    fuses = False
+
+    @property
+    def parts(self) -> int:
+        return max(1, min(_MOST_PARTS // self.groups, self.weights // (4 * _BLOCK_ROWS)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.groups, self.parts, len(Summary._fields), self.filters
+
+    @property
+    def cycles(self) -> float:
+        return 4 * self.groups * self.weights * ceil_div(self.filters, self.lanes)
+
+    def items(self, batch: Index) -> Index:
+        return self.groups * self.parts
+
+    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+        for item in loop(start, stop):
+            group, part = code.unravel(item, [self.parts])
+            first, end = (group * self.weights + (part + i) * self.weights // self.parts for i in (0, 1))
+            place = output.memory + item * (len(Summary._fields) * self.filters)
+            for row, rows in code.blocks(first, end, _BLOCK_ROWS):
+                add = partial(self._add_rows, operands[0] + row * self.filters, rows, place, code.less(first, row))
+                code.pieces(self.filters, self.lanes, add)
+
+    def _add_rows(
+        self, source: Pointer, rows: Index, place: Pointer, adds: code.Condition, start: Index, width: int
+    ) -> None:
+        def row(index: Index) -> Summary:
+            return Summary.of_one((source + (index * self.filters + start)).load(width))
+
+        def with_kept() -> list[Vec]:
+            return list(own.merged(Summary.load(place + start, self.filters, width)))
+
+        own = Summary(*code.fold(1, rows, list(row(0)), lambda i, state: list(Summary(*state).merged(row(i)))))
+        Summary(*code.update_if(adds, list(own), with_kept)).store(place + start, self.filters)
+
+    def read(self, table: Pointer, group: Index, start: Index, width: int) -> Summary:
+        """From what this kernel wrote: `width` filters from `start` on."""
+
+        def part(index: Index) -> Summary:
+            return Summary.load(table + code.ravel([group, index, 0, start], self.shape[1:]), self.filters, width)
+
+        return Summary(*code.fold(1, self.parts, list(part(0)), lambda i, state: list(Summary(*state).merged(part(i)))))

@@ -1,0 +1,168 @@
+"""Every op on every back end. `pytest tests/conformance/test_conformance.py -k "cpu-Conv2D]"` checks one."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+from helpers import OLDER_ARCHS
+
+import opkiln
+from opkiln.conformance import cases, matrix, report, runner
+from opkiln.conformance.outcomes import Backend, Result, pooled
+from opkiln.conformance.workers import Pool
+from opkiln.dialects.tensorflow.ops import OPS
+
+SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
+HEADLINE = ["XlaConv", "XlaSplitND", SIGNED_SUM, "FusedResizeAndPadConv2D", "Conv2DBackpropFilter"]
+WITH_KERNELS = [
+    *HEADLINE,
+    "Conv2D",
+    "MatMul",
+    "MaxPool",
+    "MaxPoolGrad",
+    "TopKV2",
+    "QuantizedConv2DWithBiasAndRequantize",
+]
+RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
+# Neighbours share modules, which saves most of the time, so pytest-xdist has to keep them together.
+GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}
+
+
+def layer_sized(op):
+    """Recorded cases and edges are small."""
+    return list(cases.drawn(op, 2))[1]
+
+
+def cpu_cases(op):
+    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *cases.rejected(op)]
+
+
+def vulkan_cases(op):
+    edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
+    return [*edges, layer_sized(op)]
+
+
+def cuda_cases(op):
+    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ())]
+
+
+# The part of `opkiln conformance` that fits CI's time.
+SUITES = {"cpu": cpu_cases, "vulkan": vulkan_cases, "cuda": cuda_cases}
+
+
+def failures(suite, backend):
+    outcomes = pooled(runner.run(suite, backend))
+    assert len(outcomes) >= len(suite) > 0
+    return [str(outcome) for outcome in outcomes if not outcome.passed]
+
+
+@pytest.fixture(scope="module")
+def outcomes_of(request):
+    """Gives an op's outcomes on a target, which are found along with those of the selected ops in its group."""
+    selected = [item.callspec.params for item in request.session.items if item.originalname == "test_op"]
+    known = {}
+
+    def outcomes(target, op):
+        if (target, GROUPS[op]) not in known:
+            ops = [each["op"] for each in selected if (each["target"], GROUPS[each["op"]]) == (target, GROUPS[op])]
+            backend = matrix.settled(Backend(target, "sm_90" if target == "cuda" else None), pool)
+            known[target, GROUPS[op]] = matrix.run(ops, [backend], SUITES[target], pool)
+        return [outcome for outcome in known[target, GROUPS[op]] if outcome.op == op]
+
+    with Pool(1, seconds=300) as pool:
+        yield outcomes
+
+
+@pytest.mark.parametrize(
+    ("target", "op"),
+    [
+        pytest.param(target, op, marks=pytest.mark.xdist_group(f"{target}{group}"))
+        for target in SUITES
+        for op, group in GROUPS.items()
+    ],
+)
+def test_op(target, op, outcomes_of):
+    """With no GPU, CUDA is only compiled for, and its PTX assembled where ptxas is on the PATH."""
+    outcomes = outcomes_of(target, op)
+    assert outcomes
+    if any(outcome.failed for outcome in outcomes):
+        pytest.fail(report.text(outcomes), pytrace=False)
+    if not any(outcome.result in (Result.PASS, Result.COMPILED) for outcome in outcomes):
+        pytest.skip(f"{outcomes[0].result}: {outcomes[0].detail}")
+
+
+def test_every_op_has_a_reference_and_cases():
+    assert set(OPS) == set(cases.DRAWERS) == set(opkiln.reference.__all__)
+    assert set(HEADLINE) <= set(RECORDED) <= set(OPS)
+
+
+@pytest.mark.parametrize("op", RECORDED)
+def test_reference_matches_tensorflow(op):
+    outcomes = [
+        outcome
+        for case in cases.recorded(op)
+        if case.expected is not None
+        for outcome in runner.judge([case], cases.Case.from_reference(op, "", case.arguments).expected, Backend())
+    ]
+    assert outcomes
+    assert not [str(outcome) for outcome in pooled(outcomes) if not outcome.passed]
+
+
+@pytest.mark.parametrize("op", WITH_KERNELS)
+def test_generated_kernels(op):
+    assert not failures(list(cases.drawn(op, 24))[2:], Backend())
+
+
+@pytest.mark.parametrize(
+    ("op", "plan"),
+    [
+        ("Conv2D", "winograd"),
+        ("Conv2DBackpropFilter", "F("),
+        ("Conv2DBackpropInput", "winograd"),
+        ("MatMul", "paired"),
+        ("FusedResizeAndPadConv2D", "paired"),
+        ("QuantizedConv2DAndReluAndRequantize", "F(4x4"),
+    ],
+)
+def test_layers_reach_the_rarer_kernels(op, plan, any_zen):
+    suite = list(cases.layers(op))
+    assert plan in str(runner.lower_cases(suite[:1]).plan(arch="znver5").layers)
+    assert not failures(suite, Backend(arch="znver5" if plan == "paired" else None))
+
+
+@pytest.mark.parametrize("op", HEADLINE)
+def test_on_irees_own_code_generator(op):
+    assert not failures([*cases.recorded(op), *cases.drawn(op, 8, seed=1)], Backend(kernels=False))
+
+
+@pytest.mark.parametrize("arch", OLDER_ARCHS)
+def test_on_older_instruction_sets(arch):
+    assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 4, seed=2)], Backend(arch=arch))
+
+
+def with_open_batch(suite):
+    specs = [
+        opkiln.TensorSpec((None, *x.shape[1:]), x.dtype) if name in ("input", "summand") else x
+        for case in suite
+        for name, x in case.data.items()
+    ]
+
+    def calls(*tensors):
+        supply = iter(tensors)
+        return [getattr(opkiln.raw_ops, case.op)(**case.fed(supply)) for case in suite]
+
+    return opkiln.compile(calls, *specs)
+
+
+def test_with_an_open_batch():
+    ops = ["Conv2D", "FusedPadConv2D", "FusedResizeAndPadConv2D", "MaxPool", "QuantizedMaxPool", SIGNED_SUM]
+    by_batch = {}
+    for case in [case for op in ops for case in cases.drawn(op, 10, seed=4)]:
+        by_batch.setdefault(len(case.arguments["input"]), []).append(case)
+    for suite in by_batch.values():
+        outcomes = runner.judge(suite, with_open_batch(suite).run(runner.data_of(suite)), Backend())
+        assert not [str(outcome) for outcome in outcomes if not outcome.passed]
+
+
+def test_signatures_show_tensorflows_keywords():
+    assert str(inspect.signature(opkiln.raw_ops.XlaSplitND)) == "(*, input, N, num_splits, paddings=(), name=None)"
