@@ -16,7 +16,7 @@ def test_the_largest_of_extreme_and_ordered_integers(dtype):
     x, ends = codes(5, 333, dtype=dtype), np.iinfo(dtype)
     x[0], x[1], x[2], x[3] = ends.min, ends.max, np.sort(x[2]), np.sort(x[3])[::-1]
     module = check(lambda ops, x: [ops.TopKV2(input=x, k=k) for k in (1, 2, 7, 16, 333)], x, op="TopKV2")
-    assert ("largest" in kernels(module)) == (dtype != np.int64)
+    assert ("top_k" in kernels(module)) == (dtype != np.int64)
 
 
 @pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])
@@ -37,7 +37,7 @@ def test_the_first_maximum_or_nan_gets_the_gradient(window, stride, arch):
 def test_rows_by_indices_that_arrive_at_run_time():
     table, indices = normal(50, 7, 33), np.array([[3, 49, 0], [48, 3, 1]], np.int32)
     module = opkiln.compile(lambda *xs: opkiln.raw_ops.GatherV2(params=xs[0], indices=xs[1], axis=0), table, indices)
-    assert "take" in kernels(module)
+    assert "gather" in kernels(module)
     assert np.array_equal(module(table, indices), table[indices])
     with pytest.raises(opkiln.Error, match="below 50, got 3000000"):
         module(table, indices * 10**6)
@@ -52,7 +52,7 @@ def test_a_blend_reads_only_its_own_pixels(channels, arch):
     x = normal(2, 16, 22, channels)
     x[0, -1, -1, 0], x[1, 0, 0, -1] = np.nan, np.nan
     module = check(resizes, x, specs=[opkiln.TensorSpec((None, *x.shape[1:]))], arch=arch)
-    assert kernels(module) == {"take"}
+    assert kernels(module) == {"gather"}
 
 
 def test_the_mean_of_a_long_row_stays_accurate():

@@ -15,7 +15,7 @@ from opkiln import raw_ops
 from opkiln.lowering.kernels.executable import Job
 from opkiln.runtime import devices
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has teams")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the thread pool")
 WORD = ctypes.c_int64
 CALLERS_SCRATCH = 64
 
