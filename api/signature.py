@@ -14,7 +14,7 @@ from opkiln.errors import Error, InvalidTypeError, require
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
-# None is the batch: the one size that a compiled module may leave open.
+# None is an open size: one that each call may choose.
 Shape = tuple[int | None, ...]
 
 
@@ -98,13 +98,13 @@ def as_array(value: Any, natural: DType | None = None) -> Array:
     return array.astype(natural) if fits or array.size == 0 else array
 
 
-def format_shape(shape: Iterable[int | None]) -> str:
+def format_shape(shape: Iterable[object]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
 @dataclass(frozen=True, init=False)
 class TensorSpec:
-    """The shape and dtype of an argument or result. A leading size of None stands for any batch size."""
+    """The shape and dtype of an argument or result. A size of None is open: each call may choose it."""
 
     shape: Shape
     dtype: DType

@@ -17,8 +17,8 @@ import opkiln
 from opkiln.conformance import reference, tolerances
 from opkiln.conformance.judging import Tolerance
 from opkiln.conformance.reference.onednn import ONEDNN_FORMS
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.program import flatten
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Op
 from opkiln.errors import UnsupportedError
 from opkiln.signature import Array

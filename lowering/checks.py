@@ -13,10 +13,11 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func, scf, tensor
 
-from opkiln.dialects.stablehlo import hlo, indexing, program
+from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.checks import CHECK
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Module
+from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import entry_points
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import FLOATS, DType, dtypes
@@ -69,7 +70,7 @@ def _first_failure(holds: Tensor, values: Sequence[Tensor]) -> tuple[Tensor, lis
         return hlo.unary("not", hlo.reshape(holds, ())), [hlo.reshape(x, ()) for x in values]
     axes, place = tuple(range(holds.ndim)), hlo.constant(0, _INT32)
     if values:
-        steps = [min(hlo.elements(holds.shape[axis + 1 :]), _NOWHERE) for axis in axes]
+        steps = [min(product(holds.shape[axis + 1 :]), _NOWHERE) for axis in axes]
         terms = (indexing.places(holds.shape, axis) * step for axis, step in enumerate(steps))
         place = hlo.minimum(functools.reduce(Tensor.__add__, terms), _NOWHERE - 1)
     first = hlo.reduce(hlo.select(holds, _NOWHERE, place), "minimum", axes)
@@ -121,19 +122,3 @@ def _define_take_verdict(rules: Sequence[Rule], names: Sequence[str], long: Any)
         for place, name in enumerate(names):
             entry_points.store(name, arith.constant(long, place))
         func.ReturnOp(words)
-
-
-def refuse_indexing_an_empty_batch(module: Module) -> None:
-    """No index into it is in range, so clamping cannot help. This fails before any kernel runs."""
-    for op in driver.ops(driver.body(module), nested=True):
-        if driver.kind(op) not in ("gather", "scatter"):
-            continue
-        x, indices, *_ = driver.operands(op)
-        indexed = x.shape[: indices.size(-1)] if driver.kind(op) == "scatter" else x.shape
-        if None in indexed and None not in indices.shape:
-            with ir.InsertionPoint.at_block_begin(driver.body(module)):
-                zero = arith.constant(ir.IndexType.get(), 0)
-                has_rows = arith.cmpi(arith.CmpIPredicate.ne, driver.batch_index(), zero)
-                message = f"{program.name_of(op)}: indexes the batch, which must not be 0"
-                entry_points.fail_unless(has_rows, entry_points.INVALID_ARGUMENT, message)
-            return

@@ -25,8 +25,7 @@ _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 def input_alignments(module: Module) -> tuple[int, ...]:
     def only_kernels_read(value: Any) -> bool:
         return all(
-            op.name in ("flow.dispatch", "stablehlo.get_dimension_size")
-            or (op.name in _VIEWS and only_kernels_read(op.result))
+            op.name in ("flow.dispatch", "tensor.dim") or (op.name in _VIEWS and only_kernels_read(op.result))
             for op in driver.users(value)
         )
 

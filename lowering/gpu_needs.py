@@ -2,11 +2,11 @@
 
 import math
 
-from opkiln.dialects.stablehlo import hlo, mlir
+from opkiln.dialects.stablehlo import mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.sizes import Shape, product
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import Shape
 
 # Shaders keep booleans in bytes, and bfloat16 in 16-bit integers.
 _FEATURES = {
@@ -40,9 +40,9 @@ def _largest_short_batch(op: Operation) -> float:
     """The largest batch at which no thread of this op has too many terms; 0 if it always has."""
     if (summed := _summed_sizes(op)) is None:
         return math.inf
-    room, shape = _MOST_TERMS // hlo.elements(summed), mlir.shape_of(op.results[0].type)
+    room, shape = _MOST_TERMS // product(summed), mlir.shape_of(op.results[0].type)
     if None in shape:
-        return room * _THREADS // hlo.elements(shape)
+        return room * _THREADS // product(shape)
     return room if None in summed or not room else math.inf
 
 

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import program
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo import program, tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation
-from opkiln.errors import UnsupportedError
-from opkiln.lowering import checks, entry_points
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering import checks, entry_points, open_sizes
 from opkiln.lowering.kernels.cpu.memory_ops import MemoryOps
 from opkiln.lowering.kernels.cpu.planner import Planner
 from opkiln.lowering.kernels.cpu.select import Declined, Selector
@@ -54,7 +53,7 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         rules = checks.return_verdict(module)
         driver.apply(module, [*ALGEBRA, *SHRINKING, *target.first])
         selector = None
-        if kernels and target.unit:
+        if kernels and target.unit and not tensor.variables(driver.function(module)):
             selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
         placements, dispatched, executables = _place_layers(module, selector, target), [], {}
         if selector:
@@ -66,13 +65,15 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
         cut_wide_trees(module, target.most_inputs)
         for stage in target.stages:
             driver.apply(module, [inline_composite, *stage], nested=True)
-        _refuse_open_gathers(module)
         driver.run_passes(module, "symbol-dce")
-        alignments, features = entry_points.input_alignments(module), target.device_features(module)
+        features = target.device_features(module)
         sharing = Sharing.of(module, dispatched)
         workspace = target.name == "cpu" and entry_points.needs_a_workspace(module)
-        checks.refuse_indexing_an_empty_batch(module)
         checks.fail_on_verdict(module, rules)
+        open_sizes.add_checks(module)
+        open_sizes.compute_on_host(module)
+        alignments = entry_points.input_alignments(module)
+        open_sizes.forget(module)
         # On a GPU, results stay in the device's memory.
         if target.name == "cpu":
             entry_points.add_main_into(module, workspace)
@@ -102,13 +103,3 @@ def _place_layers(module: Module, selector: Selector | None, target: Target) -> 
 
     driver.apply(module, [to_kernel])
     return tuple(placements.values())
-
-
-def _refuse_open_gathers(module: Module) -> None:
-    """IREE cannot compile these, which are what `gather_the_batch_too` has left."""
-    for op in driver.ops(driver.body(module), nested=True):
-        if op.name == "stablehlo.dynamic_gather":
-            raise UnsupportedError(
-                f"{program.name_of(op)}: can pick slices with only one open size, but they come from "
-                f"{driver.operands(op)[0]}; give the batch a size"
-            )

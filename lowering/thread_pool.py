@@ -15,7 +15,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import func, llvm
 
 from opkiln.dialects.stablehlo import mlir, program
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import iree
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop

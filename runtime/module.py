@@ -14,7 +14,7 @@ from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.files import FilePath
 from opkiln.runtime.module_file import Manifest
 from opkiln.runtime.session import CpuSession, GpuSession
-from opkiln.signature import Array, TensorSpec, as_array, format_shape
+from opkiln.signature import Array, TensorSpec, as_array
 
 _IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
@@ -34,7 +34,7 @@ class Module:
         self.code = code
         self._threads = threads
         self._device_index = gpus.index_of(device, manifest.target)
-        self._types = [(spec.shape, spec.dtype) for spec in manifest.inputs]
+        self._dtypes = [spec.dtype for spec in manifest.inputs]
         self._idle: list[Any] = []  # Sessions, all for the CPU or all for one GPU.
         _modules.add(self)
 
@@ -58,17 +58,16 @@ class Module:
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """Like a call, but from a list and to a list."""
-        batch, types = 0, [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments]
-        if types != self._types:
-            arguments, batch = _conform(arguments, self.manifest)
-        results: list[Array] = self._in_a_session("run", arguments, batch)
+        if [x.dtype if type(x) is np.ndarray else False for x in arguments] != self._dtypes:
+            arguments = _conform(arguments, self.manifest)
+        results: list[Array] = self._in_a_session("run", arguments)
         return results
 
     def call_on_device(self, *arguments: Any) -> Any:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
-        results = self._in_a_session("run_on_device", *_conform(arguments, self.manifest))
+        results = self._in_a_session("run_on_device", _conform(arguments, self.manifest))
         return results[0] if len(results) == 1 else tuple(results)
 
     def to_device(self, array: Any) -> Array | DeviceArray:
@@ -88,13 +87,13 @@ class Module:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
-    def _in_a_session(self, method: str, arrays: Sequence[Any], batch: int) -> Any:
+    def _in_a_session(self, method: str, arrays: Sequence[Any]) -> Any:
         try:
             session = self._idle.pop()
         except IndexError:
             session = self._new_session()
         try:
-            results = getattr(session, method)(arrays, batch)
+            results = getattr(session, method)(arrays)
         except InvalidValueError:
             self._idle.append(session)
             raise
@@ -161,26 +160,21 @@ def load(path: FilePath, *, threads: int | None = None, device: int | str | None
     return module
 
 
-def _conform(arguments: Sequence[Any], manifest: Manifest) -> tuple[list[Array | DeviceArray], int]:
-    """The arguments as arrays that fit their specs, and the batch size that they settle."""
+def _conform(arguments: Sequence[Any], manifest: Manifest) -> list[Array | DeviceArray]:
+    """The arguments as arrays of their specs' dtypes."""
     specs, on_gpu = manifest.inputs, manifest.target != "cpu"
     if len(arguments) != len(specs):
         names = ", ".join(str(spec.name) for spec in specs)
         raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
-    arrays, batch = [], None
+    arrays = []
     for argument, spec in zip(arguments, specs, strict=True):
         with blame(f"input {spec.name!r}"):
             stays = on_gpu and isinstance(argument, DeviceArray)
             array = argument if stays else as_array(argument, natural=spec.dtype)
             if array.dtype != spec.dtype:
                 raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
-            if batch is None and None in spec.shape and array.ndim:
-                batch = array.shape[0]
-            shape = tuple(batch if size is None else size for size in spec.shape)
-            if array.shape != shape:
-                raise InvalidValueError(f"expected shape {format_shape(shape)}, got {list(array.shape)}")
         arrays.append(array)
-    return arrays, batch or 0
+    return arrays
 
 
 def _check_processor(manifest: Manifest) -> None:

@@ -15,7 +15,7 @@ from opkiln.runtime.files import FilePath, replacing
 from opkiln.runtime.memory import aligned_empty
 from opkiln.signature import Array, TensorSpec
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MAGIC = b"\nopkiln\n"
 _SIZES = struct.Struct("<QI")  # The manifest's length and the format version.
 _SEAL = struct.Struct("<32s8s")  # The SHA-256 of all that precedes it, and the magic.
@@ -49,7 +49,7 @@ class Manifest:
     executables: dict[str, list[str]]  # Each generated kernel, and the nodes that it runs for.
     device_features: tuple[str, ...] = ()  # What a GPU must have.
     workspace: bool = False  # Whether `main_into` takes one.
-    team: bool = False  # Whether its kernels are best shared by a team, and the rest left to the caller.
+    team: bool = False  # Whether its kernels are best shared by our thread pool, and the rest left to the caller.
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), default=str).encode()

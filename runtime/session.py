@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import iree.runtime as rt
 import numpy as np
@@ -16,17 +16,30 @@ from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.gpus import Gpu
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
 from opkiln.runtime.module_file import Manifest
+from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, open_sizes
 from opkiln.signature import Array, TensorSpec
 
 _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 # Up to this many bytes per array, copying through a buffer that is bound once beats binding the caller's.
 _COPY_LIMIT = 32 << 10
+_MOST_BINDINGS = 64
 
 
 class _Staging(NamedTuple):
     array: Array
     ref: Any
+
+
+class _Binding(NamedTuple):
+    """What is made once for the calls whose arguments have some shapes."""
+
+    inputs: list[_Staging | None]
+    outputs: list[_Staging | None]
+    result_shapes: Shapes
+    workspace_bytes: list[int]  # Empty until the first call has asked.
+    # The whole call, where all of its arrays are staged.
+    invoke: Callable[[], None] | None
 
 
 class CpuSession:
@@ -39,79 +52,81 @@ class CpuSession:
         device = devices.cpu(threads if has_workers else 1)
         devices.detect_processor()
         self._import = device.allocator.import_host_allocation
-        functions = _loaded(code, device)
+        functions, self._result_shapes = _loaded(code, manifest, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
         if has_pool:
             (address := rt.VmVariantList(1)).push_int(devices.pool(threads))
             functions["join_team"](address, rt.VmVariantList(0))
         if has_workers:
             self._invoke = partial(devices.politely, self._invoke)
-        # Kept from call to call, for the largest batch so far.
+        # Kept from call to call, and as large as any call has needed.
         self._workspace: _Staging | None = None
-        self._largest_batch = 0
         self._element_types = [map_dtype_to_hal_element_type(spec.dtype) for spec in manifest.inputs]
-        self._inputs = list(map(self._staging, manifest.inputs, self._element_types))
-        self._outputs = list(map(self._staging, manifest.outputs))
-        self._staged = None
-        if all(self._inputs + self._outputs) and not manifest.workspace:
-            # The whole call is bound beforehand.
-            inputs, outputs = ([staging for staging in side if staging] for side in (self._inputs, self._outputs))
-            invoke = partial(self._invoke, _variants([s.ref for s in inputs + outputs]), rt.VmVariantList(0))
-            self._staged = list(enumerate(s.array for s in inputs)), invoke, [s.array for s in outputs]
+        self._bindings: dict[Shapes, _Binding] = {}
 
-    def run(self, arrays: Sequence[Array], batch: int) -> list[Array]:
-        if not self._staged:
-            return self._run_in_place(arrays, batch)
-        targets, invoke, sources = self._staged
-        for i, target in targets:
-            target[...] = arrays[i]
-        invoke()
-        return [*map(np.ndarray.copy, sources)]
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        shapes = tuple([x.shape for x in arrays])
+        binding: Any = self._bindings.get(shapes) or self._bind(shapes)
+        if not binding.invoke:
+            return self._run_in_place(arrays, binding)
+        for staging, array in zip(binding.inputs, arrays):  # noqa: B905
+            staging.array[...] = array
+        binding.invoke()
+        return [staging.array.copy() for staging in binding.outputs]
 
-    def _run_in_place(self, arrays: Sequence[Array], batch: int) -> list[Array]:
+    def _bind(self, shapes: Shapes) -> _Binding:
+        manifest = self._manifest
+        results = self._result_shapes(open_sizes(manifest.inputs, shapes)[1])
+        inputs = list(map(self._staging, shapes, manifest.inputs, self._element_types))
+        outputs, invoke = list(map(self._staging, results, manifest.outputs)), None
+        if all(inputs + outputs) and not manifest.workspace:
+            invoke = partial(self._invoke, _variants([s.ref for s in inputs + outputs if s]), rt.VmVariantList(0))
+        if len(self._bindings) >= _MOST_BINDINGS:
+            del self._bindings[next(iter(self._bindings))]
+        return self._bindings.setdefault(shapes, _Binding(inputs, outputs, results, [], invoke))
+
+    def _run_in_place(self, arrays: Sequence[Array], binding: _Binding) -> list[Array]:
         # `bound` keeps copies alive: a buffer view does not hold the array under it.
         manifest, refs, bound, results = self._manifest, [], [], []
-        for i, staging in enumerate(self._inputs):
+        for i, staging in enumerate(binding.inputs):
             if staging:
                 staging.array[...] = arrays[i]
                 refs.append(staging.ref)
             else:
                 bound.append(array := importable(arrays[i], manifest.input_alignments[i]))
                 refs.append(rt.HalBufferView(self._buffer(array), array.shape, self._element_types[i]))
-        for spec, staging in zip(manifest.outputs, self._outputs, strict=True):
-            array, ref = staging or self._result(spec, batch)
+        for spec, shape, staging in zip(manifest.outputs, binding.result_shapes, binding.outputs, strict=True):
+            array, ref = staging or self._result(shape, spec)
             results.append(array)
             refs.append(ref)
         if manifest.workspace:
-            if self._workspace is None or batch > self._largest_batch:
-                self._workspace, self._largest_batch = self._new_workspace(refs), batch
-            refs.append(self._workspace.ref)
+            refs.append(self._workspace_for(binding, refs).ref)
         self._invoke(_variants(refs), rt.VmVariantList(len(results)))
-        if any(self._outputs):
-            return [y.copy() if staging else y for y, staging in zip(results, self._outputs, strict=True)]
+        if any(binding.outputs):
+            return [y.copy() if staging else y for y, staging in zip(results, binding.outputs, strict=True)]
         return results
 
-    def _result(self, spec: TensorSpec, batch: int) -> tuple[Array, Any]:
-        shape: Any = [batch if size is None else size for size in spec.shape] if None in spec.shape else spec.shape
+    def _result(self, shape: tuple[int, ...], spec: TensorSpec) -> tuple[Array, Any]:
         array, block = recycled_empty(shape, spec.dtype)
         if block.imported is None:
             block.imported = self._import(block.alias(), _MEMORY, _USAGE)
         return array, block.imported
 
-    def _new_workspace(self, refs: Sequence[Any]) -> _Staging:
-        size = 1
+    def _workspace_for(self, binding: _Binding, refs: Sequence[Any]) -> _Staging:
         # IREE leaves the function out where it found nothing to keep.
-        if self._workspace_size:
+        if self._workspace_size and not binding.workspace_bytes:
             # It takes the call's own arguments, and reads no workspace.
             self._workspace_size(_variants([*refs, refs[-1]]), answer := rt.VmVariantList(1))
-            size = max(size, answer.get_variant(0))
-        array = aligned_empty([size], np.dtype(np.uint8))
-        return _Staging(array, self._import(array, _MEMORY | int(rt.MemoryType.DEVICE_LOCAL), _USAGE))
+            binding.workspace_bytes.append(answer.get_variant(0))
+        size = max([1, *binding.workspace_bytes])
+        if self._workspace is None or size > len(self._workspace.array):
+            array = aligned_empty([size], np.dtype(np.uint8))
+            self._workspace = _Staging(array, self._import(array, _MEMORY | int(rt.MemoryType.DEVICE_LOCAL), _USAGE))
+        return self._workspace
 
-    def _staging(self, spec: TensorSpec, element_type: Any = None) -> _Staging | None:
+    def _staging(self, shape: tuple[int, ...], spec: TensorSpec, element_type: Any = None) -> _Staging | None:
         """An input is a view with an element type, and an output a plain buffer."""
-        shape = cast(tuple[int, ...], spec.shape)
-        if None in spec.shape or math.prod(shape) * spec.dtype.itemsize > _COPY_LIMIT:
+        if math.prod(shape) * spec.dtype.itemsize > _COPY_LIMIT:
             return None
         array = aligned_empty(shape, spec.dtype)
         buffer = self._buffer(array)
@@ -126,21 +141,23 @@ class GpuSession:
     """Calls `main`, which leaves its results in the device's memory."""
 
     def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
-        self._connection, self._outputs = gpu.connect(), manifest.outputs
-        self._is_open = any(None in spec.shape for spec in manifest.inputs)
+        self._connection, self._inputs, self._outputs = gpu.connect(), manifest.inputs, manifest.outputs
         self._largest_batch = gpu.require(manifest.device_features)
         with self._connection.entered() as device:
-            self._invoke = _loaded(code, device)["main"]
+            functions, self._result_shapes = _loaded(code, manifest, device)
+        self._invoke = functions["main"]
 
-    def run(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[Array]:
-        return list(map(np.asarray, self.run_on_device(arrays, batch)))
+    def run(self, arrays: Sequence[Array | DeviceArray]) -> list[Array]:
+        return list(map(np.asarray, self.run_on_device(arrays)))
 
-    def run_on_device(self, arrays: Sequence[Array | DeviceArray], batch: int) -> list[DeviceArray]:
+    def run_on_device(self, arrays: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
         here, results = self._connection, rt.VmVariantList(len(self._outputs))
-        if batch > self._largest_batch:
+        batch, variables = open_sizes(self._inputs, tuple(x.shape for x in arrays))
+        shapes = self._result_shapes(variables)
+        if (batch or 0) > self._largest_batch:
             raise here.gpu.refusal()
-        if self._is_open and not batch:
-            return [self._empty_result(spec) for spec in self._outputs]
+        if batch == 0:
+            return list(map(self._empty_result, shapes, self._outputs))
         inputs = [
             x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
             for x in arrays
@@ -152,21 +169,24 @@ class GpuSession:
             for i, spec in enumerate(self._outputs)
         ]
 
-    def _empty_result(self, spec: TensorSpec) -> DeviceArray:
+    def _empty_result(self, shape: tuple[int, ...], spec: TensorSpec) -> DeviceArray:
         """A GPU cannot launch work on an empty buffer."""
-        if None not in spec.shape:
+        if 0 not in shape:
             raise UnsupportedError(f"on a GPU, {spec.name!r} cannot be computed from a batch of 0; use target 'cpu'")
-        return DeviceArray.upload(self._connection, np.empty([size or 0 for size in spec.shape], spec.dtype))
+        return DeviceArray.upload(self._connection, np.empty(shape, spec.dtype))
 
 
-def _loaded(code: Array, device: Any) -> dict[str, Callable[..., None]]:
+def _loaded(code: Array, manifest: Manifest, device: Any) -> tuple[dict[str, Callable[..., None]], ResultShapes]:
     instance = devices.instance()
     module = rt.VmModule.wrap_buffer(instance, code.data)
     context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
     functions = {name: module.lookup_function(name) for name in module.function_names}
-    if take_verdict := functions.get(verdicts.TAKE_VERDICT):
-        return {name: verdicts.checked(context, function, take_verdict) for name, function in functions.items()}
-    return {name: partial(context.invoke, function) for name, function in functions.items()}
+    take_verdict = functions.get(verdicts.TAKE_VERDICT)
+    calls = {
+        name: verdicts.checked(context, function, take_verdict) if take_verdict else partial(context.invoke, function)
+        for name, function in functions.items()
+    }
+    return calls, ResultShapes(manifest.outputs, context, functions.get(RESULT_SIZES))
 
 
 def _variants(refs: Sequence[Any]) -> Any:

@@ -93,7 +93,7 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
     }
     try:
         graph = opkiln.Graph(model, inputs, outputs, signature)
-        return report | {"plan": _plan(opkiln.lower(graph, *graph.specs(batch=1)).plan()), "problem": None}
+        return report | {"plan": _plan(opkiln.lower(graph).plan()), "problem": None}
     except Error as error:
         return report | {"plan": None, "problem": str(error)}
 

@@ -9,10 +9,12 @@ from opkiln.dialects.importer.model import Model
 from opkiln.dialects.importer.nodes import PLACEHOLDERS, Port
 from opkiln.dialects.importer.subgraph import Observer, Subgraph
 from opkiln.dialects.stablehlo import program
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.sizes import OpenSizeError
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidTypeError, InvalidValueError, blame, require
 from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape, is_typed
 
+_MOST_ADVICE = 4
 Inputs = Mapping[str, Any] | Sequence[str] | None
 
 
@@ -49,15 +51,7 @@ class Graph:
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs' shapes and dtypes, which the caller or else the file must have given."""
-        return self.specs()
-
-    def specs(self, batch: int | None = None) -> tuple[TensorSpec, ...]:
-        """`inputs`, with `batch` as the leading size where that is all that is missing."""
-
-        def filled(shape: Shape | None) -> Shape | None:
-            return (batch, *shape[1:]) if batch and shape and shape[0] is None and None not in shape[1:] else None
-
-        return tuple(self._specs.get(port) or self._spec(port, filled(self._model.shape(port))) for port in self._names)
+        return tuple(self._specs.get(port) or self._spec(port, None) for port in self._names)
 
     @property
     def declared_inputs(self) -> dict[str, tuple[Shape | None, DType | None]]:
@@ -84,10 +78,15 @@ class Graph:
         if not program.is_tracing() or not all(isinstance(x, Tensor) for x in arguments):
             raise InvalidTypeError("a graph runs once it is compiled: call opkiln.compile(graph) first")
         require(arguments or not self._names, f"the graph takes inputs: {', '.join(self.input_names)}")
-        self.specialised([TensorSpec(x.shape, x.dtype) for x in arguments])
+        specs = self.specialised(list(map(program.spec_of, arguments)))
         values = dict(zip(self._names, arguments, strict=True))
         try:
             results = self._subgraph.trace(values, observe)
+        except OpenSizeError as error:
+            opens = [(name, spec) for name, spec in zip(self.input_names, specs, strict=True) if None in spec.shape]
+            advice = [f"\nInput {name!r} is {spec}: {_how_to_give(name, spec.shape)}" for name, spec in opens]
+            error.args = ("".join([str(error), *advice[:_MOST_ADVICE]]),)
+            raise
         except InvalidValueError as error:
             if self._model.has_vague_shapes and values and not self._specs and not any(x.shape for x in arguments):
                 name = self.input_names[0]
@@ -111,23 +110,16 @@ class Graph:
         name = self._names[port]
         with blame(f"input {name!r}"):
             shape, dtype = self._model.shape(port), self._model.dtype(port)
-            if wish is None and (shape is None or None in shape):
-                left = "unknown" if shape is None else format_shape(shape)
-                raise InvalidValueError(f"the graph leaves its shape {left}; {_how_to_give(name, shape)}")
+            if wish is None and shape is None:
+                raise InvalidValueError(f"the graph leaves its shape unknown; {_how_to_give(name, shape)}")
             wish = shape if wish is None else wish
             spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")
             if dtype is not None and spec.dtype != dtype:
                 raise InvalidTypeError(f"the graph takes dtype {dtype}, got {spec.dtype}")
-            require(
-                None not in spec.shape[1:],
-                f"only the leading size may be open, got {format_shape(spec.shape)}; {_how_to_give(name, spec.shape)}",
-            )
-            # An empty shape may stand for an unknown one, and one inside the graph is only what it was exported with.
+            # An empty shape may stand for an unknown one. Other sizes are for the graph's ops to accept or refuse.
             if shape and self._model.nodes[port.node].op in PLACEHOLDERS:
-                fits = len(shape) == len(spec.shape) and all(
-                    want is None or size in (None, want) for want, size in zip(shape, spec.shape, strict=True)
-                )
-                require(fits, f"the graph takes shape {format_shape(shape)}, got {format_shape(spec.shape)}")
+                rule = f"the graph takes rank {len(shape)}, as in {format_shape(shape)}, got {format_shape(spec.shape)}"
+                require(len(shape) == len(spec.shape), rule)
             return TensorSpec(spec.shape, spec.dtype, name)
 
 
@@ -141,4 +133,4 @@ def _how_to_give(name: str, shape: Shape | None) -> str:
     shape = shape or (None, None, None, 3)
     sizes = tuple((224 if axis else 1) if size is None else size for axis, size in enumerate(shape))
     example = f"give its shape, as in --input {name}={'x'.join(map(str, sizes))} or inputs={{{name!r}: {sizes}}}"
-    return example + " (? or None in place of the first size serves any batch)" * (shape[0] is None)
+    return example + " (? or None leaves a size open)"

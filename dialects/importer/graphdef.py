@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.tensor import check_size
 from opkiln.dialects.tensorflow import protos
 from opkiln.errors import require
 from opkiln.signature import HALVES, Array, DType, Shape, as_dtype
@@ -49,7 +49,7 @@ def shape(proto: Any) -> Shape | None:
 def tensor(proto: Any) -> Array:
     kind, sizes = dtype(proto.dtype), tuple(dim.size for dim in proto.tensor_shape.dim)
     require(len(sizes) <= 64 and min(sizes, default=0) >= 0, f"a constant cannot have shape {list(sizes)}")
-    hlo.check_size(sizes, kind)
+    check_size(sizes, kind)
     count, content = math.prod(sizes), proto.tensor_content
     if content:
         needed = count * kind.itemsize

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from opkiln.dialects.importer.nodes import Node
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 
 ALWAYS, NEVER = hlo.constant(True), hlo.constant(False)
 

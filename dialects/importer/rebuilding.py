@@ -6,8 +6,8 @@ from typing import Any
 
 from opkiln.dialects.stablehlo import attributes, fourier, hlo, indexing
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Window, precision_of
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Known
 from opkiln.dialects.tensorflow.ops import pool_gradients
 from opkiln.dialects.tensorflow.ops.casts import Cast
@@ -16,7 +16,7 @@ from opkiln.errors import UnsupportedError, require
 from opkiln.signature import FLOATS, dtypes
 
 _INT32, _INT64 = dtypes("int32 int64")
-SHAPE = Known((1,), batch=True)
+SHAPE = Known((1,), open=True)
 _COMBINERS = ("add", "multiply", "maximum", "minimum", "and", "or")
 
 

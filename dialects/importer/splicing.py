@@ -13,8 +13,8 @@ from iree.compiler import ir
 from opkiln.dialects.importer import calls, rebuilding
 from opkiln.dialects.importer.nodes import MAX_NESTING, MAX_NODES
 from opkiln.dialects.stablehlo import attributes, checks, hlo, indexing, mlir, scattering
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor
 from opkiln.errors import UnsupportedError, blame, require
 from opkiln.signature import BFLOAT16
 
@@ -25,7 +25,7 @@ _ANNOTATIONS = ("Sharding", "LayoutConstraint", "annotate_device_placement")
 _COPIED = {
     *hlo.UNARY,
     *hlo.BINARY,
-    *hlo.CONTROL_FLOW,
+    *CONTROL_FLOW,
     *("constant", "compare", "select", "clamp", "complex", "bitcast_convert", "reduce_precision", "is_finite"),
     *("cbrt", "tan", "count_leading_zeros", "popcnt", "map"),
     *("broadcast_in_dim", "broadcast", "reshape", "gather", "dynamic_gather", "torch_index_select"),
@@ -157,7 +157,7 @@ class _Splicer:
             block = new.blocks.append(*(value.type for value in region.blocks[0].arguments))
             with ir.InsertionPoint(block):
                 results = self.block(
-                    region, list(map(typed, block.arguments)), values, depth + 1, kind not in hlo.CONTROL_FLOW
+                    region, list(map(typed, block.arguments)), values, depth + 1, kind not in CONTROL_FLOW
                 )
                 ir.Operation.create("stablehlo.return", [], [x.value for x in results])
         return [typed(value) for value in copy.results]

@@ -19,7 +19,7 @@ from opkiln.dialects.importer import graphdef, splicing
 from opkiln.dialects.importer.model import DEFAULT_SIGNATURE, Model, Signature
 from opkiln.dialects.importer.nodes import Node, Port
 from opkiln.dialects.stablehlo import hlo, mlir, program
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow import protos
 from opkiln.errors import FileError, InvalidTypeError, UnavailableError, UnsupportedError, require
 

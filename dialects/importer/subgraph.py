@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opkiln.dialects.importer import graphdef, liveness, stablehlo
 from opkiln.dialects.importer.model import Model
@@ -19,9 +19,9 @@ from opkiln.dialects.importer.nodes import (
     origins,
     postorder,
 )
-from opkiln.dialects.stablehlo import checks, hlo, program
+from opkiln.dialects.stablehlo import checks, hlo, program, size_rules
 from opkiln.dialects.stablehlo.checks import Check
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Op
 from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.errors import Error, InvalidValueError, UnsupportedError, blame, require
@@ -38,6 +38,13 @@ _WRITING = ("Assign", "Apply", "Scatter", "SparseApply", "StridedSliceAssign", "
 # These need oneDNN only where that attribute is qint8.
 _ONEDNN_IF_SIGNED = {"QuantizedConv2D": "Tfilter", "QuantizedAvgPool": "T"}
 _QINT8 = 11
+
+
+class _Conditions(NamedTuple):
+    """What a node asks of a call, if the node turns out to count."""
+
+    values: list[Check]
+    sizes: size_rules.Rules
 
 
 class _BranchError(UnsupportedError):
@@ -157,17 +164,17 @@ class Subgraph:
         return ancestors(nodes, [port.node for port in self._outputs])
 
     def trace(self, inputs: Mapping[Port, Tensor], observe: Observer | None) -> list[Tensor]:
-        found: dict[str, list[Check]] = {}
+        found: dict[str, _Conditions] = {}
         values = self._evaluate(self.ports, inputs, observe, found)
         results = _succeeded([values[port] for port in self._outputs])
         self._add_checks(values, found)
         return results
 
-    def _add_checks(self, values: dict[Port, Tensor | Error], found: dict[str, list[Check]]) -> None:
+    def _add_checks(self, values: dict[Port, Tensor | Error], found: dict[str, _Conditions]) -> None:
         """Those of the nodes computed so far, and of the asserts before them whose conditions can be computed."""
         order = self._ancestors(is_supported)
         asserts = [node for node in order if node.op in _ASSERTS and node.inputs]
-        if not asserts and not any(found.values()):
+        if not asserts and not any(map(any, found.values())):
             return
         wanted = [Port(node.name) for node in asserts] + [node.inputs[0] for node in order if node.branches]
         ports = postorder(wanted, lambda port: () if port in values else self._sources(port))
@@ -179,8 +186,11 @@ class Subgraph:
 
         live = liveness.conditions(order, [port.node for port in self._outputs], selector_of)
         for node in order:
-            is_live = live[node.name]
-            for holds, rule, shown in found.get(node.name, ()):
+            is_live, conditions = live[node.name], found.get(node.name, _Conditions([], {}))
+            # Every branch of a choice at run time is computed, so its sizes have to fit even if it is not taken.
+            for condition, message in conditions.sizes.items() if is_live.array is None or is_live.array else ():
+                size_rules.add(condition, (f"node {node.name!r}: ", *message))
+            for holds, rule, shown in conditions.values:
                 if is_live.array is None:
                     holds = hlo.select(is_live, holds, True)
                 if is_live.array is None or is_live.array:
@@ -205,7 +215,7 @@ class Subgraph:
         ports: Sequence[Port],
         inputs: Mapping[Port, Tensor | Error],
         observe: Observer | None,
-        found_checks: dict[str, list[Check]],
+        found_checks: dict[str, _Conditions],
     ) -> dict[Port, Tensor | Error]:
         """A node that fails has its error for a value, since it may be in a branch that is not taken."""
         values: dict[Port, Tensor | Error] = {port: hlo.constant(array) for port, array in self._known.items()}
@@ -216,9 +226,10 @@ class Subgraph:
         unknown = InvalidValueError("is known only at run time")
 
         def outputs_of(node: Node, operands: list[Tensor]) -> list[Tensor]:
-            with blame(f"node {node.name!r}"), checks.collecting() as found_checks[node.name]:
+            with blame(f"node {node.name!r}"), checks.collecting() as collected, size_rules.collecting() as rules:
+                found_checks[node.name] = _Conditions(collected, rules)
                 if node.op == "Assert" and operands:
-                    found_checks[node.name].append(self._assertion(node, operands[0]))
+                    collected.append(self._assertion(node, operands[0]))
                     return []
                 if node.op not in CONSTANTS:
                     return self._emit(node, operands, observe)

@@ -11,6 +11,7 @@ from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import mlir
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import Edges, Size, Symbolic
 
 Ints = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
@@ -100,7 +101,7 @@ class Window:
     """How a convolution or a pool slides, with an entry per axis that it slides along."""
 
     strides: Ints
-    padding: Pairs
+    padding: Edges
     lhs_dilation: Ints
     rhs_dilation: Ints
 
@@ -111,16 +112,19 @@ class Window:
     def along(self, axes: Sequence[int]) -> "Window":
         return Window(*(tuple(getattr(self, field.name)[axis] for axis in axes) for field in fields(self)))
 
-    def padded(self, axis: int, size: int) -> int:
-        return max(0, (size - 1) * self.lhs_dilation[axis] + 1) + sum(self.padding[axis])
+    def padded(self, axis: int, size: Size) -> Size:
+        before, after = self.padding[axis]
+        return _dilated(size, self.lhs_dilation[axis]) + before + after
 
-    def span(self, axis: int, taps: int) -> int:
-        return max(0, (taps - 1) * self.rhs_dilation[axis] + 1)
+    def span(self, axis: int, taps: Size) -> Size:
+        return _dilated(taps, self.rhs_dilation[axis])
 
-    def extent(self, axis: int, size: int, taps: int) -> int:
-        """How many places the window takes along an axis."""
-        padded, span = self.padded(axis, size), self.span(axis, taps)
-        return (padded - span) // self.strides[axis] + 1 if padded >= max(span, 1) else 0
+    def extent(self, axis: int, size: Size, taps: Size) -> Size:
+        """How many places the window takes along an axis. An open number of them is for a rule to keep above 0."""
+        room = self.padded(axis, size) - self.span(axis, taps)
+        if not isinstance(room, Symbolic) and (room < 0 or room == taps == 0):
+            return 0
+        return room // self.strides[axis] + 1
 
     def to_attributes(self, lhs_dilation: str, rhs_dilation: str) -> dict[str, Any]:
         return {
@@ -138,6 +142,10 @@ class Window:
         edges = list(op.attributes["padding"]) if "padding" in op.attributes else [0] * 2 * rank
         padding = tuple(zip(edges[::2], edges[1::2], strict=True))
         return cls(listed("window_strides"), padding, listed(lhs_dilation), listed(rhs_dilation))
+
+
+def _dilated(size: Size, factor: int) -> Size:
+    return 0 if size == 0 else (size - 1) * factor + 1
 
 
 def precision_attributes(precision: tuple[str, ...]) -> dict[str, Any]:

@@ -7,14 +7,15 @@ passes it over, so an op must also be harmless on the values that it refuses.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import composites, indexing, program
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo import composites, indexing, program, size_rules
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import Symbolic
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidValueError, breach, require
 
 CHECK = "opkiln.check"
@@ -64,10 +65,20 @@ def add(check: Check) -> None:
     holds, rule, values = check
     if 0 in holds.shape:
         return
-    if holds.array is None:
-        spread = [indexing.broadcast_to(x, holds.shape) for x in values]
-        composites.statement(CHECK, [holds, *spread], {"rule": ir.StringAttr.get(rule)})
+    if holds.symbolic is not None and all(x.as_sizes() is not None and x.dtype.kind == "i" for x in values):
+        for condition, *shown in np.broadcast(holds.symbolic, *(x.as_sizes() for x in values), 0):
+            _add_size_rule(condition, rule, shown[:-1])
+    elif holds.array is None:
+        repeated = [indexing.broadcast_to(x, holds.shape) for x in values]
+        composites.statement(CHECK, [holds, *repeated], {"rule": ir.StringAttr.get(rule)})
     elif not holds.array.all():
         first = np.unravel_index(holds.array.argmin(), holds.sizes)
         known = [np.broadcast_to(x.array, holds.sizes)[first] for x in values if x.array is not None]
         raise InvalidValueError(breach(rule, known))
+
+
+def _add_size_rule(condition: Any, rule: str, values: Sequence[Any]) -> None:
+    if not isinstance(condition, Symbolic):
+        return require(condition, breach(rule, values))
+    words = [part for i, x in enumerate(values) for part in (" and " if i else ", got ", x)]
+    return size_rules.add(condition, (rule, *(part if isinstance(part, Symbolic) else str(part) for part in words)))

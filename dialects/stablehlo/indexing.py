@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import attributes, hlo, mlir, partial
-from opkiln.dialects.stablehlo.composites import composite
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.signature import Array, DType, Shape
+from opkiln.dialects.stablehlo import attributes, hlo, mlir, tensor
+from opkiln.dialects.stablehlo.composites import TOP_K, composite
+from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, Symbolic, fixed, is_fixed
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.signature import Array, DType, dtypes
 
 # The name of a binary op, None to keep the new value, or a function of the old and the new scalar.
 Combine = str | Callable[[Tensor, Tensor], Tensor] | None
-INT32 = np.dtype(np.int32)
-LARGEST = "opkiln.largest"
+INT32, INT64 = dtypes("int32 int64")
 # A repetition with more elements is left to run time, where it costs no memory.
 _SMALL = 4096
 _GROUP = 32
 
 
 def is_small(shape: Shape) -> bool:
-    return None not in shape and math.prod(size or 0 for size in shape) <= _SMALL
+    return is_fixed(shape) and math.prod(shape) <= _SMALL
 
 
-def replaced(shape: Shape, axis: int, *sizes: int | None) -> Shape:
+def replaced(shape: Shape, axis: int, *sizes: Size) -> Shape:
     """A shape with any number of sizes in the place of one."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
@@ -38,9 +38,9 @@ def stack(xs: Sequence[Tensor], axis: int) -> Tensor:
     return hlo.concatenate([expand(x, axis) for x in xs], axis)
 
 
-def pick(x: Tensor, axis: int, index: int) -> Tensor:
+def pick(x: Tensor, axis: int, index: Size) -> Tensor:
     """One slice along an axis, without that axis."""
-    return hlo.reshape(hlo.slice(x, {axis: range(index, index + 1)}), replaced(x.shape, axis))
+    return hlo.reshape(hlo.slice(x, {axis: Range(index, 1)}), replaced(x.shape, axis))
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -54,17 +54,16 @@ def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
         return x
     if x.array is not None and (x.array.size == 1 or is_small(shape)):
         return hlo.full(shape, x.array.reshape(()) if x.array.size == 1 else x.array, x.dtype)
-    result = hlo.broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
-    if x.partial and is_small(shape):
-        return hlo.knowing(result, partial.moved(lambda a: np.broadcast_to(a, result.sizes), [x.partial]))
-    return result
+    if x.symbolic is not None and is_small(shape):
+        return hlo.of_sizes(np.broadcast_to(x.symbolic, tuple(map(fixed, shape))), x.dtype)
+    return hlo.broadcast(x, shape, tuple(range(len(shape) - x.ndim, len(shape))))
 
 
-def count(size: int | None, dtype: DType = INT32) -> Tensor:
+def count(size: Size, dtype: DType = INT32) -> Tensor:
     """0, 1, 2 and so on."""
     attrs = {"iota_dimension": mlir.integer(0)}
-    if size is None:
-        return hlo.emit("dynamic_iota", [hlo.extents((size,))], (size,), dtype, attrs)
+    if isinstance(size, Symbolic):
+        return hlo.emit("dynamic_iota", [hlo.of_sizes((size,))], (size,), dtype, attrs)
     return hlo.constant(np.arange(size), dtype) if size <= _SMALL else hlo.emit("iota", [], (size,), dtype, attrs)
 
 
@@ -73,8 +72,9 @@ def places(shape: Shape, axis: int, dtype: DType = INT32) -> Tensor:
     return hlo.along(count(shape[axis], dtype), axis, len(shape))
 
 
-def extent(size: int | None, dtype: DType = INT32) -> Tensor:
-    return hlo.convert(hlo.batch_size(), dtype) if size is None else hlo.constant(size, dtype)
+def extent(size: Size, dtype: DType = INT32) -> Tensor:
+    """A size as a scalar of any dtype."""
+    return hlo.convert(hlo.of_sizes(size, INT64), dtype) if isinstance(size, Symbolic) else hlo.constant(size, dtype)
 
 
 def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Combine) -> Tensor:
@@ -100,7 +100,7 @@ def scatter_rows(matrix: Tensor, rows: Tensor, updates: Tensor, combiner: Combin
         if combiner is not None:
             new = combiner(old, new) if callable(combiner) else hlo.binary(combiner, old, new)
         ir.Operation.create("stablehlo.return", [], [new.value])
-    return Tensor.of(op.result)
+    return tensor.adopt(op.result, matrix.shape)
 
 
 def take_along(x: Tensor, indices: Tensor, axis: int, shared: int) -> Tensor:
@@ -112,7 +112,7 @@ def take_along(x: Tensor, indices: Tensor, axis: int, shared: int) -> Tensor:
     return hlo.transpose(picked, order)
 
 
-def is_within(indices: Tensor, size: int | None) -> Tensor:
+def is_within(indices: Tensor, size: Size) -> Tensor:
     return hlo.binary("and", hlo.compare(indices, "GE", 0), hlo.compare(indices, "LT", extent(size, indices.dtype)))
 
 
@@ -133,11 +133,11 @@ def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
     return hlo.total(hlo.select(hlo.compare(expand(place, last), "EQ", expand(count(k), 1)), index, 0), (last + 1,))
 
 
-def largest(keys: Tensor, k: int) -> Tensor:
+def top_k(keys: Tensor, k: int) -> Tensor:
     """The indices of the k largest integers along the last axis, from the largest. Ties keep their order."""
     if not k:
         return hlo.full((*keys.shape[:-1], 0), 0, INT32)
-    return composite(LARGEST, [keys], {"k": k}, lambda keys: _largest_in_groups(keys, k))
+    return composite(TOP_K, [keys], {}, lambda keys: _largest_in_groups(keys, k))
 
 
 def _largest_in_groups(keys: Tensor, k: int) -> Tensor:

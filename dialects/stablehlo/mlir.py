@@ -1,7 +1,9 @@
 """NumPy's dtypes and arrays as MLIR's types and attributes, and back."""
 
+import json
 import sys
 from collections.abc import Iterable, MutableMapping, Sequence
+from numbers import Integral
 from types import ModuleType
 from typing import IO, Any, Protocol
 
@@ -59,9 +61,12 @@ def element_type(dtype: DType) -> Any:
     return ir.Type.parse(MLIR_NAMES[dtype])
 
 
-def tensor_type(shape: Shape, dtype: DType) -> Any:
+def tensor_type(shape: Iterable[object], dtype: DType) -> Any:
+    """A size that is not a number is left open."""
     dynamic = ir.ShapedType.get_dynamic_size()
-    return ir.RankedTensorType.get([dynamic if size is None else size for size in shape], element_type(dtype))
+    return ir.RankedTensorType.get(
+        [size if isinstance(size, Integral) else dynamic for size in shape], element_type(dtype)
+    )
 
 
 def shape_of(type_: Any) -> Shape:
@@ -90,6 +95,14 @@ def dense(array: Array) -> Any:
     type_ = tensor_type(array.shape, array.dtype)
     # One value repeated is stored once.
     return ir.DenseElementsAttr.get(np.ascontiguousarray(array if any(array.strides) else array.flat[:1]), type=type_)
+
+
+def json_attribute(value: Any) -> Any:
+    return ir.StringAttr.get(json.dumps(value))
+
+
+def from_json(attribute: Any) -> Any:
+    return json.loads(attribute.value)
 
 
 def integer(value: int) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,11 +11,11 @@ from typing import Any
 
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import composites, hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo import composites, hlo, portable_sizes, size_rules, sizes
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidTypeError, blame, require
-from opkiln.signature import TensorSpec, as_array, format_shape
+from opkiln.signature import TensorSpec, as_array
 
 _tracing = ContextVar("tracing", default=False)
 _naming = ContextVar("naming", default=False)
@@ -95,13 +96,15 @@ def trace(function: Callable[..., Any], specs: Sequence[TensorSpec], output_name
     check_arity(function, len(specs))
     inputs = tuple(TensorSpec(s.shape, s.dtype, s.name or f"input{i}") for i, s in enumerate(specs))
     require(len({spec.name for spec in inputs}) == len(inputs), "two inputs have the same name")
+    names = (f"n{number}" for number in itertools.count(1))
+    parameters = []
     for spec in inputs:
+        shape = [
+            sizes.variable(next(names) if axis else sizes.BATCH) if size is None else size
+            for axis, size in enumerate(spec.shape)
+        ]
         with blame(f"input {spec.name!r}"):
-            require(
-                None not in spec.shape[1:],
-                f"only the leading size may be open, got {format_shape(spec.shape)}",
-            )
-            hlo.check_size(spec.shape, spec.dtype)
+            parameters.append(Tensor(tuple(shape), spec.dtype))
 
     def main(*arguments: Tensor) -> list[Tensor]:
         results = function(*arguments)
@@ -112,9 +115,14 @@ def trace(function: Callable[..., Any], specs: Sequence[TensorSpec], output_name
 
     with new_context(), ir.Location.unknown(), _setting(_tracing):
         module = ir.Module.create()
-        with ir.InsertionPoint(module.body):
-            results = composites.function("main", inputs, main)
+        with ir.InsertionPoint(module.body), size_rules.collecting() as rules:
+            results = composites.function("main", parameters, main)
+        size_rules.write(ir.SymbolTable(module.operation)["main"], rules)
+        portable_sizes.spell_out(module)
         module.operation.verify()
-    names = output_names or [f"output{i}" for i in range(len(results))]
-    outputs = tuple(TensorSpec(x.shape, x.dtype, name) for x, name in zip(results, names, strict=True))
-    return Program(bytecode(module), inputs, outputs)
+    titles = output_names or [f"output{i}" for i in range(len(results))]
+    return Program(bytecode(module), inputs, tuple(map(spec_of, results, titles)))
+
+
+def spec_of(x: Tensor, name: str | None = None) -> TensorSpec:
+    return TensorSpec([size if isinstance(size, int) else None for size in x.shape], x.dtype, name)

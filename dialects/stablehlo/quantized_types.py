@@ -14,8 +14,9 @@ from iree.compiler import ir
 from iree.compiler.passmanager import PassManager
 
 from opkiln.dialects.stablehlo import hlo, mlir, program
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.signature import DType, Shape, TensorSpec, dtypes
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.signature import DType, TensorSpec, dtypes
 
 _FLOAT32, _INT32 = dtypes("float32 int32")
 # So that the product of two scales is a normal float32.

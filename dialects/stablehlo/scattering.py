@@ -7,7 +7,8 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import ScatterDimensions
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import UnsupportedError
 from opkiln.signature import DType, dtypes
 
@@ -56,13 +57,13 @@ def into_rows(x: Tensor, vectors: Tensor, updates: Tensor, combine: indexing.Com
 def _merged(x: Tensor, count: int) -> Tensor:
     """With its first `count` axes as one."""
     front = x.shape[:count]
-    if None in front and hlo.elements(front) > 1:
+    if None in front and product(front) > 1:
         raise UnsupportedError("scatters several updates for each entry of the open batch; give the batch a size")
-    return hlo.reshape(x, (None if None in front else hlo.elements(front), *x.shape[count:]))
+    return hlo.reshape(x, (None if None in front else product(front), *x.shape[count:]))
 
 
 def _index_dtype(x: Tensor, indices: Tensor) -> DType:
-    return _INT32 if np.can_cast(indices.dtype, _INT32) and hlo.elements(x.shape) < np.iinfo(_INT32).max else _INT64
+    return _INT32 if np.can_cast(indices.dtype, _INT32) and product(x.shape) < np.iinfo(_INT32).max else _INT64
 
 
 def _places(

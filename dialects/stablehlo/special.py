@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 
 # B(2), B(4) and so on, for Stirling's series, which reaches float64's precision from `_STIRLING_FROM` up.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)

@@ -14,13 +14,12 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, program
+from opkiln.dialects.stablehlo import hlo, indexing, program, size_rules
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.partial import TIMES_BATCH, UNKNOWN
-from opkiln.dialects.stablehlo.rows import rowwise
-from opkiln.errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require, suggestion
-from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, Shape, as_array, as_dtype, is_typed
+from opkiln.dialects.stablehlo.sizes import Edges, OpenSizeError, Shape, Symbolic
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require, suggestion
+from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
 
 REQUIRED = inspect.Parameter.empty
 # On strides, paddings and sizes, so that their products fit 64 bits.
@@ -35,40 +34,30 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Batches:
-    """A size that is some times the open batch."""
-
-    times: int
-
-    def __repr__(self) -> str:
-        return f"{self.times} x ?"
-
-
-@dataclass(frozen=True)
 class Known:
     """Integers of one of these ranks that must be known at compile time. They arrive as nested tuples."""
 
     ranks: Ints
-    # Whether they may hold the open batch, which arrives as None, and multiples of it, which arrive as Batches.
-    batch: bool = False
-    multiples: bool = False
+    # Whether they may be open sizes, or computed from those.
+    open: bool = False
     # Whether a huge value means "as far as possible", as the end of a slice does.
     saturates: bool = False
 
-    def _read(self, value: Any) -> tuple[Any, dict[int, Batches | None]]:
-        """The value, and what stands at those of its flat places that depend on the open batch."""
+    def _read(self, value: Any) -> tuple[Any, dict[int, Symbolic]]:
+        """The value with a 1 for each open size, and those sizes by their flat places."""
+        if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in program.flatten(value)):
+            value = _stacked(value)
         if not isinstance(value, Tensor):
             return value, {}
         if value.array is not None:
             return value.array, {}
-        if value.partial is None:
+        if value.symbolic is None:
             raise InvalidValueError("fixes shapes, so it must be known at compile time")
-        values, kinds = value.partial
-        times = {int(i): int(values.flat[i]) for i in np.flatnonzero(kinds == TIMES_BATCH)}
-        fits = self.batch and all(n == 1 or (self.multiples and n > 1) for n in times.values())
-        if not fits or (kinds == UNKNOWN).any():
-            raise UnsupportedError("fixes shapes, but depends on the open batch; give the batch a size")
-        return values, {i: None if n == 1 else Batches(n) for i, n in times.items()}
+        if not self.open or value.dtype.kind != "i":
+            raise OpenSizeError("must be known at compile time, but depends on an open size")
+        opens = {i: size for i, size in enumerate(value.symbolic.flat) if isinstance(size, Symbolic)}
+        numbers = [1 if i in opens else size for i, size in enumerate(value.symbolic.flat)]
+        return np.array(numbers).astype(value.dtype).reshape(value.sizes), opens
 
     def __call__(self, value: Any) -> Hashable:
         value, opens = self._read(value)
@@ -86,6 +75,18 @@ class Known:
             raise InvalidValueError(f"must be smaller than {_LIMIT} in magnitude, got {array.tolist()}")
         flat = tuple(opens.get(i, item) for i, item in enumerate(array.ravel().tolist()))
         return tuple(zip(flat[::2], flat[1::2], strict=True)) if array.ndim == 2 else flat if array.ndim else flat[0]
+
+
+def _stacked(value: Any) -> Tensor:
+    """A list such as `[batch, -1]`, with scalar tensors among its numbers."""
+    if isinstance(value, list | tuple):
+        parts = list(map(_stacked, value))
+        require(len({part.shape for part in parts}) == 1, "must hold numbers, or lists of one length")
+        return indexing.stack(parts, 0)
+    x = value if isinstance(value, Tensor) else hlo.constant(as_array(value, _INT64))
+    if x.dtype.kind != "i":
+        raise InvalidTypeError(f"must hold integers, got {x.dtype}")
+    return hlo.convert(x, _INT64)
 
 
 class Values(NamedTuple):
@@ -131,7 +132,8 @@ Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
 KnownInt = Annotated[int, Known((0,))]
 KnownInts = Annotated[Ints, Known((1,))]
 KnownPairs = Annotated[Pairs, Known((2,))]
-KnownShape = Annotated[Shape, Known((1,), batch=True)]
+KnownShape = Annotated[Shape, Known((1,), open=True)]
+KnownEdges = Annotated[Edges, Known((2,), open=True)]
 
 
 def _instance(kinds: Any, description: str, cast: Callable[[Any], Hashable], value: Any) -> Hashable:
@@ -287,7 +289,7 @@ class Op:
 
     def emit(self, arguments: Mapping[str, Any], onednn: bool = False) -> Any:
         """Add the op to the program being traced."""
-        with blame(self.name), program.named(self.name):
+        with blame(self.name), size_rules.blaming(self.name), program.named(self.name):
             operands, settings = self.bind(arguments)
             # Copied, since a constant is read only at its first use, and the caller may change the array.
             tensors = {k: x if isinstance(x, Tensor) else hlo.constant(x.copy()) for k, x in operands.items()}
@@ -337,4 +339,4 @@ def table(annotation: Any, rows: Mapping[str, tuple[Callable[..., Tensor], str]]
     """Declare elementwise ops whose parameters are all operands of one dtype. Each has an emitter and a docstring."""
     for name, (emitter, doc) in rows.items():
         parameters = [Parameter.of(key, annotation) for key in inspect.signature(emitter).parameters]
-        Op(name, rowwise(emitter), parameters, Tensor, doc)
+        Op(name, emitter, parameters, Tensor, doc)

@@ -1,7 +1,12 @@
-"""Integers and conditions, for addressing. An `Index` is a Python int where it is known while generating."""
+"""Integers and conditions, for addressing.
+
+An `Index` is a Python int where it is known while generating, and a symbolic size where only open sizes decide it.
+"""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -9,8 +14,9 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from opkiln.dialects.stablehlo import mlir
-from opkiln.dialects.stablehlo.mlir import create
+from opkiln.dialects.stablehlo import mlir, size_floats, sizes
+from opkiln.dialects.stablehlo.mlir import Value, create
+from opkiln.dialects.stablehlo.sizes import Size, Symbolic
 
 INT64 = np.dtype(np.int64)
 
@@ -19,7 +25,7 @@ INT64 = np.dtype(np.int64)
 class Int:
     """A 64-bit integer that is known at run time. `//` and `%` are for values that are not negative."""
 
-    value: Any
+    value: Value
 
     def _with(self, name: str, other: "Index") -> "Int":
         return Int(create(name, self.value.type, self.value, raw(other)))
@@ -30,35 +36,41 @@ class Int:
     def __sub__(self, other: "Index") -> "Index":
         return self if other == 0 else self._with("arith.subi", other)
 
-    def __rsub__(self, other: int) -> "Index":
+    def __rsub__(self, other: Size) -> "Index":
         return Int(raw(other)) - self
 
     def __mul__(self, other: "Index") -> "Index":
         return 0 if other == 0 else self if other == 1 else self._with("arith.muli", other)
 
     def __floordiv__(self, other: "Index") -> "Index":
-        return self if other == 1 else self._with("arith.divui", other)
+        if not isinstance(other, Symbolic):
+            return self if other == 1 else self._with("arith.divui", other)
+        # LLVM avoids a slow division only for constants. The reciprocal's quotient is right or one short.
+        estimate = Int(arith.mului_extended(self.value, _extents.get().reciprocal(other).value)[1])
+        return choose(within(self - estimate * other, other), estimate, estimate + 1)
 
-    def __rfloordiv__(self, other: int) -> "Index":
+    def __rfloordiv__(self, other: Size) -> "Index":
         return Int(raw(other)) // self
 
     def __mod__(self, other: "Index") -> "Index":
+        if isinstance(other, Symbolic):
+            return self - self // other * other
         return 0 if other == 1 else self._with("arith.remui", other)
 
-    def __rmod__(self, other: int) -> "Index":
+    def __rmod__(self, other: Size) -> "Index":
         return Int(raw(other)) % self
 
     __radd__, __rmul__ = __add__, __mul__
 
 
-Index = int | Int
+Index = int | Symbolic | Int
 
 
 @dataclass(frozen=True)
 class Flag:
     """A condition that is known at run time."""
 
-    value: Any
+    value: Value
 
     def __and__(self, other: "Condition") -> "Condition":
         if isinstance(other, bool):
@@ -78,21 +90,100 @@ def word_type() -> Any:
     return mlir.element_type(INT64)
 
 
-def raw(index: Index) -> Any:
+def raw(index: Index) -> Value:
+    if isinstance(index, Symbolic):
+        return raw(_extents.get().value(index))
     return index.value if isinstance(index, Int) else arith.constant(word_type(), (index + 2**63) % 2**64 - 2**63)
+
+
+class _Extents:
+    """Open sizes as run-time integers. Each is worked out once, ahead of all the code that uses it."""
+
+    def __init__(self, variables: Mapping[str, Int]) -> None:
+        self._variables, self._ahead = variables, raw(0).owner
+        self.value, self.reciprocal = functools.cache(self._value), functools.cache(self._reciprocal)
+
+    def _value(self, size: Symbolic) -> Index:
+        with ir.InsertionPoint(self._ahead):
+            value: Index = sizes.evaluate(size, self._variables, _call)
+            return value
+
+    def _reciprocal(self, size: Symbolic) -> Int:
+        with ir.InsertionPoint(self._ahead):
+            return Int(arith.divui(raw(-1), raw(larger(self.value(size), 1))))
+
+
+_extents: ContextVar[_Extents] = ContextVar("extents")
+
+
+@contextmanager
+def extents(variables: Mapping[str, Int]) -> Iterator[None]:
+    """Lets the code that is emitted inside use open sizes, given the values of their variables."""
+    token = _extents.set(_Extents(variables))
+    try:
+        yield
+    finally:
+        _extents.reset(token)
+
+
+_FLOAT_OPS = {"fadd": "arith.addf", "fmul": "arith.mulf", "fdiv": "arith.divf", "ffloor": "math.floor"}
+
+
+def _call(name: str, a: Index, b: Index = 0) -> Index:
+    """One of the functions in a symbolic size."""
+    if name in ("max", "min"):
+        return (larger if name == "max" else smaller)(a, b)
+    if name == "holds":
+        return choose(less(a, 0), 0, 1)
+    if name == "div":
+        divisor = raw(choose(within(b, 1), 1, b))
+        return Int(arith.floordivsi(raw(a), divisor))
+    if name == "single":
+        # IREE's host code cannot narrow a float, so this rounds its bits, with ties to even.
+        unit = 1 << size_floats.EXTRA_BITS
+        return (a + (unit // 2 - 1) + a // unit % 2) // unit * unit
+    return _call_on_floats(name, raw(a), raw(b))
+
+
+def _call_on_floats(name: str, a: Value, b: Value) -> Index:
+    double = ir.F64Type.get()
+    x, y = arith.bitcast(double, a), arith.bitcast(double, b)
+    if name == "fless":
+        return choose(Flag(arith.cmpf(arith.CmpFPredicate.OLT, x, y)), 1, 0)
+    if name == "int":
+        # IREE's host code cannot convert a float64. But adding 2 ** 52 leaves a whole number in the low bits.
+        limit, shift = (arith.constant(double, number) for number in (size_floats.LARGEST, 2.0**52))
+        magnitude = create("math.floor", double, create("math.absf", double, x))
+        limited = arith.select(arith.cmpf(arith.CmpFPredicate.OLT, magnitude, limit), magnitude, limit)
+        whole = Int(arith.bitcast(word_type(), arith.addf(limited, shift))) % 2**52
+        return choose(less(Int(a), 0), 0 - whole, whole)
+    if name == "float":
+        x = arith.sitofp(double, a)
+    elif name == "fround":
+        x = create("math.roundeven", double, x)
+    else:
+        x = create(_FLOAT_OPS[name], double, *(x, y)[: 1 if name == "ffloor" else 2])
+    return Int(arith.bitcast(word_type(), x))
 
 
 def _compare(predicate: str, a: Index, b: Index) -> Flag:
     return Flag(arith.cmpi(getattr(arith.CmpIPredicate, predicate), raw(a), raw(b)))
 
 
+def holds(condition: Size) -> Condition:
+    """A condition on sizes, for a branch."""
+    return _compare("ne", condition, 0) if isinstance(condition, Symbolic) else bool(condition)
+
+
 def less(a: Index, b: Index) -> Condition:
-    return a < b if isinstance(a, int) and isinstance(b, int) else _compare("slt", a, b)
+    return _compare("slt", a, b) if isinstance(a, Int) or isinstance(b, Int) else holds(a < b)
 
 
 def within(index: Index, size: Index) -> Condition:
     """0 <= index < size."""
-    return 0 <= index < size if isinstance(index, int) and isinstance(size, int) else _compare("ult", index, size)
+    if isinstance(index, Int) or isinstance(size, Int):
+        return _compare("ult", index, size)
+    return holds((index >= 0) * (index < size))
 
 
 def choose(condition: Condition, a: Index, b: Index) -> Index:
@@ -102,43 +193,51 @@ def choose(condition: Condition, a: Index, b: Index) -> Index:
 
 
 def smaller(a: Index, b: Index) -> Index:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.minsi(raw(a), raw(b)))
+    return Int(arith.minsi(raw(a), raw(b))) if isinstance(a, Int) or isinstance(b, Int) else sizes.smaller(a, b)
 
 
 def larger(a: Index, b: Index) -> Index:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else Int(arith.maxsi(raw(a), raw(b)))
+    return Int(arith.maxsi(raw(a), raw(b))) if isinstance(a, Int) or isinstance(b, Int) else sizes.larger(a, b)
 
 
 @overload
 def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Size, b: Size) -> Size: ...
 @overload
 def ceil_div(a: Index, b: Index) -> Index: ...
 def ceil_div(a: Index, b: Index) -> Index:
     return (a + (b - 1)) // b
 
 
-def round_up(count: int, multiple: int) -> int:
+@overload
+def round_up(count: int, multiple: int) -> int: ...
+@overload
+def round_up(count: Size, multiple: int) -> Size: ...
+def round_up(count: Size, multiple: int) -> Size:
     return ceil_div(count, multiple) * multiple
 
 
 @overload
 def even_part(total: int, most: int) -> int: ...
 @overload
-def even_part(total: Index, most: int) -> Index: ...
-def even_part(total: Index, most: int) -> Index:
+def even_part(total: Size, most: Size) -> Size: ...
+@overload
+def even_part(total: Index, most: Size) -> Index: ...
+def even_part(total: Index, most: Size) -> Index:
     """The least size that cuts `total` into as few parts as `most` does."""
     return ceil_div(total, ceil_div(total, most))
 
 
-def part(whole: int, start: Index, size: int) -> Index:
+def part(whole: Size, start: Index, size: Size) -> Index:
     """The length of the part at `start`, of a whole that is cut into parts of `size`."""
     return size if whole % size == 0 else smaller(size, whole - start)
 
 
-def ravel(coordinates: Sequence[Index], sizes: Sequence[int]) -> Index:
+def ravel(coordinates: Sequence[Index], shape: Sequence[Size]) -> Index:
     """The inverse of `unravel`."""
     index = coordinates[0]
-    for coordinate, size in zip(coordinates[1:], sizes, strict=True):
+    for coordinate, size in zip(coordinates[1:], shape, strict=True):
         index = index * size + coordinate
     return index
 
@@ -155,19 +254,20 @@ def some(conditions: Sequence[Condition]) -> Condition:
     return True in conditions or (bool(flags) and Flag(functools.reduce(arith.ori, flags)))
 
 
-def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
-    """Row-major coordinates. There is one more than `sizes`: the first, which has no bound."""
+def unravel(index: Index, shape: Sequence[Size]) -> list[Index]:
+    """Row-major coordinates. There is one more than `shape` has: the first, which has no bound."""
     coordinates = []
-    for size in reversed(sizes):
+    for size in reversed(shape):
         index, remainder = index // size, index % size
         coordinates.append(remainder)
     return [index, *reversed(coordinates)]
 
 
-def from_index(value: Any) -> Int:
+def from_index(value: Value) -> Int:
     return Int(arith.index_cast(word_type(), value))
 
 
-def to_index(index: Index) -> Any:
+def to_index(index: Index) -> Value:
     kind = ir.IndexType.get()
-    return arith.index_cast(kind, index.value) if isinstance(index, Int) else arith.constant(kind, index)
+    value: Value = arith.constant(kind, index) if isinstance(index, int) else arith.index_cast(kind, raw(index))
+    return value

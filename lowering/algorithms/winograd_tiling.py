@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.geometry import Axis, Geometry, Pixel, coordinates
 from opkiln.lowering.kernels import code

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects.stablehlo import attributes
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.code import BOOL
 from opkiln.lowering.kernels.epilogue import Epilogue, Step

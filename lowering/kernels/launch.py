@@ -14,8 +14,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow
 
 from opkiln.dialects.stablehlo import hlo, mlir, program
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.sizes import Shape, product
+from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.kernels import code, executable
 from opkiln.lowering.kernels.cpu.concatenate import Concatenate
 from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
@@ -23,7 +24,7 @@ from opkiln.lowering.kernels.executable import Executable
 from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
 from opkiln.lowering.kernels.kernel import USUAL_BATCH, Kernel
 from opkiln.lowering.rewrites import driver
-from opkiln.signature import DType, Shape
+from opkiln.signature import DType
 
 _PLACEHOLDER = "opkiln.kernel"
 # On less, IREE's own code is as good, and it merges more kinds of op.
@@ -37,7 +38,7 @@ def is_worth_a_kernel(x: Tensor) -> bool:
 
 def outer_sizes(x: Tensor, axis: int) -> tuple[int | None, int]:
     """The axes before `axis`, as a kernel's batch and a count for each of its images."""
-    return None if None in x.shape else 1, hlo.elements(x.shape[:axis])
+    return None if None in x.shape else 1, product(x.shape[:axis])
 
 
 class Launcher:
@@ -61,7 +62,7 @@ class Launcher:
 
     @staticmethod
     def made(x: Tensor) -> bool:
-        op = hlo.producer(x.value, "custom_call")
+        op = producer(x.value, "custom_call")
         return op is not None and op.attributes["call_target_name"].value == _PLACEHOLDER
 
     def finish(self) -> list[Kernel]:
@@ -115,7 +116,7 @@ class Launcher:
             inputs, epilogue = [*operands, *fusion.tensors], fusion.epilogue(values)
             outputs = [Tensor.of(value) for value in values]
             numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
-            batch = [driver.batch_index()] if kernel.batch is None else []
+            batch = []
             # Streaming only some lines of each pixel is slower than streaming none.
             is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
             nontemporal = kernel.nontemporal(_bytes(inputs[:1]), _bytes(outputs)) if is_lines else 0
@@ -149,7 +150,7 @@ class Launcher:
 
 
 def _bytes(tensors: Sequence[Tensor]) -> int:
-    return sum(hlo.elements(x.shape) * x.dtype.itemsize for x in tensors)
+    return sum(product(x.shape) * x.dtype.itemsize for x in tensors)
 
 
 def _take_signs_off(op: Operation) -> None:

@@ -8,8 +8,8 @@ from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, Pairs
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import FLOATS, HALVES
@@ -17,7 +17,7 @@ from opkiln.signature import FLOATS, HALVES
 
 def edge_padding(x: Tensor) -> tuple[Tensor, Pairs, Tensor] | None:
     """The operand, edges and pad_value of the pad that made `x`, if that neither crops nor spreads."""
-    op = hlo.producer(x.value, "pad")
+    op = producer(x.value, "pad")
     if op is None or any(op.attributes["interior_padding"]):
         return None
     edges = tuple(zip(op.attributes["edge_padding_low"], op.attributes["edge_padding_high"], strict=True))
@@ -83,7 +83,7 @@ def pad_into_convolution(op: Operation) -> Tensor | None:
     """Zeros around the spatial axes become the convolution's own padding."""
     lhs, rhs = operands(op)
     conv, padding = Convolution.from_op(op), edge_padding(lhs)
-    if padding is None or set(conv.window.lhs_dilation) - {1} or "window_reversal" in op.attributes:
+    if padding is None or set(conv.window.lhs_dilation) - {1}:
         return None
     (source, edges, pad_value), image = padding, conv.dimensions.lhs
     if pad_value.array != 0 or any(edges[image.batch] + edges[image.feature]):
@@ -96,8 +96,8 @@ def pad_into_convolution(op: Operation) -> Tensor | None:
 @rewrite(*driver.SLICES)
 def crop_into_convolution(op: Operation) -> Tensor | None:
     """Outputs that are cropped away or skipped are never computed, and what follows can join the convolution."""
-    source, y = hlo.producer(op.operands[0], "convolution"), result(op)
-    if source is None or len(driver.users(source.result)) > 1 or "window_reversal" in source.attributes:
+    source, y = producer(op.operands[0], "convolution"), result(op)
+    if source is None or len(driver.users(source.result)) > 1:
         return None
     if (found := driver.slicing(op)) is None:
         return None
@@ -127,7 +127,7 @@ def spread_after_one_tap(op: Operation) -> Tensor | None:
         factor > 1 and stride == rhs.size(axis) == 1
         for factor, stride, axis in zip(window.lhs_dilation, window.strides, kernel.spatial, strict=True)
     ]
-    if not any(moved) or "window_reversal" in op.attributes or None in lhs.shape:
+    if not any(moved) or None in lhs.shape:
         return None
     edges, gaps = [(0, 0)] * lhs.ndim, [0] * lhs.ndim
     padding, factors = list(window.padding), list(window.lhs_dilation)

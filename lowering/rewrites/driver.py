@@ -3,22 +3,23 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, tensor
 from iree.compiler.passmanager import PassManager
 
 from opkiln.dialects.stablehlo import attributes, hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.attributes import Convolution, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.sizes import Edges, Size, proves
+from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, producer
 from opkiln.errors import BackendError
 from opkiln.signature import Array
 
 Replace = Callable[[Any], Tensor | Sequence[Tensor] | None]
 BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("reshape", "dynamic_reshape")
-SLICES = ("slice", "real_dynamic_slice")
+SLICES, PADS = ("slice", "real_dynamic_slice"), ("pad", "dynamic_pad")
 ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
 _MOST_SWEEPS = 100
 
@@ -72,7 +73,7 @@ def drop_dead_ops(module: Module) -> None:
 
 def ops(block: Any, nested: bool) -> Iterator[Any]:
     for op in block.operations:
-        if nested and kind(op.operation) in hlo.CONTROL_FLOW:
+        if nested and kind(op.operation) in CONTROL_FLOW:
             for region in op.regions:
                 yield from ops(region.blocks[0], nested)
         yield op.operation
@@ -88,11 +89,6 @@ def _rewrite_one(op: Operation, candidates: Sequence[Rewrite]) -> bool:
                     op.erase()
                     return True
     return False
-
-
-def batch_index() -> Any:
-    """The open batch, as IREE's own ops take it."""
-    return arith.index_cast(ir.IndexType.get(), tensor.extract(hlo.batch_size().value, []))
 
 
 def operands(op: Operation) -> list[Tensor]:
@@ -125,16 +121,57 @@ def kind(op: Operation) -> str:
     return str(op.name).removeprefix("stablehlo.")
 
 
-def slicing(op: Operation) -> tuple[list[int], list[int]] | None:
-    """The starts and steps of a slice, if they are known and it takes the whole of any open axis."""
+def slicing(op: Operation) -> tuple[list[Size], list[int]] | None:
+    """The starts and steps of a slice, unless they are data."""
     if kind(op) == "slice":
         return list(op.attributes["start_indices"]), list(op.attributes["strides"])
-    x, starts, _, steps = operands(op)
-    if starts.array is None or steps.array is None:
-        return None
-    places = zip(x.shape, result(op).shape, starts.array, steps.array, strict=True)
-    is_whole = all((new, start, step) == (None, 0, 1) for old, new, start, step in places if None in (old, new))
-    return (starts.array.tolist(), steps.array.tolist()) if is_whole else None
+    _, starts, _, steps = (x.as_sizes() for x in operands(op))
+    return None if starts is None or steps is None else (starts.tolist(), steps.tolist())
+
+
+def padding(op: Operation) -> tuple[Edges, Ints]:
+    """The edges of a pad, and the gaps between its elements."""
+    if kind(op) == "pad":
+        lows, highs, gaps = (
+            op.attributes[name] for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
+        )
+    else:
+        lows, highs, gaps = (x.as_sizes() for x in operands(op)[2:])
+    return tuple(zip(lows, highs, strict=True)), tuple(gaps)
+
+
+def read_convolution(op: Operation) -> tuple[Tensor, Tensor, Convolution]:
+    """The inverse of `hlo.convolution`: with open padding, the image is the one before the pad that this takes."""
+    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
+    lhs, window = _before_open_padding(lhs, conv.window, conv.dimensions.lhs.spatial, 0)
+    return lhs, rhs, replace(conv, window=window)
+
+
+def read_pool(op: Operation) -> tuple[Tensor, Ints, Window]:
+    """The same for `hlo.reduce_window`: the image, the taps and the window."""
+    x, start = operands(op)
+    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
+    x, window = _before_open_padding(x, window, range(x.ndim), start.array)
+    return x, tuple(op.attributes["window_dimensions"]), window
+
+
+def _before_open_padding(x: Tensor, window: Window, axes: Sequence[int], value: Any) -> tuple[Tensor, Window]:
+    op = producer(x.value, "dynamic_pad")
+    if op is None or value is None or operands(op)[1].array != value or set(window.lhs_dilation) - {1}:
+        return x, window
+    edges, gaps = padding(op)
+    if any((*edges[axis], gaps[axis]) != (0, 0, 0) for axis in range(x.ndim) if axis not in axes):
+        return x, window
+    own = [edges[axis] for axis in axes]
+    # What a pad crops is gone, and more padding would not bring it back.
+    if any(
+        b > 0 and not proves(a >= 0)
+        for pairs in zip(own, window.padding, strict=True)
+        for a, b in zip(*pairs, strict=True)
+    ):
+        return x, window
+    total = tuple((a + c, b + d) for (a, b), (c, d) in zip(own, window.padding, strict=True))
+    return operands(op)[0], replace(window, padding=total, lhs_dilation=tuple(gaps[axis] + 1 for axis in axes))
 
 
 def gather_form(op: Operation) -> tuple[tuple[int, ...], int] | None:
@@ -161,7 +198,7 @@ def combiner(op: Operation) -> str:
 
 def before_broadcast(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
     """The tensor that `x` repeats, and the axes of `x` that its axes became. May be `x` itself."""
-    op = hlo.producer(x.value, "broadcast_in_dim") or hlo.producer(x.value, "dynamic_broadcast_in_dim")
+    op = producer(x.value, "broadcast_in_dim") or producer(x.value, "dynamic_broadcast_in_dim")
     if op is None:
         return x, tuple(range(x.ndim))
     return Tensor.of(op.operands[0]), tuple(op.attributes["broadcast_dimensions"])
@@ -177,7 +214,7 @@ def uniform_value(x: Tensor) -> Array | None:
 
 def before_widening(x: Tensor) -> Tensor:
     """The narrower integers or floats that `x` was converted from without loss, or else `x`."""
-    while (op := hlo.producer(x.value, "convert")) is not None:
+    while (op := producer(x.value, "convert")) is not None:
         source = Tensor.of(op.operands[0])
         kinds = source.dtype.kind + x.dtype.kind
         if source.dtype.itemsize >= x.dtype.itemsize or kinds not in ("ii", "ui", "uu", "ff", "Vf"):

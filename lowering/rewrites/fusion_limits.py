@@ -5,8 +5,8 @@ from typing import Any
 from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 
 # IREE fuses a chain of elementwise ops one at a time, and copies all that it has so far at each.

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Ints, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
 
@@ -29,34 +30,10 @@ def _with(values: tuple[_T, ...], index: int, *new: _T) -> tuple[_T, ...]:
     return (*values[:index], *new, *values[index + 1 :])
 
 
-def plain_convolution(op: Operation) -> Convolution | None:
-    """The attributes of a convolution that is in the one layout that the other rewrites know."""
-    conv = Convolution.from_op(op)
-    is_plain = conv.batch_groups == 1 and "window_reversal" not in op.attributes
-    return conv if is_plain and conv.dimensions == ConvDimensions.channels_last(len(conv.window.strides)) else None
-
-
-@rewrite("convolution")
-def channels_last(op: Operation) -> Tensor | None:
-    """NHWC and HWIO, with batch groups as feature groups. IREE's other layouts take slower code, some of it wrong."""
-    if plain_convolution(op) or "window_reversal" in op.attributes:
-        return None
-    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
-    image, kernel, out = conv.dimensions
-    x, w = hlo.transpose(lhs, image.channels_last), hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
-    if (groups := conv.batch_groups) > 1:
-        batch, *spatial, channels = x.sizes
-        x = hlo.reshape(x, (groups, batch // groups, *spatial, channels))
-        x = hlo.transpose(x, (*range(1, x.ndim - 1), 0, x.ndim - 1))
-        x = hlo.reshape(x, (batch // groups, *spatial, groups * channels))
-    plain = Convolution(ConvDimensions.channels_last(x.ndim - 2), conv.window, conv.feature_groups * groups)
-    return hlo.transpose(hlo.convolution(x, w, plain, result(op).dtype), np.argsort(out.channels_last).tolist())
-
-
 @rewrite("convolution")
 def spread_as_phases(op: Operation) -> Tensor | None:
     """With zeros between the pixels, every n-th output uses every n-th tap: n small convolutions, interleaved."""
-    if (conv := plain_convolution(op)) is None or math.prod(conv.window.lhs_dilation) > _MOST_PHASES:
+    if (conv := canonical_convolution(op)) is None or math.prod(conv.window.lhs_dilation) > _MOST_PHASES:
         return None
     (x, w), y, window = operands(op), result(op), conv.window
     steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, strict=True)
@@ -110,7 +87,7 @@ def as_product(op: Operation) -> Tensor:
 @rewrite("convolution")
 def convolution_as_product(op: Operation) -> Tensor | None:
     """For one tap, and for long sums such as a filter's gradient, which `split_long_product` can then share out."""
-    (x, w), y, conv = operands(op), result(op), plain_convolution(op)
+    (x, w), y, conv = operands(op), result(op), canonical_convolution(op)
     if conv is None or None in x.shape:
         return None
     depth, taps = math.prod(w.sizes[:-1]), math.prod(w.sizes[:-2])
@@ -123,7 +100,7 @@ def convolution_as_product(op: Operation) -> Tensor | None:
 @rewrite("convolution")
 def halve_long_convolution(op: Operation) -> Tensor | None:
     """The sum of two convolutions, each with half of the taps along an axis, or half of the channels."""
-    (x, w), conv = operands(op), plain_convolution(op)
+    (x, w), conv = operands(op), canonical_convolution(op)
     if conv is None or math.prod(w.sizes[:-1]) <= MOST_PRODUCTS:
         return None
     rank, window, halves = x.ndim - 2, conv.window, []

@@ -8,12 +8,13 @@ from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Window
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
+from opkiln.lowering.rewrites.canonical import canonical_convolution
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.lowering.rewrites.gpu_algebra import as_product, padded, plain_convolution
+from opkiln.lowering.rewrites.gpu_algebra import as_product, padded
 from opkiln.lowering.rewrites.iree_faults import joined_by_copies, pooled_after_padding
 from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH
 
@@ -25,7 +26,7 @@ _FENCE = "stablehlo.optimization_barrier"
 @rewrite("convolution")
 def crop_first(op: Operation) -> Tensor | None:
     """Negative padding becomes a slice that is fused with the sum and misread. It cannot take an open batch at all."""
-    (x, w), conv = operands(op), plain_convolution(op)
+    (x, w), conv = operands(op), canonical_convolution(op)
     if conv is None or min(map(min, conv.window.padding), default=0) >= 0:
         return None
     dense = Window.dense(x.ndim - 2)
@@ -62,7 +63,7 @@ def pool_channels_last(op: Operation) -> Tensor | None:
 
 
 def _without_groups(op: Operation) -> Tensor | None:
-    (x, w), y, conv = operands(op), result(op), plain_convolution(op)
+    (x, w), y, conv = operands(op), result(op), canonical_convolution(op)
     if conv is None or (groups := conv.feature_groups) == 1:
         return None
     inputs, outputs, last = w.size(-2), w.size(-1) // groups, x.ndim - 1
@@ -100,7 +101,7 @@ def separate_open_groups(op: Operation) -> Tensor | None:
 @rewrite("convolution")
 def many_axes_as_product(op: Operation) -> Tensor | None:
     """With four spatial axes or more, Vulkan has the same race as with groups."""
-    return as_product(op) if result(op).ndim > 5 and plain_convolution(op) else None
+    return as_product(op) if result(op).ndim > 5 and canonical_convolution(op) else None
 
 
 @rewrite("concatenate")

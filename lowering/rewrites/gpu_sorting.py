@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opkiln.dialects.stablehlo import hlo, indexing, mlir
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, rewrite
 

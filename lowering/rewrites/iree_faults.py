@@ -10,8 +10,9 @@ from iree.compiler.dialects import flow, tensor
 
 from opkiln.dialects.stablehlo import attributes, hlo, indexing, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
+from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
@@ -223,7 +224,7 @@ def joined_by_copies(op: Operation) -> Tensor:
     signless = mlir.signed(y.dtype)
     parts = [hlo.bitcast(x, signless).value for x in operands(op)]
     joined = tensor.concat(mlir.tensor_type(y.shape, signless), op.attributes["dimension"], parts)
-    return hlo.bitcast(Tensor.of(joined), y.dtype)
+    return hlo.bitcast(adopt(joined, y.shape), y.dtype)
 
 
 @rewrite("concatenate")
@@ -261,12 +262,12 @@ def pad_behind_barrier(op: Operation) -> Tensor | None:
     """A pad is fused wrongly with a pad before it that spreads, and may fail to compile with any other op."""
     x = Tensor.of(op.operands[0])
     source = x.value.owner
-    if hlo.producer(x.value, "bitcast_convert") and x.dtype.kind == "u":
+    if producer(x.value, "bitcast_convert") and x.dtype.kind == "u":
         # IREE's integers have no sign, so this computes nothing.
         before = Tensor.of(source.operands[0])
         source = before.value.owner if before.dtype == mlir.signed(x.dtype) else source
     is_computed = not isinstance(source, ir.Block) and source.name.startswith("stablehlo.")
-    if is_computed and x.array is None and not hlo.producer(x.value, "optimization_barrier"):
+    if is_computed and x.array is None and not producer(x.value, "optimization_barrier"):
         held, copy = hlo.barrier(x), op.clone()
         copy.operands[0] = held.value
         return Tensor.of(copy.result)
@@ -284,20 +285,13 @@ def long_sums_in_float64(op: Operation) -> Tensor | None:
     return hlo.convert(hlo.total(hlo.convert(x, np.dtype(np.float64)), axes), x.dtype) + starts[0]
 
 
-@rewrite("get_dimension_size")
-def size_without_sign(op: Operation) -> Tensor | None:
-    """Asking for an open size of an unsigned tensor fails to compile."""
-    (x,) = operands(op)
-    return with_operands(op, [hlo.bitcast(x, mlir.signed(x.dtype))], result(op)) if x.dtype.kind == "u" else None
-
-
 @rewrite("dynamic_reshape")
 def reshape_in_flow(op: Operation) -> Tensor:
     """IREE has no lowering for this, but an op of its own that does the same."""
     x, y = operands(op)[0], result(op)
-    signless, batch = hlo.bitcast(x, mlir.signed(x.dtype)), [driver.batch_index()]
-    reshaped = flow.tensor_reshape(mlir.tensor_type(y.shape, signless.dtype), signless.value, batch, batch)
-    return hlo.bitcast(Tensor.of(reshaped), y.dtype)
+    signless, dimensions = hlo.bitcast(x, mlir.signed(x.dtype)), map(open_sizes.open_dimensions, (x.shape, y.shape))
+    reshaped = flow.tensor_reshape(mlir.tensor_type(y.shape, signless.dtype), signless.value, *dimensions)
+    return hlo.bitcast(adopt(reshaped, y.shape), y.dtype)
 
 
 @rewrite("optimization_barrier")
@@ -307,13 +301,12 @@ def fence_without_waiting(op: Operation) -> Tensor | None:
     if x.array is not None:  # A clone would be folded away.
         return None
     signless = hlo.bitcast(x, mlir.signed(x.dtype))
-    clone = flow.tensor_clone(signless.value, [driver.batch_index() for size in x.shape if size is None])
-    return hlo.bitcast(Tensor.of(clone), x.dtype)
+    clone = flow.tensor_clone(signless.value, open_sizes.open_dimensions(x.shape))
+    return hlo.bitcast(adopt(clone, x.shape), x.dtype)
 
 
 CPU_FAULTS = [
     reshape_in_flow,
-    size_without_sign,
     pad_behind_barrier,
     long_sums_in_float64,
     pad_complex_in_parts,
@@ -335,6 +328,6 @@ CPU_FAULTS = [
     *MATH_FAULTS,
 ]
 # Last of all, since the others look for barriers.
-FENCES = (fence_without_waiting, size_without_sign)
+FENCES = (fence_without_waiting,)
 # Those that bring float64 into a program without it, which many GPUs lack.
 WIDENING_FAULTS = (long_sums_in_float64, power_in_float64)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import Shape, product
+from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.signature import Shape
 
 
 def _redone(op: Operation, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
@@ -35,13 +35,13 @@ def _varying(x: Tensor) -> tuple[Tensor, list[int]] | None:
 
 @rewrite(*driver.ELEMENTWISE)
 def transpose_last(op: Operation) -> Tensor | None:
-    first = next(filter(None, (hlo.producer(value, "transpose") for value in op.operands)), None)
+    first = next(filter(None, (producer(value, "transpose") for value in op.operands)), None)
     if first is None:
         return None
     order, shape = list(first.attributes["permutation"]), operands(first)[0].shape
 
     def undo(x: Tensor) -> Tensor | None:
-        if (own := hlo.producer(x.value, "transpose")) and list(own.attributes["permutation"]) == order:
+        if (own := producer(x.value, "transpose")) and list(own.attributes["permutation"]) == order:
             return operands(own)[0]
         if (varying := _varying(x)) is None:
             return None
@@ -61,7 +61,7 @@ def reshape_last(op: Operation) -> Tensor | None:
     shape = Tensor.of(driver.in_order([x.value.owner.operation for x in made])[-1].result).shape
     if shape == y.shape or shape[-1:] != y.shape[-1:] or None in (*shape[1:], *y.shape[1:]):
         return None
-    if hlo.elements(shape) != hlo.elements(y.shape):
+    if product(shape) != product(y.shape):
         return None
 
     def undo(x: Tensor) -> Tensor | None:
@@ -75,7 +75,7 @@ def reshape_last(op: Operation) -> Tensor | None:
 
 
 def _before_reshape(x: Tensor) -> Tensor:
-    op = next(filter(None, (hlo.producer(x.value, name) for name in driver.RESHAPES)), None)
+    op = next(filter(None, (producer(x.value, name) for name in driver.RESHAPES)), None)
     return x if op is None else Tensor.of(op.operands[0])
 
 
@@ -86,7 +86,7 @@ def _is_fusing(x: Tensor) -> bool:
 
 @rewrite("transpose")
 def merge_transposes(op: Operation) -> Tensor | None:
-    if (first := hlo.producer(op.operands[0], "transpose")) is None:
+    if (first := producer(op.operands[0], "transpose")) is None:
         return None
     before = list(first.attributes["permutation"])
     return hlo.transpose(operands(first)[0], [before[axis] for axis in op.attributes["permutation"]])
@@ -100,7 +100,7 @@ def merge_reshapes(op: Operation) -> Tensor | None:
 
 @rewrite("concatenate")
 def concatenate_before_transposing(op: Operation) -> Tensor | None:
-    firsts = [hlo.producer(value, "transpose") for value in op.operands]
+    firsts = [producer(value, "transpose") for value in op.operands]
     orders = {first and tuple(first.attributes["permutation"]) for first in firsts}
     if len(orders) > 1 or not (order := orders.pop()):
         return None

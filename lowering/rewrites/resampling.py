@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import composites, hlo, indexing, resizing
 from opkiln.dialects.stablehlo.attributes import DotDimensions, Window, precision_of
 from opkiln.dialects.stablehlo.composites import recognised
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.tensorflow.ops import images
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.rewrites.canonical import canonical_convolution
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.lowering.rewrites.gpu_algebra import plain_convolution
 from opkiln.signature import Array
 
 # With less than this growth or fewer channels, the blends cost what the products save.
@@ -43,24 +42,24 @@ class Samples(NamedTuple):
 
 def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
     """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
-    if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
+    if y.is_open or y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
         return None
-    mirror = recognised(y, images.MIRROR_PAD)
+    mirror = recognised(y, composites.MIRROR_PAD)
     if mirror and any(mirror[1]["paddings"][0] + mirror[1]["paddings"][3]):
         return None
     middle = mirror[0][0] if mirror else y
-    resize = recognised(middle, images.RESIZE)
+    resize = recognised(middle, composites.RESIZE)
     if not mirror and not resize:
         return None
     source, axes = resize[0][0] if resize else middle, []
     for axis in (1, 2):
         size = middle.size(axis)
         flags = [bool(resize and resize[1].get(name)) for name in ("align_corners", "half_pixel_centers")]
-        samples = images.bilinear_samples(source.size(axis), size, *flags)
+        samples = [x.array for x in resizing.bilinear_samples(source.size(axis), size, *flags)]
         if not resize:
             samples = (np.arange(size), np.arange(size), np.zeros(size))
         at = (
-            images.mirrored_indices(size, mirror[1]["paddings"][axis], mirror[1]["symmetric"])
+            resizing.mirrored_indices(size, mirror[1]["paddings"][axis], mirror[1]["symmetric"]).array
             if mirror
             else slice(None)
         )
@@ -91,7 +90,7 @@ def headroom(weights: Tensor) -> Tensor:
 @rewrite("convolution")
 def convolve_before_enlarging(op: Operation) -> Tensor | None:
     """The small image is multiplied by all the taps, and those products are blended and added."""
-    (large, w), y, conv = operands(op), result(op), plain_convolution(op)
+    (large, w), y, conv = operands(op), result(op), canonical_convolution(op)
     if not conv or conv.feature_groups > 1 or set(conv.window.lhs_dilation) != {1} or large.dtype != y.dtype:
         return None
     if not (found := resampling(large)):

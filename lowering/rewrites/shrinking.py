@@ -7,8 +7,9 @@ from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
@@ -21,7 +22,7 @@ Ranges = dict[int, range]
 
 def _sampling(op: Operation, x: Tensor) -> Ranges:
     """The places that a convolution reads of `x`, along the axes where its one tap skips pixels."""
-    if op.name != "stablehlo.convolution" or op.operands[1] == x.value or "window_reversal" in op.attributes:
+    if op.name != "stablehlo.convolution" or op.operands[1] == x.value:
         return {}
     conv, w = Convolution.from_op(op), operands(op)[1]
     (image, kernel, _), window = conv.dimensions, conv.window
@@ -45,7 +46,7 @@ def _own(x: Tensor) -> bool:
 def _follows_convolution(x: Tensor, depth: int = _DEEPEST) -> bool:
     if depth and (op := _elementwise_producer(x)):
         return any(_own(y) and _follows_convolution(y, depth - 1) for y in operands(op))
-    return hlo.producer(x.value, "convolution") is not None
+    return producer(x.value, "convolution") is not None
 
 
 def _sampled(x: Tensor, ranges: Ranges, depth: int = _DEEPEST) -> Tensor:
@@ -81,7 +82,7 @@ def skip_unread_pixels(op: Operation) -> Tensor | None:
 @rewrite("reduce_window")
 def sum_before_mixing(op: Operation) -> Tensor | None:
     """A sum over pixels commutes with a 1x1 convolution, as in DenseNet's transitions."""
-    (y, start), source = operands(op), hlo.producer(op.operands[0], "convolution")
+    (y, start), source = operands(op), producer(op.operands[0], "convolution")
     if source is None or not _own(y) or driver.combiner(op) != "add" or start.array != 0:
         return None
     (x, w), conv, pooled = operands(source), Convolution.from_op(source), result(op)
@@ -92,7 +93,7 @@ def sum_before_mixing(op: Operation) -> Tensor | None:
     window, others = Window.from_op(op, y.ndim, "base_dilations", "window_dilations"), (out.batch, out.feature)
     if window.along(others) != Window.dense(2) or any(taps[axis] > 1 for axis in others):
         return None
-    if 2 * hlo.elements(pooled.shape) > hlo.elements(y.shape):
+    if 2 * product(pooled.shape) > product(y.shape):
         return None
     if x.dtype not in FLOATS:
         return with_operands(source, [hlo.reduce_window(x, "add", taps, window), w], pooled)

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, special
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.special import where_below
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import BFLOAT16, FLOATS, HALVES, dtypes

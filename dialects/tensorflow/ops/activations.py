@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, op, table
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate, unless_zero
 from opkiln.dialects.tensorflow.ops.rules import Inexact, Real, require_alike, widened
@@ -64,7 +63,6 @@ def _leak(values: Tensor, features: Tensor, alpha: float) -> Tensor:
 
 
 @op
-@rowwise
 def LeakyRelu(features: Float, alpha: float = 0.2) -> Tensor:
     """features above zero, and alpha times features elsewhere."""
     return _leak(features, features, alpha)

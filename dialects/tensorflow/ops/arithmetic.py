@@ -5,14 +5,12 @@ from collections.abc import Callable
 from typing import Annotated
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.attributes import DotDimensions
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import Rows, rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Number, Numbers, Operand, op, table
 from opkiln.dialects.tensorflow.ops.rules import SIGNED, Inexact, Real, Wide, require_alike, widened
 from opkiln.dialects.tensorflow.ops.windows import DataFormat, require_rank, sum_dtype
-from opkiln.errors import require
 from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes
 
 
@@ -187,7 +185,7 @@ def BiasAdd(value: Number, bias: Number, data_format: DataFormat = "NHWC") -> Te
         bias.shape == (value.size(axis),),
         f"bias must have a value for each of {value.shape[axis]} channels, got {bias}",
     )
-    return rowwise(Tensor.__add__)(value, hlo.along(bias, axis, value.ndim))
+    return value + hlo.along(bias, axis, value.ndim)
 
 
 @op
@@ -206,8 +204,6 @@ def checked_matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool, transp
         f"a {a} and b {b} must agree on the size that is summed over, got {columns} and {rows}",
     )
     b.size(not transpose_b)  # The result has room for only one open size.
-    if isinstance(a, Rows) and not transpose_a:
-        return Rows(hlo.dot(a.grouped, b, DotDimensions((), (), (2,), (int(transpose_b),)), dtype), a.origin)
     return hlo.matmul(a, b, dtype, transpose_a, transpose_b)
 
 
@@ -221,4 +217,4 @@ def MatMul(
     grad_b: bool = False,
 ) -> Tensor:
     """The product of two matrices."""
-    return rowwise(hlo.convert)(checked_matmul(a, b, sum_dtype(a.dtype), transpose_a, transpose_b), a.dtype)
+    return hlo.convert(checked_matmul(a, b, sum_dtype(a.dtype), transpose_a, transpose_b), a.dtype)

@@ -8,8 +8,8 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Pairs
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import (
     Anything,
     Anythings,
@@ -33,7 +33,7 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_sizes,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank
-from opkiln.errors import UnsupportedError, require
+from opkiln.errors import UnsupportedError
 
 
 def require_paddings(x: Tensor, paddings: Pairs) -> None:
@@ -59,7 +59,6 @@ def PreventGradient(input: Anything, message: str = "") -> Tensor:
 
 
 @op
-@rowwise
 def CheckNumerics(tensor: Float, message: str) -> Tensor:
     """The input, unchanged. It is refused if it holds a NaN or an infinity."""
     require_all(hlo.compare(hlo.unary("abs", tensor), "LT", math.inf), f"{message}: the tensor is not finite")

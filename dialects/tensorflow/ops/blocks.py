@@ -6,11 +6,12 @@ from typing import Any
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, KnownInts, KnownPairs, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.windows import DataFormat
-from opkiln.errors import UnsupportedError, require
+from opkiln.errors import UnsupportedError
 
 
 class Batched(Tensor):

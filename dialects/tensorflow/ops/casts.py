@@ -5,13 +5,12 @@ from typing import Annotated
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
-from opkiln.dialects.tensorflow.ops.rules import BOOL, FLOAT32, FLOAT64, float_limits, require_dtype
+from opkiln.dialects.tensorflow.ops.rules import BOOL, FLOAT32, FLOAT64, INDICES, float_limits, require_dtype
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.errors import require
 from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType
 
 ComplexNumber = Annotated[Tensor, Operand(COMPLEXES)]
@@ -37,7 +36,6 @@ def _truncated(x: Tensor, dtype: DType) -> Tensor:
 
 
 @op
-@rowwise
 def Cast(x: Anything, DstT: DType, Truncate: bool = False) -> Tensor:
     """x as another dtype. A float becomes an integer by rounding toward zero."""
     if x.dtype == DstT:
@@ -50,7 +48,7 @@ def Cast(x: Anything, DstT: DType, Truncate: bool = False) -> Tensor:
         return Cast(hlo.unary("real", x), DstT, Truncate)
     if DstT == BOOL:
         return hlo.compare(x, "NE", 0)
-    if x.dtype in FLOATS and DstT in INTEGERS:
+    if x.dtype in FLOATS and DstT in INTEGERS and not (x.symbolic is not None and DstT in INDICES):
         return _saturated(x, DstT)
     if x.dtype in FLOATS and Truncate:
         x = _truncated(x, DstT)

@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInt, Operand, op
 from opkiln.dialects.tensorflow.ops.reductions import reduce
 from opkiln.dialects.tensorflow.ops.rules import (
@@ -22,7 +22,6 @@ from opkiln.dialects.tensorflow.ops.rules import (
     widened,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank, sum_dtype
-from opkiln.errors import require
 from opkiln.signature import FLOATS, DType, as_array, dtypes
 
 
@@ -47,7 +46,7 @@ def _softmax_parts(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _along_last(formula: Callable[[Tensor, Tensor, Tensor], Tensor], logits: Tensor) -> Tensor:
     emit = widened(lambda x: formula(*_softmax_parts(x)))
-    return (rowwise(emit) if logits.ndim > 1 else emit)(logits)
+    return emit(logits)
 
 
 @op
@@ -110,7 +109,7 @@ def TopKV2(input: Real, k: KnownInt, sorted: bool = True, index_type: DType = IN
     require_least_rank(1, input=input)
     require_dtype("index_type", index_type, dtypes("int32 int64 int16"))
     require(0 <= k <= input.size(-1), f"k must be from 0 to the last size of {input}, got {k}")
-    indices = indexing.largest(_keys(input), k)
+    indices = indexing.top_k(_keys(input), k)
     return Top(indexing.take_along(input, indices, input.ndim - 1, input.ndim - 1), hlo.convert(indices, index_type))
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
-from opkiln.errors import InvalidTypeError, require
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.errors import InvalidTypeError
 from opkiln.signature import DType, dtypes
 
 FLOAT32, FLOAT64, INT64, INT32, INT8, UINT8 = dtypes("float32 float64 int64 int32 int8 uint8")

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.convolutions import Convolvable, depthwise_as_groups
@@ -16,7 +17,6 @@ from opkiln.dialects.tensorflow.ops.windows import (
     Padding,
     VolumeFormat,
 )
-from opkiln.signature import Shape
 
 
 def _require_output(dy: Tensor, x: Tensor, filter_shape: Ints, forward: Convolution) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Convolution, Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.blocks import Batched
@@ -18,7 +19,6 @@ from opkiln.dialects.tensorflow.ops.windows import (
     Padding,
     VolumeFormat,
 )
-from opkiln.errors import require
 from opkiln.signature import FLOATS, dtypes
 
 Convolvable = Annotated[Tensor, Operand(FLOATS + dtypes("int32"))]

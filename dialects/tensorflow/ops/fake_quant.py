@@ -6,13 +6,13 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, alias, op
 from opkiln.dialects.tensorflow.ops import codes
 from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT64, floor, unfused
 from opkiln.dialects.tensorflow.ops.quantize import Codes32
-from opkiln.errors import require
 
 Real = Annotated[Tensor, Operand((FLOAT32, FLOAT64))]
 RoundMode = Literal["HALF_TO_EVEN", "HALF_UP"]

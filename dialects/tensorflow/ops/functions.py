@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opkiln.dialects.stablehlo import hlo, special
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, table
 from opkiln.dialects.tensorflow.ops.rules import widened
 

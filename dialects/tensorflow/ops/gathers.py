@@ -10,7 +10,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Anythings, KnownInt, KnownValues, Operand, Values, op
 from opkiln.dialects.tensorflow.ops.rules import (
     BOOL,
@@ -23,8 +25,7 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_within,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank
-from opkiln.errors import require
-from opkiln.signature import Shape, dtypes, format_shape
+from opkiln.signature import dtypes, format_shape
 
 BadIndices = Literal["", "DEFAULT", "ERROR", "IGNORE"]
 

@@ -2,49 +2,22 @@
 
 from typing import Annotated, Literal
 
-import numpy as np
-
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
-from opkiln.dialects.stablehlo.composites import composite
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor, check_size
 from opkiln.dialects.tensorflow.declare import Anything, Float, KnownInts, KnownPairs, Number, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.arrays import require_paddings
 from opkiln.dialects.tensorflow.ops.convolutions import Conv2D
 from opkiln.dialects.tensorflow.ops.windows import Padding
-from opkiln.errors import UnsupportedError, require
-from opkiln.signature import Array, dtypes
+from opkiln.errors import UnsupportedError
+from opkiln.signature import dtypes
 
-RESIZE, MIRROR_PAD = "opkiln.resize_bilinear", "opkiln.mirror_pad"
 # Beyond this, float32 cannot tell neighbouring pixels apart.
 _MOST_PIXELS = 2**24
 MirrorMode = Literal["REFLECT", "SYMMETRIC"]
 Resizable = Annotated[Tensor, Operand(dtypes("float32 float64 float16"))]
-
-
-def resize_scale(old: int, new: int, align_corners: bool) -> np.float32:
-    """Old pixels per new pixel. TensorFlow places samples in float32, whatever the image's dtype."""
-    ends = int(align_corners and new > 1)
-    return np.float32(old - ends) / np.float32(new - ends)
-
-
-def sample_positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
-    half = np.float32(half_pixel_centers / 2)
-    return (np.arange(new, dtype=np.float32) + half) * resize_scale(old, new, align_corners) - half
-
-
-def bilinear_samples(
-    old: int, new: int, align_corners: bool, half_pixel_centers: bool = False
-) -> tuple[Array, Array, Array]:
-    """For each new pixel: the two old ones that it lies between, and the share of the second."""
-    at = sample_positions(old, new, align_corners, half_pixel_centers)
-    low, high = (np.clip(rounded(at), 0, old - 1).astype(np.int32) for rounded in (np.floor, np.ceil))
-    return low, high, at - np.floor(at)
-
-
-def mirrored_indices(size: int, edge: tuple[int, int], symmetric: bool) -> Array:
-    return np.pad(np.arange(size), edge, "symmetric" if symmetric else "reflect")
 
 
 def require_resizable(images: Tensor, size: Ints) -> None:
@@ -52,20 +25,12 @@ def require_resizable(images: Tensor, size: Ints) -> None:
     require(images.size(1) and images.size(2), f"cannot resize an image without pixels, got {images}")
     if max(*size, images.size(1), images.size(2)) > _MOST_PIXELS:
         raise UnsupportedError(f"cannot resize {images} to {list(size)}: the limit for a side is {_MOST_PIXELS}")
-    hlo.check_size((images.shape[0], *size, images.shape[3]), images.dtype)
+    check_size((images.shape[0], *size, images.shape[3]), images.dtype)
 
 
 def resize_bilinear(images: Tensor, size: Ints, align_corners: bool, half_pixel_centers: bool = False) -> Tensor:
-    def meaning(x: Tensor) -> Tensor:
-        for axis in (2, 1):
-            low, high, share = bilinear_samples(x.size(axis), size[axis - 1], align_corners, half_pixel_centers)
-            first, second = hlo.take(x, low, axis), hlo.take(x, high, axis)
-            x = first + (second - first) * hlo.along(hlo.constant(share, x.dtype), axis, 4)
-        return x
-
-    settings = {"size": size, "align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
     wide = hlo.convert(images, windows.sum_dtype(images.dtype))
-    return hlo.convert(composite(RESIZE, [wide], settings, meaning), images.dtype)
+    return hlo.convert(resizing.bilinear(wide, size, align_corners, half_pixel_centers), images.dtype)
 
 
 def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
@@ -85,14 +50,8 @@ def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
 def MirrorPad(input: Anything, paddings: KnownPairs, mode: MirrorMode) -> Tensor:
     """Pad with mirror images. SYMMETRIC repeats the edge element, and REFLECT does not."""
     require_paddings(input, paddings)
-    axes, symmetric = require_mirrorable(input, paddings, mode), mode == "SYMMETRIC"
-
-    def meaning(x: Tensor) -> Tensor:
-        for axis in axes:
-            x = hlo.take(x, mirrored_indices(x.size(axis), paddings[axis], symmetric), axis)
-        return x
-
-    return composite(MIRROR_PAD, [input], {"paddings": paddings, "symmetric": symmetric}, meaning) if axes else input
+    require_mirrorable(input, paddings, mode)
+    return resizing.mirror_pad(input, paddings, mode == "SYMMETRIC")
 
 
 @op

@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Float, alias, op, table
 from opkiln.dialects.tensorflow.ops.rules import Bool, Integer, Real, require_alike
-from opkiln.errors import require
 
 
 def _comparison(direction: str) -> Callable[..., Tensor]:
@@ -71,7 +70,7 @@ def _equality(name: str, direction: str, doc: str) -> None:
         clash = any(len({a, b} - {1, None}) > 1 for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
         if clash and not incompatible_shape_error:
             return hlo.constant(direction == "NE")
-        return rowwise(hlo.compare)(x, direction, y)
+        return hlo.compare(x, direction, y)
 
     alias(name, emit, doc)
 
@@ -88,7 +87,6 @@ def ApproximateEqual(x: Float, y: Float, tolerance: float = 1e-05) -> Tensor:
 
 
 @op
-@rowwise
 def SelectV2(condition: Bool, t: Anything, e: Anything) -> Tensor:
     """t where the condition holds and e elsewhere, broadcast as in NumPy."""
     return hlo.select(condition, t, e)

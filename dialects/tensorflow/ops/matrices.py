@@ -4,12 +4,13 @@ import math
 from typing import Literal, NamedTuple
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor, check_size
 from opkiln.dialects.tensorflow.declare import Anything, KnownInt, op
 from opkiln.dialects.tensorflow.ops.rules import Axes, Real, Wide, listed, require_alike, require_least_rank, widened
 from opkiln.dialects.tensorflow.ops.windows import require_rank
-from opkiln.errors import require
-from opkiln.signature import Shape, format_shape
+from opkiln.signature import format_shape
 
 # Where the diagonals above the main one, and those below it, lie in rows that are longer than they are.
 Align = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
@@ -46,7 +47,7 @@ class _Band(NamedTuple):
 
     def unpack(self, diagonals: Tensor, others: Tensor) -> Tensor:
         batch = diagonals.shape[: -len(self.packed)]
-        hlo.check_size((*batch, self.rows, self.columns), diagonals.dtype)
+        check_size((*batch, self.rows, self.columns), diagonals.dtype)
         row, column = indexing.expand(indexing.count(self.rows), 1), indexing.count(self.columns)
         diagonal = column - row
         place = indexing.stack([self.high - diagonal, hlo.minimum(row, column) + self._start(diagonal)[0]], 2)

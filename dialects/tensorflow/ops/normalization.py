@@ -8,12 +8,12 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.pools import NarrowFloat
 from opkiln.dialects.tensorflow.ops.windows import DataFormat
-from opkiln.errors import require
 from opkiln.signature import dtypes
 
 AnyFormat = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
@@ -76,7 +76,7 @@ class _Channels:
     @property
     def count(self) -> Tensor:
         """How many values each channel has."""
-        batch = hlo.batch_size() if self.x.shape[0] is None else hlo.constant(self.x.shape[0])
+        batch = hlo.of_sizes(self.x.shape[0])
         return hlo.convert(batch, _FLOAT32) * float(math.prod(map(self.x.size, self._others[1:])))
 
     def total(self, values: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Op, Operand, Parameter
 from opkiln.dialects.tensorflow.ops import codes, windows, zero_points
 from opkiln.dialects.tensorflow.ops.codes import FLOAT32, INT8, INT32, UINT8, Range, magnitude, require_dtype, scaled
 from opkiln.dialects.tensorflow.ops.quantize import Quantized, QuantizedProduct
-from opkiln.errors import require
 from opkiln.signature import DType, format_shape
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Ints, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor, check_size
 from opkiln.dialects.tensorflow.declare import Anything, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.rules import Real, require_parts
 from opkiln.dialects.tensorflow.ops.windows import Padding
-from opkiln.errors import require
 
 
 def _under_tap(x: Tensor, window: Window, i: int, tap: int, count: int) -> Tensor:
@@ -38,7 +38,7 @@ def _patches(x: Tensor, ksizes: Ints, strides: Ints, rates: Ints, padding: str) 
     window = windows.window(x, taps, image, strides, padding, rates)
     counts = windows.extents(x, taps, image, window)
     shape = (x.shape[0], *counts, math.prod(taps) * x.size(-1))
-    hlo.check_size(shape, x.dtype)
+    check_size(shape, x.dtype)
     if 0 in shape:
         return hlo.full(shape, 0, x.dtype)
     y = hlo.pad(x, ((0, 0), *window.padding, (0, 0)))

@@ -12,16 +12,16 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Ints, Pairs, Window
-from opkiln.dialects.stablehlo.composites import composite
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.composites import MAX_GRADIENT, composite
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, KnownInts, KnownShape, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.pools import NARROW_FLOATS, NarrowFloat, Pool
 from opkiln.dialects.tensorflow.ops.rules import INDICES, INT32, INT64, Real, require_dtype, require_parts
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
-from opkiln.signature import DType, Shape
+from opkiln.signature import DType
 
-MAX_GRADIENT = "opkiln.max_gradient"
 OtherNarrowFloat = Annotated[Tensor, Operand(NARROW_FLOATS)]
 
 

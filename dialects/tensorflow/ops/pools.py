@@ -8,14 +8,15 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints, Layout, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, scalar_range
 from opkiln.dialects.tensorflow.ops.rules import Real
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
-from opkiln.errors import require
-from opkiln.signature import HALVES, DType, Shape, dtypes
+from opkiln.signature import HALVES, DType, dtypes
 
 # The floats of the ops that TensorFlow has no float64 form of.
 NARROW_FLOATS = dtypes("float32") + HALVES

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import DotDimensions
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Number, Numbers, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
 from opkiln.dialects.tensorflow.ops.reductions import reduce
 from opkiln.dialects.tensorflow.ops.rules import Wide, require_least_rank
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.errors import require
 from opkiln.signature import NUMBERS, DType
 
 Factor = Annotated[Tensor, Operand(tuple(dtype for dtype in NUMBERS if dtype != "int8"))]

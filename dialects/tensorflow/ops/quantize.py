@@ -7,8 +7,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import OPS, Float32, Operand, op
 from opkiln.dialects.tensorflow.ops.codes import (
     CODES,
@@ -26,7 +27,6 @@ from opkiln.dialects.tensorflow.ops.codes import (
     saturate,
 )
 from opkiln.dialects.tensorflow.ops.codes import scalar_range as scalar_range
-from opkiln.errors import require
 from opkiln.signature import BFLOAT16, DType
 
 Codes = Annotated[Tensor, Operand(CODES)]

@@ -5,9 +5,10 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import OPS, Float32, Known, KnownInt, KnownInts, Operand, op
 from opkiln.dialects.tensorflow.ops import codes, onednn, windows, zero_points
 from opkiln.dialects.tensorflow.ops.arrays import ConcatV2
@@ -22,13 +23,12 @@ from opkiln.dialects.tensorflow.ops.codes import (
     scalars,
     stock_scheme,
 )
-from opkiln.dialects.tensorflow.ops.images import bilinear_samples, require_resizable, resize_bilinear
+from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
 from opkiln.dialects.tensorflow.ops.pools import Pool
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, Requantized
 from opkiln.dialects.tensorflow.ops.quantized_math import Bytes, BytesOrSums
 from opkiln.dialects.tensorflow.ops.shapes import Reshape, Sizes
 from opkiln.dialects.tensorflow.ops.windows import UNDILATED, Padding
-from opkiln.errors import require
 from opkiln.signature import DType
 
 Bounds = Annotated[list[Tensor], Operand((FLOAT32,))]
@@ -130,7 +130,9 @@ def QuantizedResizeBilinear(
     wide, unit = (INT32, 2**7) if images.dtype == UINT8 else (INT64, 2**30)
 
     def neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-        low, high, share = bilinear_samples(x.size(axis), size[axis - 1], align_corners, half_pixel_centers)
+        low, high, share = [
+            t.array for t in resizing.bilinear_samples(x.size(axis), size[axis - 1], align_corners, half_pixel_centers)
+        ]
         first, second = (hlo.convert(hlo.take(x, at, axis), wide) for at in (low, high))
         return first, second - first, hlo.along(hlo.constant(share * unit, wide), axis, 4)
 
@@ -145,7 +147,7 @@ def QuantizedResizeBilinear(
 @op
 def QuantizedReshape(
     tensor: BytesOrSums,
-    shape: Annotated[Sizes | int, Known((1, 0), batch=True, multiples=True)],
+    shape: Annotated[Sizes | int, Known((1, 0), open=True)],
     input_min: Float32,
     input_max: Float32,
 ) -> Requantized:

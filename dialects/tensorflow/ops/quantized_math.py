@@ -4,7 +4,8 @@ from typing import Annotated, NamedTuple
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import codes, zero_points
 from opkiln.dialects.tensorflow.ops.codes import (
@@ -18,7 +19,6 @@ from opkiln.dialects.tensorflow.ops.codes import (
     stock_scheme,
 )
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, QuantizedProduct
-from opkiln.errors import require
 from opkiln.signature import DType
 
 Bytes = Annotated[Tensor, Operand((UINT8,))]

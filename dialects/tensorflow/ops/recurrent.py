@@ -5,12 +5,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, KnownInt, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import FLOAT32, require_parts
 from opkiln.dialects.tensorflow.ops.windows import require_rank
-from opkiln.errors import require
-from opkiln.signature import Shape, dtypes, format_shape
+from opkiln.signature import dtypes, format_shape
 
 State = Annotated[Tensor, Operand(dtypes("float32 float16"))]
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, KnownInt, Number, Operand, alias, op
 from opkiln.dialects.tensorflow.ops.rules import (
     BOOL,
@@ -24,7 +25,6 @@ from opkiln.dialects.tensorflow.ops.rules import (
     widened,
 )
 from opkiln.dialects.tensorflow.ops.windows import DataFormat, sum_dtype
-from opkiln.errors import require
 from opkiln.signature import FLOATS, INTEGERS, DType, dtypes
 
 Ordered = Annotated[Tensor, Operand((*FLOATS, *INTEGERS, BOOL))]

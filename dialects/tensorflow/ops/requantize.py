@@ -6,13 +6,13 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import OPS, Float32, op
 from opkiln.dialects.tensorflow.ops import codes, windows
 from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT8, INT32, UINT8, magnitude, require_dtype, scalars
 from opkiln.dialects.tensorflow.ops.quantize import Codes32, Dequantize, Requantized
-from opkiln.errors import require
 from opkiln.signature import DType
 
 # TensorFlow requantizes in fixed point, with this for 1.

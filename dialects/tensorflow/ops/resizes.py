@@ -2,31 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.composites import composite
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
-from opkiln.dialects.tensorflow.ops.images import (
-    bilinear_samples,
-    require_resizable,
-    resize_bilinear,
-    resize_scale,
-    sample_positions,
-)
-from opkiln.errors import require
+from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
 from opkiln.signature import FLOATS, Array, dtypes
 
 Pixels = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int64 int8 int16 uint8 uint16"))]
 PixelGradients = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int8 uint8"))]
 # By [result pixel, term]: which pixel is read, and its weight. The pixel one past the last reads as zero.
 Terms = tuple[Array, Array]
-BLEND = "opkiln.blend"
 _FLOAT32 = np.dtype(np.float32)
 # TensorFlow looks cubic weights up in a table with this many steps to a pixel.
 _CUBIC_STEPS = 1024
@@ -43,16 +35,8 @@ def _weighted_sums(x: Tensor, size: Ints, terms: Callable[[int, int], Terms]) ->
     """Resize each spatial axis by `terms(from_size, to_size)`."""
     for axis in (1, 2):
         indices, weights = terms(x.size(axis), size[axis - 1])
-        settings: dict[str, Any] = {"axis": axis, "indices": indices, "weights": weights}
-        x = composite(BLEND, [x], settings, partial(_blend, **settings))
+        x = resizing.blend(x, axis, hlo.constant(indices), hlo.constant(weights))
     return x
-
-
-def _blend(x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
-    if indices.max() == x.size(axis):
-        x = hlo.pad(x, tuple((0, int(i == axis)) for i in range(4)))
-    shares = hlo.constant(weights.reshape(weights.shape + (1,) * (3 - axis)), x.dtype)
-    return hlo.total(hlo.take(x, indices, axis) * shares, (axis + 1,))
 
 
 def _transposed(terms: Terms, size: int) -> Terms:
@@ -67,12 +51,14 @@ def _transposed(terms: Terms, size: int) -> Terms:
 
 
 def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
-    at = (np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * resize_scale(old, new, align_corners)
+    at = (np.arange(new, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * resizing.scale(
+        old, new, align_corners
+    ).array
     return np.asarray(np.minimum(np.floor(at.astype(np.float64) + align_corners / 2), old - 1), np.int32)
 
 
 def _cubic_terms(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Terms:
-    at = sample_positions(old, new, align_corners, half_pixel_centers)[:, None]
+    at = resizing.positions(old, new, align_corners, half_pixel_centers).array[:, None]
     offsets, a = np.arange(-1, 3), -0.5 if half_pixel_centers else -0.75
     indices = np.floor(at).astype(np.int64) + offsets
     d = abs(np.rint((at - np.floor(at)) * _CUBIC_STEPS) / _CUBIC_STEPS - offsets)
@@ -84,7 +70,7 @@ def _cubic_terms(old: int, new: int, align_corners: bool, half_pixel_centers: bo
 
 
 def _area_terms(old: int, new: int, align_corners: bool) -> Terms:
-    scale = resize_scale(old, new, align_corners)
+    scale = resizing.scale(old, new, align_corners).array
     borders = (np.arange(new + 1, dtype=np.float32) * scale)[:, None].astype(np.float64)
     start, end = borders[:-1], borders[1:]
     indices = np.floor(start) + np.arange(max(1, (np.ceil(end) - np.floor(start)).max()))
@@ -152,7 +138,7 @@ def ResizeBilinearGrad(
     _require_resize(grads, size, align_corners, half_pixel_centers)
 
     def terms(new: int, old: int) -> Terms:
-        low, high, share = bilinear_samples(old, new, align_corners, half_pixel_centers)
+        low, high, share = (x.array for x in resizing.bilinear_samples(old, new, align_corners, half_pixel_centers))
         return _transposed((np.stack([low, high], 1), np.stack([1 - share.astype(np.float64), share], 1)), old)
 
     dy = hlo.convert(grads, windows.sum_dtype(original_image.dtype))

@@ -9,11 +9,13 @@ import ml_dtypes
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape, every
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Known, Operand, Values
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.errors import InvalidTypeError, UnsupportedError, require
-from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, Shape, dtypes, format_shape
+from opkiln.errors import InvalidTypeError, UnsupportedError
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes, format_shape
 
 BOOL, INT32, INT64 = dtypes("bool int32 int64")
 FLOAT32, FLOAT64 = dtypes("float32 float64")
@@ -70,7 +72,7 @@ def require_least_rank(rank: int, **tensors: Tensor) -> None:
 
 
 def require_sizes(name: str, shape: Shape) -> None:
-    require(all(size is None or size >= 0 for size in shape), f"{name} must not be negative, got {format_shape(shape)}")
+    require(every(size >= 0 for size in shape), f"{name} must not be negative, got {format_shape(shape)}")
 
 
 def require_dtype(name: str, dtype: DType, options: Sequence[DType]) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing, scattering
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Float, KnownInt, KnownInts, Number, alias, op
 from opkiln.dialects.tensorflow.ops.gathers import BadIndices, all_within, checked_vectors, wide_indices
 from opkiln.dialects.tensorflow.ops.rules import (
@@ -21,7 +22,6 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_sizes,
 )
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.errors import require
 from opkiln.signature import Array, format_shape
 
 

@@ -5,13 +5,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import KnownInt, KnownValues, Values, op
 from opkiln.dialects.tensorflow.ops.rules import INDICES, INT32, INT64, common_dtype, require_dtype
-from opkiln.errors import require
 from opkiln.signature import DTYPES, INTEGERS, DType, format_shape
 
-_SHAPE = KnownValues((1,), batch=True, dtypes=INDICES)
+_SHAPE = KnownValues((1,), open=True, dtypes=INDICES)
 ShapeValues = Annotated[Values, _SHAPE]
 Integers = Annotated[Values, KnownValues((1,), dtypes=INTEGERS)]
 
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
 @op
 def BroadcastArgs(s0: ShapeValues, s1: ShapeValues) -> Tensor:
     """The shape that two shapes broadcast to."""
-    return hlo.convert(hlo.extents(hlo.broadcast_shape(s0.flat, s1.flat)), common_dtype(s0=s0, s1=s1))
+    return hlo.convert(hlo.of_sizes(hlo.broadcast_shape(s0.flat, s1.flat)), common_dtype(s0=s0, s1=s1))
 
 
 @op

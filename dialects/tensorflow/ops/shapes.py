@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import hlo, indexing, sizes
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.dialects.stablehlo.rows import Rows, rowwise
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import (
     Anything,
     Anythings,
-    Batches,
     Float,
     GraphName,
     Known,
@@ -36,20 +35,19 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_sizes,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank, sum_dtype
-from opkiln.errors import UnsupportedError, require
+from opkiln.errors import UnsupportedError
 from opkiln.signature import FLOATS, INTEGERS, DType, as_array, format_shape, is_typed
 
-Sizes = tuple[int | Batches | None, ...]
-Bound = Annotated[Values, KnownValues((0,), batch=True, dtypes=INTEGERS + FLOATS)]
+Sizes = tuple[sizes.Size, ...]
+Bound = Annotated[Values, KnownValues((0,), open=True, dtypes=INTEGERS + FLOATS)]
 
 
 @op
 def Shape(input: Anything, out_type: DType = INT32) -> Tensor:
     """The sizes of the axes."""
     require_dtype("out_type", out_type, INDICES)
-    if None in input.shape:
-        shape = hlo.convert(hlo.extents(input.shape), out_type)
-        return shape * [input.times, *[1] * (input.ndim - 1)] if isinstance(input, Rows) else shape
+    if input.is_open:
+        return hlo.of_sizes(input.shape, out_type)
     return hlo.constant(as_array(list(input.shape), out_type))
 
 
@@ -69,49 +67,24 @@ def Rank(input: Anything) -> Tensor:
 def Size(input: Anything, out_type: DType = INT32) -> Tensor:
     """The number of elements."""
     shape = Shape(input, out_type)
-    require(_elements(input.shape) <= np.iinfo(out_type).max, f"the size of {input} does not fit {out_type}")
+    require(sizes.product(input.shape) <= np.iinfo(out_type).max, f"the size of {input} does not fit {out_type}")
     return hlo.reduce(shape, "multiply", (0,))
 
 
-def _elements(sizes: Sizes) -> int:
-    """For each image, if the batch is open."""
-    return math.prod(size.times if isinstance(size, Batches) else 1 if size is None else size for size in sizes)
-
-
 @op
-def Reshape(tensor: Anything, shape: Annotated[Sizes | int, Known((1, 0), batch=True, multiples=True)]) -> Tensor:
+def Reshape(tensor: Anything, shape: Annotated[Sizes | sizes.Size, Known((1, 0), open=True)]) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
-    tensor = tensor.grouped if isinstance(tensor, Rows) else tensor
-    sizes: list[Any] = list(shape) if isinstance(shape, tuple) else [shape]
-    wish = f"cannot reshape {tensor} to {format_shape(sizes)}"
-    require(sizes.count(-1) <= 1, f"{wish}: only one size may be -1")
-    require(all(size >= -1 for size in sizes if isinstance(size, int)), f"{wish}: sizes must not be negative")
-    opens = [axis for axis, size in enumerate(sizes) if not isinstance(size, int)]
-    if -1 in sizes:
+    wanted = list(shape) if isinstance(shape, tuple) else [shape]
+    wish = f"cannot reshape {tensor} to {format_shape(wanted)}"
+    require(wanted.count(-1) <= 1, f"{wish}: only one size may be -1")
+    require(sizes.every(size >= 0 for size in wanted if size != -1), f"{wish}: sizes must not be negative")
+    if -1 in wanted:
         # Where both shapes are empty, TensorFlow works the size out from the others.
-        passed_over = (-1, 0) if 0 in sizes else (-1,)
-        have, given = (_elements(tuple(n for n in s if n not in passed_over)) for s in (tensor.shape, sizes))
-        axis = sizes.index(-1)
-        if None in tensor.shape and not opens:
-            if have % given:
-                raise UnsupportedError(f"{wish} with an open batch; give the batch a size")
-            sizes[axis], opens = None if have == given else Batches(have // given), [axis]
-        else:
-            sizes[axis] = have // given
-    if opens or None in tensor.shape:
-        return _reshape_open(tensor, tuple(sizes), opens, wish)
-    require(_elements(tuple(sizes)) == _elements(tensor.shape), f"{wish}: the numbers of elements differ")
-    return hlo.reshape(tensor, tuple(size for size in sizes if isinstance(size, int)))
-
-
-def _reshape_open(x: Tensor, sizes: Sizes, opens: list[int], wish: str) -> Tensor:
-    rest = tuple(size for size in sizes[1:] if not isinstance(size, Batches))
-    if len(opens) != 1 or x.shape.count(None) != 1 or rest != sizes[1:] or (0 in sizes and opens == [0] and sizes[0]):
-        raise UnsupportedError(f"{wish} with an open batch; give the batch a size")
-    require(_elements(sizes) == _elements(x.shape), f"{wish}: the numbers of elements differ")
-    if isinstance(sizes[0], Batches):
-        return Rows(hlo.reshape(x, (None, sizes[0].times, *rest)))
-    return hlo.reshape(x, (sizes[0], *rest))
+        passed_over = (-1, 0) if 0 in wanted else (-1,)
+        have, given = (sizes.product(n for n in s if n not in passed_over) for s in (tensor.shape, wanted))
+        wanted[wanted.index(-1)] = have // given
+    require(sizes.equal(*map(sizes.product, (wanted, tensor.shape))), f"{wish}: the numbers of elements differ")
+    return hlo.reshape(tensor, tuple(wanted))
 
 
 @op
@@ -131,7 +104,7 @@ def ExpandDims(input: Anything, axis: Axes) -> Tensor:
 
 
 @op
-def Fill(dims: Annotated[tuple[int | None, ...] | int | None, Known((1, 0), batch=True)], value: Anything) -> Tensor:
+def Fill(dims: Annotated[tuple[int | None, ...] | int | None, Known((1, 0), open=True)], value: Anything) -> Tensor:
     """One value throughout."""
     dims = dims if isinstance(dims, tuple) else (dims,)
     require_sizes("dims", dims)
@@ -140,14 +113,12 @@ def Fill(dims: Annotated[tuple[int | None, ...] | int | None, Known((1, 0), batc
 
 
 @op
-@rowwise
 def ZerosLike(x: Anything) -> Tensor:
     """Zeros, in the shape and dtype of x."""
     return hlo.full(x.shape, 0, x.dtype)
 
 
 @op
-@rowwise
 def OnesLike(x: Anything) -> Tensor:
     """Ones, in the shape and dtype of x."""
     return hlo.full(x.shape, 1, x.dtype)

@@ -4,14 +4,16 @@ from typing import Annotated, NamedTuple
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Known, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops.rules import require_sizes
-from opkiln.errors import UnsupportedError, require
-from opkiln.signature import Shape, format_shape
+from opkiln.errors import UnsupportedError
+from opkiln.signature import format_shape
 
 Steps = Annotated[Ints, Known((1,), saturates=True)]
-Ends = Annotated[Shape, Known((1,), batch=True, saturates=True)]
+Ends = Annotated[Shape, Known((1,), open=True, saturates=True)]
 # No batch is this large, so a slice up to here takes all of it.
 _ENDLESS = 2**31 - 1
 

@@ -4,14 +4,15 @@ from typing import Annotated
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.checks import require_all
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import codes
 from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, require_dtype
 from opkiln.dialects.tensorflow.ops.quantize import Codes32
-from opkiln.errors import require
-from opkiln.signature import DType, Shape, format_shape
+from opkiln.signature import DType, format_shape
 
 Int32 = Annotated[Tensor, Operand((INT32,))]
 

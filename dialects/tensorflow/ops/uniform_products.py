@@ -7,8 +7,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import codes, windows, zero_points
 from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT8, INT32, require_dtype
@@ -16,7 +17,6 @@ from opkiln.dialects.tensorflow.ops.uniform import Int32, limited, rescale, sche
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding
 from opkiln.dialects.tensorflow.ops.xla import checked_convolution
 from opkiln.dialects.tensorflow.xla_protos import read_uniform_dimensions
-from opkiln.errors import require
 from opkiln.signature import DType
 
 Int8 = Annotated[Tensor, Operand((INT8,))]

@@ -8,9 +8,10 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
-from opkiln.errors import require
-from opkiln.signature import HALVES, DType, Shape, format_shape
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.signature import HALVES, DType, format_shape
 
 Padding = Literal["SAME", "VALID"]
 AnyPadding = Literal["SAME", "VALID", "EXPLICIT"]

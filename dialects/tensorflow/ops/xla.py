@@ -7,12 +7,13 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import KnownInt, KnownInts, KnownPairs, Number, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import require_dtype
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
 from opkiln.dialects.tensorflow.xla_protos import read_conv_dimensions, read_dot_dimensions, read_precision
-from opkiln.errors import UnsupportedError, require
+from opkiln.errors import UnsupportedError
 from opkiln.signature import INTEGERS, NUMBERS, DType
 
 OtherNumber = Annotated[Tensor, Operand(NUMBERS)]

@@ -7,12 +7,13 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing, mlir
 from opkiln.dialects.stablehlo.attributes import Ints
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Anythings, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops.rules import Index, require_parts
 from opkiln.dialects.tensorflow.ops.windows import require_rank, require_shape
-from opkiln.errors import require
-from opkiln.signature import Array, Shape, format_shape
+from opkiln.signature import Array, format_shape
 
 
 def _require_per_axis(x: Tensor, **lists: Shape) -> None:

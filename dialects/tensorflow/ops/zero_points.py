@@ -14,8 +14,8 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.ops.arithmetic import checked_matmul
 from opkiln.dialects.tensorflow.ops.codes import INT8, INT32
 

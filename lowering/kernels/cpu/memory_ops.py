@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import composites, hlo
 from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.composites import recognised
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.tensorflow.ops import pool_gradients, resizes
+from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import INT64
@@ -60,7 +60,7 @@ class MemoryOps:
         return lowered[0] if lowered else None
 
     def _largest(self, op: Operation) -> Tensor | Sequence[Tensor] | None:
-        if not (found := recognised(y := driver.result(op), indexing.LARGEST)):
+        if not (found := recognised(y := driver.result(op), composites.TOP_K)):
             return None
         ((keys,), _) = found
         if keys.dtype.itemsize > 4 or None in keys.shape[1:]:
@@ -70,7 +70,7 @@ class MemoryOps:
         return hlo.convert(LAST_INDEX - hlo.binary("and", entries, LAST_INDEX), y.dtype)
 
     def _max_gradient(self, op: Operation) -> Tensor | None:
-        if not (found := recognised(y := driver.result(op), pool_gradients.MAX_GRADIENT)):
+        if not (found := recognised(y := driver.result(op), composites.MAX_GRADIENT)):
             return None
         (x, dy), settings = found
         window = replace(Window.dense(x.ndim - 2), strides=settings["strides"], padding=settings["padding"])
@@ -91,7 +91,7 @@ class MemoryOps:
         if len(passed_by) == len(users) or (view := View.of(y)).source is y:
             return None
         is_open, spans = None in y.shape, view.merged()
-        size = hlo.elements(view.source.shape)
+        size = product(view.source.shape)
         if view.offset == 0 and spans[0].size == 1 and spans[1:] == ((size, 1, 0, size),):
             return hlo.reshape(view.source, y.shape)
         kernel = Copy(
@@ -122,16 +122,16 @@ class MemoryOps:
         return self._by_table(x, axis, y, [hlo.clip(hlo.convert(indices, INT64), 0, x.size(axis) - 1)])
 
     def _blend(self, op: Operation) -> Tensor | Sequence[Tensor] | None:
-        if not (found := recognised(y := driver.result(op), resizes.BLEND)):
+        if not (found := recognised(y := driver.result(op), composites.BLEND)):
             return None
-        (x,), settings = found
-        indices, weights = hlo.constant(settings["indices"], INT64), hlo.constant(settings["weights"], y.dtype)
+        (x, indices, weights), settings = found
+        indices = hlo.convert(indices, INT64)
         if weights.size(1) > _MOST_TERMS:
             return inline_composite.replace(op)
         return self._by_table(x, settings["axis"], y, [indices, weights], terms=weights.size(1))
 
     def _by_table(self, x: Tensor, axis: int, y: Tensor, tables: list[Tensor], terms: int = 0) -> Tensor:
-        count, pixels = hlo.elements(tables[0].shape) // max(1, terms), hlo.elements(x.shape[axis + 1 : -1])
+        count, pixels = product(tables[0].shape) // max(1, terms), product(x.shape[axis + 1 : -1])
         lanes = self.planner.unit.lanes(y.dtype) * (4 if terms else 1)
         kernel = Gather(lanes, *outer_sizes(x, axis), x.size(axis), count, pixels, x.size(-1), terms)
         return self.planner.launcher.call(kernel, [x, *tables], y.shape, y.dtype)

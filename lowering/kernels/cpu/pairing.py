@@ -18,7 +18,7 @@ from functools import partial
 import numpy as np
 
 from opkiln.dialects.stablehlo import folding, hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.winograd_tiling import odd_pitch
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.cpu.tile import Tile

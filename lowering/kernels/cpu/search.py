@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.algorithms.winograd_tiling import Tiling

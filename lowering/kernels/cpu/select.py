@@ -7,8 +7,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Window, precision_of
-from opkiln.dialects.stablehlo.hlo import Tensor
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.cpu.channelwise import Channelwise
@@ -127,8 +128,8 @@ def _is_better_swapped(a: Tensor, b: Tensor, numbers: DotDimensions) -> bool:
     if b.array is not None or None in a.shape + b.shape or b.ndim - 1 not in summed:
         return False
     shared = math.prod(map(b.size, summed + numbers.rhs_batching_dimensions))
-    rows, depth = hlo.elements(a.shape) // shared, math.prod(map(b.size, summed))
-    columns = hlo.elements(b.shape) // shared
+    rows, depth = product(a.shape) // shared, math.prod(map(b.size, summed))
+    columns = product(b.shape) // shared
     return 2 * rows * (depth + columns) < depth * columns
 
 

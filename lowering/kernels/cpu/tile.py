@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.hlo import Tensor
+from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
 from opkiln.lowering.kernels.cpu.units import Multiplier, VectorUnit
