@@ -2,6 +2,7 @@ import os
 from dataclasses import replace
 
 import pytest
+import tiers
 from hypothesis import settings
 
 from opkiln.compiler import find_target, runnable_archs
@@ -10,6 +11,12 @@ from opkiln.lowering.kernels.cpu import search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Runs before `-m` selects."""
+    tiers.mark_slow(items)
 
 
 @pytest.fixture(scope="session", autouse=True)

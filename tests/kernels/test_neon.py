@@ -1,4 +1,4 @@
-"""The Arm kernels. Any machine compiles them; scripts/test-neon also runs them, under emulation."""
+"""The Arm kernels. Any machine compiles them; `scripts/test --all` also runs them, under emulation."""
 
 import os
 import shlex
@@ -10,14 +10,18 @@ from opkiln.conformance import cases, runner
 from opkiln.signature import BFLOAT16
 
 RUNNER = shlex.split(os.environ.get("OPKILN_AARCH64_RUNNER", ""))
+# The two instruction sets differ only in how they multiply bytes, so only these ops need to run on both.
+WITH_BYTES = [
+    "QuantizedConv2DWithBiasAndRequantize",
+    "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize",
+    "XlaConv",
+]
 OPS = [
     "Conv2D",
     "Conv2DBackpropFilter",
     "FusedResizeAndPadConv2D",
     "MaxPool",
-    "QuantizedConv2DWithBiasAndRequantize",
-    "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize",
-    "XlaConv",
+    *WITH_BYTES,
     "XlaSplitND",
     "ConcatV2",
     "DepthwiseConv2dNativeBackpropFilter",
@@ -27,16 +31,18 @@ OPS = [
     "MaxPoolGrad",
     "TopKV2",
 ]
-pytestmark = pytest.mark.parametrize("arch", ["aarch64", "aarch64-dotprod"])
 
 
+@pytest.mark.parametrize("arch", ["aarch64", "aarch64-dotprod"])
 def test_compiles(arch):
     module = runner.compile_cases([case for op in OPS for case in cases.drawn(op, 1)], runner.Backend(arch=arch))
     assert module.manifest.machine == "aarch64" and all(layer.kernel for layer in module.manifest.layers[:3])
 
 
-@pytest.mark.skipif(not RUNNER, reason="needs an emulator: run scripts/test-neon")
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.skipif(not RUNNER, reason="needs scripts/test --all, qemu-user and libstdc++6-arm64-cross")
+@pytest.mark.parametrize(
+    ("arch", "op"), [("aarch64", op) for op in OPS] + [("aarch64-dotprod", op) for op in WITH_BYTES]
+)
 def test_runs(arch, op, tmp_path):
     # iree-run-module cannot write bfloat16 to a .npy file.
     suite = [case for case in cases.drawn(op, 24) if case.expected[0].dtype != BFLOAT16]
