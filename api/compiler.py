@@ -1,8 +1,10 @@
 """From a function or a graph to StableHLO, and on to a module."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from opkiln.dialects.stablehlo import program
 from opkiln.dialects.stablehlo import quantized_types as typed_tracing
 from opkiln.errors import InvalidTypeError
 from opkiln.lowering import iree, pipeline, targets
+from opkiln.lowering.dumps import PassDump
 from opkiln.runtime import gpus, memory, processor
+from opkiln.runtime.files import FilePath
 from opkiln.runtime.module import Module
 from opkiln.runtime.module_file import Layer, Manifest
 from opkiln.signature import TensorSpec
@@ -47,18 +51,23 @@ class Lowered:
         threads: int | None = None,
         device: int | str | None = None,
         kernels: bool = True,
+        dump_passes: FilePath | None = None,
     ) -> Module:
         """See `opkiln.compile`."""
         chosen = find_target(target, arch, device)
-        bytecode, manifest = self._prepare(chosen, kernels)
+        dump = None if dump_passes is None else PassDump(Path(dump_passes))
+        bytecode, manifest = self._prepare(chosen, kernels, dump)
+        start = time.perf_counter()
         code = iree.compile_bytecode(bytecode, chosen.flags, chosen.patch)
         if chosen.features and _MACHINE_CODE not in code:
             # IREE detects the processor only as it loads machine code, so the module's own check of it would fail.
             code = iree.compile_bytecode(self._prepare(replace(chosen, features=()), kernels)[0], chosen.flags)
+        if dump:
+            dump.add("iree-compile", time.perf_counter() - start)
         return Module(memory.aligned_copy(np.frombuffer(code, np.uint8)), manifest, threads, device)
 
-    def _prepare(self, target: targets.Target, kernels: bool) -> tuple[bytes, Manifest]:
-        prepared = pipeline.prepare(self.bytecode, target, kernels)
+    def _prepare(self, target: targets.Target, kernels: bool, dump: PassDump | None = None) -> tuple[bytes, Manifest]:
+        prepared = pipeline.prepare(self.bytecode, target, kernels, dump)
         return prepared.bytecode, Manifest(
             inputs=self.inputs,
             outputs=self.outputs,
@@ -72,7 +81,7 @@ class Lowered:
             workspace=prepared.workspace,
             versions=iree.versions(),
             executables=prepared.executables,
-            layers=tuple(Layer(*placement) for placement in prepared.placements),
+            layers=tuple(Layer(*placement) for placement in prepared.placements.values()),
             device_features=prepared.device_features,
         )
 
@@ -117,6 +126,7 @@ def compile(
     threads: int | None = None,
     device: int | str | None = None,
     kernels: bool = True,
+    dump_passes: FilePath | None = None,
 ) -> Module:
     """Compile a function for `TensorSpec`s or example arrays, or compile a graph from `import_graph`.
 
@@ -126,9 +136,12 @@ def compile(
         threads: How many threads the module runs on. By default, one for each core that the process may use.
         device: Which GPU, as `opkiln devices` lists them: 1 or "cuda:1". By default, the first.
         kernels: False leaves every op to IREE's own code generator, which is much slower.
+        dump_passes: A folder for the IR after each pass, and for a summary with their times.
     """
     find_target(target, arch, device)
-    return lower(function, *specs).compile(target=target, arch=arch, threads=threads, device=device, kernels=kernels)
+    return lower(function, *specs).compile(
+        target=target, arch=arch, threads=threads, device=device, kernels=kernels, dump_passes=dump_passes
+    )
 
 
 def import_graph(

@@ -80,7 +80,7 @@ def read_module(path: Path, device: str | None) -> Module:
             Path(folder, "module").write_bytes(gzip.decompress(path.read_bytes()))
         except (EOFError, zlib.error) as error:
             raise FileError(f"is damaged: {error}") from None
-        return Module(*module_file.read(Path(folder, "module")), device=device)
+        return Module(*module_file.read(Path(folder, "module"))[:2], device=device)
 
 
 def write_arrays(path: Path, cases: dict[str, tuple[list[Array], list[Array], list[Tolerance]]]) -> None:

@@ -1,20 +1,27 @@
-"""From a program's StableHLO to code for one target."""
+"""From a program's StableHLO to IREE's input for one target, as a list of named passes."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import program, tensor
+from opkiln.dialects.stablehlo import program
 from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import checks, entry_points, open_sizes
+from opkiln.lowering.dumps import PassDump
+from opkiln.lowering.kernels.cpu.dispatch import Dispatcher
+from opkiln.lowering.kernels.cpu.executable import Executable
 from opkiln.lowering.kernels.cpu.memory_ops import MemoryOps
-from opkiln.lowering.kernels.cpu.planner import Planner
-from opkiln.lowering.kernels.cpu.select import Declined, Selector
-from opkiln.lowering.kernels.launch import Launcher
+from opkiln.lowering.kernels.cpu.plans import Machine
+from opkiln.lowering.kernels.cpu.select import Selector, is_filter_gradient
+from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
+from opkiln.lowering.rewrites.canonical import channels_last
+from opkiln.lowering.rewrites.driver import Declined, Remark, Rewrite
 from opkiln.lowering.rewrites.fusion_limits import cut_long_chains, cut_wide_trees
 from opkiln.lowering.rewrites.layouts import LAYOUTS, merge_reshapes, reshape_last
 from opkiln.lowering.rewrites.shrinking import SHRINKING
@@ -34,72 +41,129 @@ class Placement(NamedTuple):
     detail: str
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A program that is ready for IREE."""
+@dataclass
+class Compilation:
+    """A module on its way through the passes, and what they find out for its manifest."""
 
-    bytecode: bytes
-    placements: tuple[Placement, ...]
-    executables: dict[str, list[str]]
-    input_alignments: tuple[int, ...]
-    sharing: Sharing
-    workspace: bool
-    device_features: tuple[str, ...]
+    module: Module
+    target: Target
+    # None where all is left to IREE's own code generator.
+    machine: Machine | None
+    rules: Sequence[checks.Rule] = ()
+    placements: dict[object, Placement] = field(default_factory=dict)
+    dispatched: Sequence[Executable] = ()
+    executables: dict[str, list[str]] = field(default_factory=dict)
+    device_features: tuple[str, ...] = ()
+    sharing: Sharing = Sharing(threaded=False, pool=False)  # noqa: RUF009
+    workspace: bool = False
+    input_alignments: tuple[int, ...] = ()
+    bytecode: bytes = b""
 
 
-def prepare(stablehlo: bytes, target: Target, kernels: bool = True) -> Prepared:
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Compilation], Sequence[Remark] | None]
+
+
+def _rewriting(name: str, rewrites: Sequence[Rewrite], nested: bool = False) -> Pass:
+    return Pass(name, lambda state: driver.apply(state.module, rewrites, nested))
+
+
+def passes(target: Target, unit: VectorUnit | None) -> list[Pass]:
+    """`unit` is what kernels are generated for, if any are."""
+    found = [
+        Pass("gather-checks", _gather_checks),
+        _rewriting("algebra", [*ALGEBRA, *SHRINKING, *target.first]),
+        _rewriting("canonicalize", [_canonical_unless_gradient if unit else channels_last]),
+        Pass("select-layers", _select_layers),
+    ]
+    if unit:
+        found += [
+            _rewriting("sink-layouts", LAYOUTS),
+            _rewriting("select-memory-ops", MemoryOps(unit).rewrites()),
+            _rewriting("sink-reshapes", [reshape_last, merge_reshapes]),
+            Pass("generate-kernels", _generate_kernels),
+        ]
+    found.append(Pass("limit-fusion", _limit_fusion))
+    for number, stage in enumerate(target.stages, 1):
+        found.append(_rewriting(f"prepare-for-iree-{number}", [inline_composite, *stage], nested=True))
+    return [*found, Pass("plan-threads-and-memory", _plan_resources), Pass("add-entry-points", _add_entry_points)]
+
+
+def prepare(stablehlo: bytes, target: Target, kernels: bool = True, dump: PassDump | None = None) -> Compilation:
+    unit = target.unit if kernels else None
     with program.new_context(), ir.Location.unknown():
-        module = ir.Module.parse(stablehlo)
-        rules = checks.return_verdict(module)
-        driver.apply(module, [*ALGEBRA, *SHRINKING, *target.first])
-        selector = None
-        if kernels and target.unit and not tensor.variables(driver.function(module)):
-            selector = Selector(Planner(Launcher(module, target.unit), len(stablehlo)))
-        placements, dispatched, executables = _place_layers(module, selector, target), [], {}
-        if selector:
-            driver.apply(module, LAYOUTS)
-            driver.apply(module, MemoryOps(selector.planner).rewrites())
-            driver.apply(module, [reshape_last, merge_reshapes])
-            dispatched, executables = selector.planner.launcher.finish(), selector.planner.launcher.nodes
-        cut_long_chains(module)
-        cut_wide_trees(module, target.most_inputs)
-        for stage in target.stages:
-            driver.apply(module, [inline_composite, *stage], nested=True)
-        driver.run_passes(module, "symbol-dce")
-        features = target.device_features(module)
-        sharing = Sharing.of(module, dispatched)
-        workspace = target.name == "cpu" and entry_points.needs_a_workspace(module)
-        checks.fail_on_verdict(module, rules)
-        open_sizes.add_checks(module)
-        open_sizes.compute_on_host(module)
-        alignments = entry_points.input_alignments(module)
-        open_sizes.forget(module)
-        # On a GPU, results stay in the device's memory.
-        if target.name == "cpu":
-            entry_points.add_main_into(module, workspace)
-            entry_points.add_processor_check(module, target.arch, target.features)
-        return Prepared(program.bytecode(module), placements, executables, alignments, sharing, workspace, features)
+        state = Compilation(ir.Module.parse(stablehlo), target, Machine(unit, len(stablehlo)) if unit else None)
+        for name, run in [Pass("input", lambda state: None), *passes(target, unit)]:
+            start = time.perf_counter()
+            remarks = run(state)
+            if dump:
+                dump.add(name, time.perf_counter() - start, state.module, remarks or ())
+        state.bytecode = program.bytecode(state.module)
+    return state
 
 
-def _place_layers(module: Module, selector: Selector | None, target: Target) -> tuple[Placement, ...]:
-    placements: dict[Any, Placement] = {}
+def _gather_checks(state: Compilation) -> None:
+    state.rules = checks.return_verdict(state.module)
 
+
+@driver.rewrite("convolution")
+def _canonical_unless_gradient(op: Operation) -> Tensor | Sequence[Tensor] | None:
+    """A filter's gradient has a kernel of its own, which sums over the batch where it lies."""
+    return None if is_filter_gradient(op) else channels_last.replace(op)
+
+
+def _select_layers(state: Compilation) -> list[Remark]:
     @driver.rewrite(*_LAYERS)
-    def to_kernel(op: Operation) -> Tensor | None:
-        sources = driver.operands(op)[: 1 if driver.kind(op) == "reduce_window" else 2]
-        shapes = f"{' * '.join(str(driver.before_widening(x)) for x in sources)} -> {driver.result(op)}"
-        layer = (program.name_of(op), _LAYERS[driver.kind(op)], shapes)
+    def to_kernel(op: Operation) -> Tensor:
+        layer = (program.name_of(op), _LAYERS[driver.kind(op)], _shapes(op))
         try:
-            if selector is None:
+            if state.machine is None:
                 raise Declined(
-                    "generated kernels are turned off" if target.unit else "kernels are generated only for CPUs"
+                    "generated kernels are turned off" if state.target.unit else "kernels are generated only for CPUs"
                 )
-            result, kernel = selector.layer(op)
+            result, kernel = Selector(state.machine).layer(op)
         except Declined as reason:
-            placements[op.result] = Placement(*layer, None, str(reason))
-            return None
-        placements[object()] = Placement(*layer, kernel.name, str(kernel))
+            state.placements[op.result] = Placement(*layer, None, str(reason))
+            raise
+        state.placements[object()] = Placement(*layer, kernel.name, str(kernel))
         return result
 
-    driver.apply(module, [to_kernel])
-    return tuple(placements.values())
+    return driver.apply(state.module, [to_kernel])
+
+
+def _shapes(op: Operation) -> str:
+    sources = driver.operands(op)[: 1 if driver.kind(op) == "reduce_window" else 2]
+    *specs, y = map(program.spec_of, (*map(driver.before_widening, sources), driver.result(op)))
+    return f"{' * '.join(map(str, specs))} -> {y}"
+
+
+def _generate_kernels(state: Compilation) -> None:
+    assert state.machine
+    dispatcher = Dispatcher(state.module, state.machine.unit)
+    dispatcher.run()
+    state.dispatched, state.executables = dispatcher.dispatched, dispatcher.nodes
+
+
+def _limit_fusion(state: Compilation) -> None:
+    cut_long_chains(state.module)
+    cut_wide_trees(state.module, state.target.most_inputs)
+
+
+def _plan_resources(state: Compilation) -> None:
+    module = state.module
+    driver.run_passes(module, "symbol-dce")
+    state.device_features, state.sharing = state.target.device_features(module), Sharing.of(module, state.dispatched)
+    state.workspace = state.target.is_host and entry_points.needs_a_workspace(module)
+
+
+def _add_entry_points(state: Compilation) -> None:
+    module, target = state.module, state.target
+    checks.fail_on_verdict(module, state.rules)
+    open_sizes.add_checks(module)
+    open_sizes.compute_on_host(module)
+    state.input_alignments = entry_points.input_alignments(module)
+    open_sizes.forget(module)
+    if target.is_host:
+        entry_points.add_main_into(module, state.workspace)
+        entry_points.add_processor_check(module, target.arch, target.features)

@@ -58,6 +58,11 @@ class Target:
     tuned_for: str | None = None
 
     @property
+    def is_host(self) -> bool:
+        """Whether it computes in the caller's memory. On a GPU, results stay in the device's."""
+        return self.name == "cpu"
+
+    @property
     def stages(self) -> tuple[tuple[Rewrite, ...], ...]:
         return (self.workarounds, *self.last)
 

@@ -15,14 +15,15 @@ from iree.compiler import ir
 from iree.compiler.dialects import func, llvm
 
 from opkiln.dialects.stablehlo import mlir, program
+from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import iree
-from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels import calls, code
 from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop
+from opkiln.lowering.kernels.cpu.dispatch import Dispatcher
+from opkiln.lowering.kernels.cpu.executable import Job
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.executable import Job
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.launch import Launcher
 from opkiln.lowering.targets import Target
 
 _LIBC = ("calloc", "clock_gettime", "pthread_create", "sched_yield", "sem_init", "sem_post", "sem_wait")
@@ -198,7 +199,6 @@ class _Start(Kernel):
     One that cannot be started is only ever late.
     """
 
-    batch: int | None = 1
     name = "pool"
     fuses = False
 
@@ -206,10 +206,11 @@ class _Start(Kernel):
     def cycles(self) -> float:
         return 1
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return 1
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         size, scratch, *addresses = [(operands[0] + i).load_index() for i in range(2 + len(_LIBC))]
         libc, pitch = dict(zip(_LIBC, addresses, strict=True)), scratch + _Member.size
         memory = _call(libc["calloc"], size + 1, pitch)
@@ -238,11 +239,10 @@ def compiled(target: Target) -> bytes:
     assert target.unit
     with program.new_context(), ir.Location.unknown():
         module = ir.Module.create()
-        launcher = Launcher(module, target.unit)
         with ir.InsertionPoint(module.body):
             main = func.FuncOp("main", ([mlir.tensor_type((2 + len(_LIBC),), INT64)], [mlir.tensor_type((1,), INT64)]))
         main.attributes["iree.reflection"] = ir.DictAttr.get({"libc": ir.StringAttr.get(" ".join(_LIBC))})
         with ir.InsertionPoint(main.add_entry_block()):
-            func.ReturnOp([launcher.call(_Start(), [Tensor.of(main.arguments[0])], (1,), INT64).value])
-        launcher.finish()
+            func.ReturnOp([calls.call(_Start(), [Tensor.of(main.arguments[0])], (1,), INT64).value])
+        Dispatcher(module, target.unit).run()
         return iree.compile_bytecode(program.bytecode(module), target.flags, _make_calls)

@@ -154,7 +154,8 @@ def load(path: FilePath, *, threads: int | None = None, device: int | str | None
         threads: How many threads a CPU module runs on. By default, one for each core that the process may use.
         device: Which GPU, as `opkiln devices` lists them: 1 or "cuda:1". By default, the first.
     """
-    module = Module(*module_file.read(path), threads, device)
+    code, manifest, _ = module_file.read(path)
+    module = Module(code, manifest, threads, device)
     with blame(str(path)):
         module._idle.append(module._new_session())
     return module

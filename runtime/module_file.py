@@ -6,7 +6,7 @@ import os
 import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,8 +73,14 @@ def write(path: FilePath, code: Array, manifest: Manifest) -> None:
         stream.write(_SEAL.pack(checksum.digest(), _MAGIC))
 
 
-def read(path: FilePath) -> tuple[Array, Manifest]:
-    """The bytecode and manifest of a module whose checksum and format version hold."""
+class Contents(NamedTuple):
+    code: Array
+    manifest: Manifest
+    version: int
+
+
+def read(path: FilePath) -> Contents:
+    """Those of a module whose checksum and format version hold."""
     with accessing(path), Path(path).open("rb") as stream:
         content = aligned_empty([Path(path).stat().st_size], np.dtype(np.uint8))
         stream.readinto(content.data)
@@ -88,16 +94,9 @@ def read(path: FilePath) -> tuple[Array, Manifest]:
             raise FileError(f"module format {version} is newer than this opkiln's, {FORMAT_VERSION}: upgrade it")
         end = len(sealed) - _SIZES.size
         try:
-            return content[: end - length], Manifest.from_json(content[end - length : end].tobytes())
+            return Contents(content[: end - length], Manifest.from_json(content[end - length : end].tobytes()), version)
         except (KeyError, TypeError, ValueError) as error:
             raise FileError(f"the module's manifest is malformed: {error}") from None
-
-
-def format_of(path: FilePath) -> int:
-    """The format version of a module that `read` takes."""
-    with accessing(path), Path(path).open("rb") as stream:
-        stream.seek(-_SEAL.size - _SIZES.size, os.SEEK_END)
-        return int(_SIZES.unpack(stream.read(_SIZES.size))[1])
 
 
 def looks_like_module(path: FilePath) -> bool:

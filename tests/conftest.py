@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from opkiln.compiler import find_target, runnable_archs
 from opkiln.lowering import iree, targets
+from opkiln.lowering.kernels import costs
 from opkiln.lowering.kernels.cpu import search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -39,7 +40,7 @@ def pick_kernels(monkeypatch):
 
     def install(pick):
         monkeypatch.setattr(search, "fastest", lambda options, cost=None: pick(list(options)))
-        monkeypatch.setattr(search, "_LEAST_WINOGRAD_CYCLES", 0)
+        monkeypatch.setattr(costs, "LEAST_WINOGRAD_CYCLES", 0)
         for name in ("best_direct", "best_convolution"):
             monkeypatch.setattr(search, name, getattr(search, name).__wrapped__)
 

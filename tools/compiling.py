@@ -19,6 +19,9 @@ from opkiln.tools import options
 @options.target
 @options.arch
 @click.option("--emit", type=click.Choice(["module", "stablehlo"]), default="module", help="What to write.")
+@click.option(
+    "--dump-passes", type=options.PATH, metavar="FOLDER", help="Write the IR after each pass, and their times."
+)
 def compile_command(
     model: Path,
     destination: Path,
@@ -28,12 +31,13 @@ def compile_command(
     target: str,
     arch: str | None,
     emit: str,
+    dump_passes: Path | None,
 ) -> None:
     """Compile a model into one file.
 
     \b
     opkiln compile model.pb --input x=1x224x224x3 --output y -o model.vmfb
-    opkiln compile model.pb --input 'x=?x224x224x3' --arch aarch64 -o arm.vmfb
+    opkiln compile model.pb --input 'x=1x?x?x3' --arch aarch64 -o arm.vmfb
     """
     options.check_destination(destination, [model])
     shapes = options.parse_shapes(inputs)
@@ -41,7 +45,7 @@ def compile_command(
         graph = opkiln.import_graph(model, shapes, outputs, signature=signature)
     with options.compiling():
         if emit == "module":
-            opkiln.compile(graph, target=target, arch=arch).save(destination)
+            opkiln.compile(graph, target=target, arch=arch, dump_passes=dump_passes).save(destination)
         else:
             with replacing(destination) as stream:
                 stream.write(opkiln.lower(graph).stablehlo.encode())

@@ -37,7 +37,7 @@ def inspect_command(
     from opkiln.runtime import module_file
 
     if module_file.looks_like_module(model_or_module):
-        report = _module_report(module_file.read(model_or_module)[1], module_file.format_of(model_or_module))
+        report = _module_report(*module_file.read(model_or_module)[1:])
         show = _show_module
     else:
         from opkiln.dialects.importer import reading

@@ -65,8 +65,9 @@ def add(check: Check) -> None:
     holds, rule, values = check
     if 0 in holds.shape:
         return
-    if holds.symbolic is not None and all(x.as_sizes() is not None and x.dtype.kind == "i" for x in values):
-        for condition, *shown in np.broadcast(holds.symbolic, *(x.as_sizes() for x in values), 0):
+    arrays = [array for x in values if x.dtype.kind == "i" and (array := x.as_sizes()) is not None]
+    if holds.symbolic is not None and len(arrays) == len(values):
+        for condition, *shown in np.broadcast(holds.symbolic, *arrays, 0):
             _add_size_rule(condition, rule, shown[:-1])
     elif holds.array is None:
         repeated = [indexing.broadcast_to(x, holds.shape) for x in values]

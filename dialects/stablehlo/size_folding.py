@@ -107,7 +107,7 @@ def function(name: str, operand: DType, result: DType) -> Callable[..., Size] | 
     """For an op, or a direction of comparison, from and to those dtypes. None if it is left to run time."""
     if operand not in DTYPES or result not in DTYPES:
         return None
-    table = _ON_FLOATS if operand in FLOATS else _ON_TRUTHS if operand.kind == "b" else _ON_INTEGERS
+    table: dict[str, Any] = _ON_FLOATS if operand in FLOATS else _ON_TRUTHS if operand.kind == "b" else _ON_INTEGERS
     found: Callable[..., Size] | None = _conversion(operand, result) if name == "convert" else table.get(name)
     if found and result == np.float32 and name in _ROUNDED:
         return lambda *operands: apply("single", found(*operands))

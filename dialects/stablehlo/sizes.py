@@ -268,7 +268,7 @@ def _divide_reduced(a: Symbolic, b: int) -> Size:
 
 def _exact_quotient(a: Size, b: Symbolic) -> Size | None:
     """By long division."""
-    (leading, divisor), quotient = next(iter(b.terms.items())), []
+    (leading, divisor), quotient = next(iter(b.terms.items())), list[Size]()
     while a != 0:
         monomial, factor = next(iter(_terms(a).items()))
         if factor % divisor or Counter(leading) - Counter(monomial) or len(quotient) > 100:
@@ -299,6 +299,11 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
 def bounds(size: Size) -> tuple[float, float]:
     """What it can never be below or above."""
     return _least(size), -_least(-size)
+
+
+def most(size: Size) -> int:
+    """For a size that has an upper bound."""
+    return int(bounds(size)[1])
 
 
 @functools.lru_cache(1 << 14)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opkiln.dialects.stablehlo.attributes import Window
-from opkiln.lowering.kernels.code import Condition, Index, ceil_div, every, less, ravel, unravel, within
+from opkiln.dialects.stablehlo.sizes import Size, allows, product
+from opkiln.lowering.algorithms.indices import Condition, Index, ceil_div, every, less, ravel, unravel, within
 
 
 @dataclass(frozen=True)
@@ -18,28 +19,28 @@ class LhsDilation:
     """
 
     factor: int
-    shift: int
-    outputs: int
+    shift: Size
+    outputs: Size
     taps: int
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A spatial axis, and how a window slides along it. With a `lhs_dilation`, this describes each phase."""
+    """A spatial axis, and how a window slides along it. With an `lhs_dilation`, this describes each phase."""
 
-    size: int
-    outputs: int
+    size: Size
+    outputs: Size
     taps: int
     stride: int
     dilation: int
-    before: int
-    pitch: int  # Elements from one pixel to the next.
+    before: Size
+    pitch: Size  # Elements from one pixel to the next.
     lhs_dilation: LhsDilation | None = None
     # Where several pixels are taken as one, the last tap may have weights for only some of them.
     has_partial_tap: bool = False
 
     @classmethod
-    def of(cls, window: Window, axis: int, size: int, taps: int, pitch: int) -> "Axis":
+    def of(cls, window: Window, axis: int, size: Size, taps: int, pitch: Size) -> "Axis":
         outputs, before, factor = window.extent(axis, size, taps), window.padding[axis][0], window.lhs_dilation[axis]
         if factor == 1:
             return cls(size, outputs, taps, window.strides[axis], window.rhs_dilation[axis], before, pitch)
@@ -48,7 +49,7 @@ class Axis:
         lhs_dilation = LhsDilation(factor, before % factor, outputs, taps)
         return cls(size, windows, ceil_div(taps, factor), 1, 1, before // factor, pitch, lhs_dilation)
 
-    def position(self, output: int, tap: int) -> int:
+    def position(self, output: Size, tap: int) -> Size:
         return output * self.stride + tap * self.dilation - self.before
 
     def has_tap(self, tap: Index, phase: Index) -> Condition:
@@ -56,13 +57,13 @@ class Axis:
         return less(tap * self.real.factor + phase, self.real.taps)
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> Size:
         """One past the last position that is read."""
         return self.position(self.outputs - 1, self.taps - 1) + 1
 
     @property
     def is_padded(self) -> bool:
-        return self.before > 0 or self.reach > self.size
+        return allows(self.before > 0) or allows(self.reach > self.size)
 
     @property
     def real(self) -> LhsDilation:
@@ -89,28 +90,28 @@ class Geometry:
     """Output pixels are numbered in row-major order through the whole batch, and so are taps and phases."""
 
     axes: tuple[Axis, ...]
-    batch_pitch: int
+    batch_pitch: Size
 
     @classmethod
-    def of(cls, sizes: Sequence[int], channels: int, taps: Sequence[int], window: Window) -> "Geometry":
-        axes = [Axis.of(window, i, n, taps[i], math.prod(sizes[i + 1 :]) * channels) for i, n in enumerate(sizes)]
-        return cls(tuple(axes), math.prod(sizes) * channels)
+    def of(cls, sizes: Sequence[Size], channels: int, taps: Sequence[int], window: Window) -> "Geometry":
+        axes = [Axis.of(window, i, n, taps[i], product(sizes[i + 1 :]) * channels) for i, n in enumerate(sizes)]
+        return cls(tuple(axes), product(sizes) * channels)
 
-    def with_last(self, **changes: int) -> "Geometry":
+    def with_last(self, **changes: Size) -> "Geometry":
         return replace(self, axes=(*self.axes[:-1], replace(self.axes[-1], **changes)))  # type: ignore[arg-type]
 
     @property
-    def outputs(self) -> tuple[int, ...]:
+    def outputs(self) -> tuple[Size, ...]:
         return tuple(axis.outputs for axis in self.axes)
 
     @property
-    def real_outputs(self) -> tuple[int, ...]:
+    def real_outputs(self) -> tuple[Size, ...]:
         return tuple(axis.real.outputs for axis in self.axes)
 
     @property
-    def pixels(self) -> int:
+    def pixels(self) -> Size:
         """Output pixels in one phase of one image."""
-        return math.prod(self.outputs)
+        return product(self.outputs)
 
     @property
     def taps(self) -> int:
@@ -179,6 +180,6 @@ class Geometry:
         return sum((position * axis.pitch for position, axis in zip(at, self.axes, strict=True)), 0)
 
 
-def coordinates(index: Index, sizes: Sequence[int]) -> list[Index]:
+def coordinates(index: Index, sizes: Sequence[Size]) -> list[Index]:
     """Of an index that lies within `sizes`."""
     return [0 if size == 1 else at for at, size in zip(unravel(index, sizes[1:]), sizes, strict=False)]

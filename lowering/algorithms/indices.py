@@ -137,7 +137,9 @@ def _call(name: str, a: Index, b: Index = 0) -> Index:
         return choose(less(a, 0), 0, 1)
     if name == "div":
         divisor = raw(choose(within(b, 1), 1, b))
-        return Int(arith.floordivsi(raw(a), divisor))
+        quotient, rest = Int(arith.divsi(raw(a), divisor)), arith.remsi(raw(a), divisor)
+        # That rounded toward zero, which is upward if the remainder and the divisor differ in sign.
+        return quotient - choose(less(Int(arith.xori(rest, divisor)), 0) & _compare("ne", Int(rest), 0), 1, 0)
     if name == "single":
         # IREE's host code cannot narrow a float, so this rounds its bits, with ties to even.
         unit = 1 << size_floats.EXTRA_BITS

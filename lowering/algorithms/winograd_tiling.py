@@ -1,4 +1,4 @@
-"""Cutting a convolution's output into patches for Winograd's algorithm, and transforming a patch's input.
+"""Cutting a convolution's output into patches for Winograd's algorithm.
 
 Strides and dilations cost nothing here. A stride of s makes s input phases, each with every s-th tap, which are
 summed like channels. A long filter is cut into phases too. A dilation of d makes d interleaved classes of patches.
@@ -6,22 +6,20 @@ summed like channels. A long filter is cut into phases too. A dilation of d make
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.sizes import Size, allows, product, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.geometry import Axis, Geometry, Pixel, coordinates
-from opkiln.lowering.kernels import code
-from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
+from opkiln.lowering.algorithms.indices import Condition, Index, ceil_div, every, less, ravel, unravel
 from opkiln.signature import Array
 
 # Keeps the unrolled transforms quick to compile.
 _MOST_POINTS = 64
-# A transform with more values than this keeps some on the stack.
-_REGISTERS = 32
 # The largest error, over the largest output, is about 3e-8 times the amplification times the root of the number
 # of terms added in a row. This keeps it near half of the 1e-5 that float32 results are held to.
 _ERROR_BUDGET = 160
@@ -51,7 +49,7 @@ class AxisTiling:
             sorted(splits), toom_cook.INTEGER_SIZES if is_integer else toom_cook.SIZES
         ):
             taps = ceil_div(axis.taps, phases)
-            if 1 < taps < points and points - taps <= axis.outputs:
+            if 1 < taps < points and allows(points - taps <= axis.outputs):
                 cuts.append(cls(axis, points - taps + 1, phases, is_integer))
         return cuts
 
@@ -66,7 +64,7 @@ class AxisTiling:
 
     @property
     def lacking(self) -> float:
-        """How many phases lack their last tap. For a spread input, the mean over the output's phases."""
+        """How many phases lack their last tap. With an lhs dilation, the mean over the output's phases."""
         real = self.axis.real
         return self.missing if self.is_interleaved else min(self.missing, 1) or -real.taps % real.factor / real.factor
 
@@ -99,17 +97,17 @@ class AxisTiling:
         return 1 if self.size == 1 else self.axis.dilation
 
     @property
-    def classes(self) -> int:
-        return min(self.step, self.axis.outputs)
+    def classes(self) -> Size:
+        return smaller(self.step, self.axis.outputs) if self.step > 1 else 1
 
     @property
-    def count(self) -> int:
+    def count(self) -> Size:
         return self.classes * ceil_div(self.axis.outputs, self.step * self.size)
 
     @property
     def overhangs(self) -> bool:
         """Whether the last patches have outputs past the edge."""
-        return self.count * self.size > self.axis.outputs
+        return allows(self.count * self.size > self.axis.outputs)
 
     def first_output(self, patch: Index) -> Index:
         return patch // self.classes * (self.size * self.step) + patch % self.classes
@@ -127,6 +125,12 @@ class Tiling:
             tiling = cls(geometry, (*(AxisTiling.options(axis)[0] for axis in geometry.axes[:-3]), *cuts))
             if tiling.points <= _MOST_POINTS and (is_integer or tiling.most_terms >= 32):
                 yield tiling
+
+    def over(self, geometry: Geometry) -> "Tiling":
+        """The same patches on an image of other sizes."""
+        return Tiling(
+            geometry, tuple(replace(cut, axis=axis) for cut, axis in zip(self.cuts, geometry.axes, strict=True))
+        )
 
     @property
     def untransformed(self) -> "Tiling":
@@ -147,9 +151,9 @@ class Tiling:
         return math.prod(cut.taps for cut in self.cuts)
 
     @cached_property
-    def patches(self) -> int:
+    def patches(self) -> Size:
         """In one image."""
-        return math.prod(cut.count for cut in self.cuts)
+        return product(cut.count for cut in self.cuts)
 
     @cached_property
     def outputs(self) -> int:
@@ -172,74 +176,37 @@ class Tiling:
     def matrices(self, role: str) -> list[Array]:
         return [getattr(cut.algorithm, role) for cut in self.cuts]
 
-    def cycles(self, matrices: Sequence[Array]) -> float:
-        """To load, transform and store one vector of channels of one patch."""
-        loads, stores = (math.prod(matrix.shape[i] for matrix in matrices) for i in (1, 0))
-        return (
-            toom_cook.operations(matrices) / 2.5
-            + loads
-            + stores
-            + 1.5 * max(0, loads - _REGISTERS, stores - _REGISTERS)
-        )
-
     def locate(self, patch: Index) -> Pixel:
         """A patch's first output."""
-        image, *places = code.unravel(patch, [cut.count for cut in self.cuts])
+        image, *places = unravel(patch, [cut.count for cut in self.cuts])
         return self.geometry.pixel_at(image, [cut.first_output(i) for cut, i in zip(self.cuts, places, strict=True)])
 
     @cached_property
-    def band_patches(self) -> int:
+    def band_patches(self) -> Size:
         """A band is a run of patches whose outputs are a run of pixels."""
         if self.points == 1:
             return 1
         cut, *inner = list(itertools.dropwhile(lambda cut: cut.axis.outputs == 1, self.cuts)) or self.cuts
-        return cut.classes * math.prod(other.count for other in inner)
+        return cut.classes * product(other.count for other in inner)
 
     def output(self, first: Pixel, index: Index) -> Pixel:
         """One of a patch's outputs, which may lie past the image's edge."""
         steps = zip(self.cuts, first.at, coordinates(index, [cut.size for cut in self.cuts]), strict=True)
         return self.geometry.pixel_at(first.image, [at + i * cut.step for cut, at, i in steps])
 
-    def fetch_inputs(self, image: Pointer, patch: Index, turn: Index, turns: int, patches: int) -> None:
-        """One of `turns` parts of what `patches` patches newly read, a row of patches after `patch`."""
-        cut, pitch = self.cuts[0], self.geometry.batch_pitch
-        lead = ((cut.points + cut.size) * cut.step * cut.axis.stride - cut.axis.before) * cut.axis.pitch
-        part = ceil_div(patches * pitch, self.patches * turns)
-        (image + (patch * pitch // self.patches + lead + turn * part)).prefetch_run(part)
-
-    def inputs(self, image: Pointer, zeros: Pointer, patch: Index, phase: Index) -> list[Pointer]:
-        """The pixel at each point of a patch, or `zeros` where that is padding or no window reads it."""
-        _, index, first = self.locate(patch)
-        shifts, lines = self._phase(phase), []
-        for cut, at, shift in zip(self.cuts, first, shifts, strict=True):
-            axis = cut.axis
-            start = at * axis.stride + cut.tap(shift, 0) * axis.dilation - axis.before
-            limit = max(0, min(axis.size, axis.reach)) if axis.is_padded or cut.size > 1 else None
-            lines.append(_line(start, cut.points, cut.step * axis.stride, axis.pitch, limit))
-        return _grid(image + index * self.geometry.batch_pitch, zeros, lines)
-
-    def output_pixels(self, outputs: Pointer, channels: int, zeros: Pointer, patch: Index) -> list[Pointer]:
-        """The same for a patch's outputs, in a tensor of the output's shape."""
-        _, index, first = self.locate(patch)
-        sizes, lines = self.geometry.outputs, []
-        for i, (cut, at) in enumerate(zip(self.cuts, first, strict=True)):
-            limit = sizes[i] if cut.overhangs else None
-            lines.append(_line(at, cut.size, cut.step, math.prod(sizes[i + 1 :]) * channels, limit))
-        return _grid(outputs + index * (self.geometry.pixels * channels), zeros, lines)
-
     def tap(self, phase: Index, index: Index) -> tuple[Index, Condition]:
         """The filter's tap that is a phase's `index`th, and whether there is one."""
-        steps = zip(self.cuts, self._phase(phase), coordinates(index, [cut.taps for cut in self.cuts]), strict=True)
+        steps = zip(self.cuts, self.phase(phase), coordinates(index, [cut.taps for cut in self.cuts]), strict=True)
         at = [cut.tap(shift, step) for cut, shift, step in steps]
-        exists = code.every(code.less(i, cut.axis.taps) for cut, i in zip(self.cuts, at, strict=True) if cut.missing)
-        return code.ravel([0, *at], [cut.axis.taps for cut in self.cuts]), exists
+        exists = every(less(i, cut.axis.taps) for cut, i in zip(self.cuts, at, strict=True) if cut.missing)
+        return ravel([0, *at], [cut.axis.taps for cut in self.cuts]), exists
 
     def is_used(self, phase: Index, point: Index, output_phase: Index = 0) -> Condition:
         """The last point, infinity, meets only the last tap, which some phases lack."""
         points, offsets = coordinates(point, [cut.points for cut in self.cuts]), self.geometry.phase(output_phase)
-        return code.every(
+        return every(
             cut.axis.has_tap(cut.tap(shift, at // max(1, cut.points - 1) * (cut.taps - 1)), offset)
-            for cut, shift, at, offset in zip(self.cuts, self._phase(phase), points, offsets, strict=True)
+            for cut, shift, at, offset in zip(self.cuts, self.phase(phase), points, offsets, strict=True)
             if cut.lacking
         )
 
@@ -248,7 +215,7 @@ class Tiling:
         """In a phase, on average."""
         return math.prod(cut.points - cut.lacking / cut.phases for cut in self.cuts)
 
-    def _phase(self, index: Index) -> list[Index]:
+    def phase(self, index: Index) -> list[Index]:
         return coordinates(index, [cut.phases for cut in self.cuts])
 
     def split_taps(self, weights: Tensor) -> Tensor:
@@ -267,28 +234,3 @@ class Tiling:
     def __str__(self) -> str:
         sizes, taps = ("x".join(str(getattr(cut, name)) for cut in self.cuts) for name in ("size", "taps"))
         return f"F({sizes}, {taps})"
-
-
-_Line = list[tuple[Index, Condition]]
-
-
-def _line(start: Index, count: int, step: int, pitch: int, limit: int | None) -> _Line:
-    base = start * pitch
-    return [(base + i * step * pitch, limit is None or code.within(start + i * step, limit)) for i in range(count)]
-
-
-def _grid(origin: Pointer, zeros: Pointer, lines: Sequence[_Line]) -> list[Pointer]:
-    return [
-        (origin + sum((offset for offset, _ in point), 0)).where(code.every(inside for _, inside in point), zeros)
-        for point in itertools.product(*lines)
-    ]
-
-
-def transform_into(matrices: Sequence[Array], values: Sequence[Vec], place: Pointer, pitch: int) -> None:
-    for i, value in enumerate(toom_cook.transform(matrices, values)):
-        (place + i * pitch).store(value)
-
-
-def odd_pitch(count: int) -> int:
-    """At least `count` floats, in an odd number of cache lines, so that rows spread over the cache's sets."""
-    return (ceil_div(count, 16) | 1) * 16

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
+from opkiln.dialects.stablehlo.sizes import Size, allows, proves
 from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec
 from opkiln.signature import DType
@@ -25,7 +27,7 @@ class Step:
     dtype: DType
     operands: tuple[int, ...] = ()
     # For each run of axes that rows differ along: the pixels in one step along it, and its length unless it is first.
-    runs: tuple[tuple[int, int | None], ...] = ()
+    runs: tuple[tuple[Size, Size | None], ...] = ()
 
     def row(self, pixel: Index) -> Index:
         row: Index = 0
@@ -38,8 +40,8 @@ class Step:
 class Epilogue:
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
-    channels: int
-    nontemporal: int = 0  # Of every four pages of results, how many are stored past the caches.
+    channels: Size
+    nontemporal: Size = 0  # Of every four pages of results, how many are stored past the caches.
 
 
 class Output:
@@ -67,11 +69,12 @@ class Output:
 
     @property
     def nontemporal(self) -> bool:
-        return self._epilogue.nontemporal > 0
+        """Whether results are sure to be stored past the caches."""
+        return proves(self._epilogue.nontemporal > 0)
 
     @property
     def least_lanes(self) -> int:
-        """That are best written at a time, since only whole lines are streamed."""
+        """That are best written at a time, since only whole lines are stored past the caches."""
         return _PART if self.nontemporal else 1
 
     @property
@@ -80,9 +83,9 @@ class Output:
         return all(step.kind != "channel" and not step.runs for step in self._epilogue.steps)
 
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
-        # Streaming branches, which a long vector survives only with a power of two lanes.
+        # A non-temporal store branches, which a long vector survives only with a power of two lanes.
         lanes = vector.lanes
-        size = _PART if self._epilogue.nontemporal and lanes & (lanes - 1) else lanes
+        size = _PART if allows(self._epilogue.nontemporal) and lanes & (lanes - 1) else lanes
         parts = {start: vector.pick(range(start, min(start + size, lanes))) for start in range(0, lanes, size)}
         for start, part in parts.items():
             self._write(part, pixel, channel + start)
@@ -108,7 +111,7 @@ class Output:
             self.store(result + element, values[index])
 
     def store(self, place: Pointer, vector: Vec) -> None:
-        if quarters := self._epilogue.nontemporal:
+        if allows(quarters := self._epilogue.nontemporal):
             place.store_nontemporal(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
         else:
             place.store(vector)
@@ -119,9 +122,11 @@ class Output:
         reads = [
             source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
         ]
-        for pointers, write in ((reads, False), ([] if self._epilogue.nontemporal else self._results, True)):
-            for pointer in pointers:
-                (pointer + element).prefetch_run(lanes, write)
+        for pointer in reads:
+            (pointer + element).prefetch_run(lanes)
+        for pointer in self._results:
+            fetch = partial((pointer + element).prefetch_run, lanes, write=True)
+            code.branch(code.holds(self._epilogue.nontemporal < 1), fetch)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:
         if step.kind in elementwise.CASTS:

@@ -1,7 +1,6 @@
 """Finding the elementwise ops that a kernel can do on its way out: bias, sum, activation, requantisation."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import attributes
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.code import BOOL
@@ -40,7 +40,7 @@ class Fusion:
             self._grow(users, self.ops.index(stored[0].owner.operation))
 
     def epilogue(self, outputs: Sequence[Any]) -> Epilogue:
-        channels = Tensor.of(self._start).shape[-1] or 1
+        channels = Tensor.of(self._start).shape[-1]
         return Epilogue(tuple(self._steps), tuple(self._index[value] for value in outputs), channels)
 
     def _grow(self, users: Sequence[Any], most: int) -> list[int]:
@@ -118,13 +118,13 @@ def reading(x: Tensor) -> Step | None:
     if source is x:
         return Step("each", x.dtype)
     varying = [axis for axis, size in zip(axes, source.shape, strict=True) if size != 1]
-    if varying != sorted(varying) or None in x.shape[1:]:
+    if varying != sorted(varying):
         return None
     runs = []
     for varies, group in itertools.groupby(range(x.ndim - 1), lambda axis: axis in varying):
         if varies and (run := list(group)):
-            period = math.prod(map(x.size, range(run[-1] + 1, x.ndim - 1)))
-            runs.append((period, math.prod(map(x.size, run)) if run[0] else None))
+            period = product(x.shape[run[-1] + 1 : -1])
+            runs.append((period, product(x.shape[run[0] : run[-1] + 1]) if run[0] else None))
     return Step("channel" if x.ndim - 1 in varying else "all", x.dtype, runs=tuple(runs))
 
 
@@ -136,14 +136,11 @@ def is_elementwise(op: Operation) -> bool:
     operands, result = driver.operands(op), driver.result(op)
     if name == "compare" and "TOTALORDER" in str(op.attributes.get("compare_type", "")):
         return False
-    return all(x.shape == result.shape for x in operands) and elementwise.supports(
-        name, operands[-1].dtype, result.dtype
-    )
+    return all(x.ndim == result.ndim for x in operands) and elementwise.supports(name, operands[-1].dtype, result.dtype)
 
 
-def _elementwise_producer(x: Tensor) -> Any:
-    op = getattr(x.value.owner, "operation", None)
-    return op if op is not None and is_elementwise(op) else None
+def _elementwise_producer(x: Tensor) -> Operation | None:
+    return driver.producer_if(x, is_elementwise)
 
 
 def _is_widened(x: Tensor, depth: int = _DEEPEST) -> bool:

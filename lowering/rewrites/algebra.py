@@ -7,22 +7,20 @@ from dataclasses import replace
 from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo, mlir
-from opkiln.dialects.stablehlo.attributes import Convolution, Pairs
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import Edges, Size, larger, proves
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.signature import FLOATS, HALVES
 
 
-def edge_padding(x: Tensor) -> tuple[Tensor, Pairs, Tensor] | None:
-    """The operand, edges and pad_value of the pad that made `x`, if that neither crops nor spreads."""
-    op = producer(x.value, "pad")
-    if op is None or any(op.attributes["interior_padding"]):
+def edge_padding(x: Tensor) -> tuple[Tensor, Edges, Tensor] | None:
+    """The operand, edges and padding value of the pad that made `x`, if that only adds to its ends."""
+    if (op := driver.producer_if(x, lambda op: driver.kind(op) in driver.PADS)) is None:
         return None
-    edges = tuple(zip(op.attributes["edge_padding_low"], op.attributes["edge_padding_high"], strict=True))
-    source, pad_value = operands(op)
-    return (source, edges, pad_value) if min(map(min, edges), default=0) >= 0 else None
+    (source, pad_value, *_), (edges, gaps) = operands(op), driver.padding(op)
+    return (source, edges, pad_value) if not any(gaps) and all(proves(n >= 0) for edge in edges for n in edge) else None
 
 
 def with_operands(op: Operation, xs: list[Tensor], like: Tensor) -> Tensor:
@@ -81,12 +79,12 @@ def pad_last(op: Operation) -> Tensor | None:
 @rewrite("convolution")
 def pad_into_convolution(op: Operation) -> Tensor | None:
     """Zeros around the spatial axes become the convolution's own padding."""
-    lhs, rhs = operands(op)
-    conv, padding = Convolution.from_op(op), edge_padding(lhs)
+    lhs, rhs, conv = driver.read_convolution(op)
+    padding = edge_padding(lhs)
     if padding is None or set(conv.window.lhs_dilation) - {1}:
         return None
     (source, edges, pad_value), image = padding, conv.dimensions.lhs
-    if pad_value.array != 0 or any(edges[image.batch] + edges[image.feature]):
+    if pad_value.array != 0 or set(edges[image.batch] + edges[image.feature]) != {0}:
         return None
     pairs = zip(image.spatial, conv.window.padding, strict=True)
     total = tuple((edges[axis][0] + before, edges[axis][1] + after) for axis, (before, after) in pairs)
@@ -101,35 +99,34 @@ def crop_into_convolution(op: Operation) -> Tensor | None:
         return None
     if (found := driver.slicing(op)) is None:
         return None
-    conv, whole, (starts, steps) = Convolution.from_op(source), result(source), found
+    (lhs, rhs, conv), whole, (starts, steps) = driver.read_convolution(source), result(source), found
     out, window, edges, strides = conv.dimensions.out, conv.window, [], []
-    if any(starts[axis] or y.shape[axis] != whole.shape[axis] for axis in (out.batch, out.feature)):
+    if any(starts[axis] != 0 or y.shape[axis] != whole.shape[axis] for axis in (out.batch, out.feature)):
         return None
-    # With a stride, the zeros of a spread input would have to be written.
+    # With a stride, the zeros of an lhs dilation would have to be written.
     if set(steps) != {1} and set(window.lhs_dilation) != {1}:
         return None
     for axis, stride, (before, after) in zip(out.spatial, window.strides, window.padding, strict=True):
         # Fewer than a step of outputs at the end need no cropping: no window starts there.
-        head, tail = starts[axis], max(0, whole.size(axis) - y.size(axis) * steps[axis] - starts[axis])
+        head, tail = starts[axis], larger(0, whole.shape[axis] - y.shape[axis] * steps[axis] - starts[axis])
         edges.append((before - head * stride, after - tail * stride))
         strides.append(stride * steps[axis])
     window = replace(window, padding=tuple(edges), strides=tuple(strides))
-    lhs, rhs = operands(source)
     return hlo.convolution(lhs, rhs, replace(conv, window=window), y.dtype)
 
 
 @rewrite("convolution")
-def spread_after_one_tap(op: Operation) -> Tensor | None:
+def dilate_after_one_tap(op: Operation) -> Tensor | None:
     """With one tap along an axis, inserted zeros stay zeros. Such is the input gradient of a strided 1x1 layer."""
-    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
+    lhs, rhs, conv = driver.read_convolution(op)
     window, (_, kernel, out) = conv.window, conv.dimensions
     moved = [
-        factor > 1 and stride == rhs.size(axis) == 1
+        factor > 1 and stride == rhs.shape[axis] == 1
         for factor, stride, axis in zip(window.lhs_dilation, window.strides, kernel.spatial, strict=True)
     ]
-    if not any(moved) or None in lhs.shape:
+    if not any(moved):
         return None
-    edges, gaps = [(0, 0)] * lhs.ndim, [0] * lhs.ndim
+    edges, gaps = list[tuple[Size, Size]]([(0, 0)] * lhs.ndim), [0] * lhs.ndim
     padding, factors = list(window.padding), list(window.lhs_dilation)
     for i in itertools.compress(range(len(moved)), moved):
         edges[out.spatial[i]], gaps[out.spatial[i]] = padding[i], factors[i] - 1
@@ -149,7 +146,7 @@ def power_as_product(op: Operation) -> Tensor | None:
 
 
 ALGEBRA = [
-    spread_after_one_tap,
+    dilate_after_one_tap,
     power_as_product,
     crop_into_convolution,
     complex_as_real,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution
+from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
@@ -19,6 +19,12 @@ def canonical_convolution(op: Operation) -> Convolution | None:
     return conv if is_canonical else None
 
 
+def _transposed(x: Tensor, order: Ints) -> Tensor:
+    """Before it is widened, so that a kernel still finds the narrow values."""
+    moved = hlo.transpose(driver.before_widening(x), order)
+    return moved if moved.dtype == x.dtype else hlo.emit("convert", [moved], moved.shape, x.dtype)
+
+
 @rewrite("convolution")
 def channels_last(op: Operation) -> Tensor | None:
     """Kernels know no other layout. IREE's own code for the others is slower, and some of it is wrong."""
@@ -26,7 +32,7 @@ def channels_last(op: Operation) -> Tensor | None:
         return None
     lhs, rhs, conv = driver.read_convolution(op)
     (image, kernel, out), groups = conv.dimensions, conv.batch_groups
-    x, w = hlo.transpose(lhs, image.channels_last), hlo.transpose(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
+    x, w = _transposed(lhs, image.channels_last), _transposed(rhs, (*kernel.spatial, kernel.feature, kernel.batch))
     if groups > 1:
         batch, *spatial, channels = x.shape
         x = hlo.reshape(x, (groups, batch // groups, *spatial, channels))

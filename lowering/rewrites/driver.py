@@ -4,15 +4,15 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from iree.compiler import ir
 from iree.compiler.passmanager import PassManager
 
-from opkiln.dialects.stablehlo import attributes, hlo
+from opkiln.dialects.stablehlo import attributes, hlo, program, tensor
 from opkiln.dialects.stablehlo.attributes import Convolution, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Module, Operation
-from opkiln.dialects.stablehlo.sizes import Edges, Size, proves
+from opkiln.dialects.stablehlo.sizes import Edges, OpenSizeError, Size, proves
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, producer
 from opkiln.errors import BackendError
 from opkiln.signature import Array
@@ -24,6 +24,18 @@ ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
 _MOST_SWEEPS = 100
 
 
+class Declined(Exception):
+    """A rewrite raises this to leave an op alone, where its reason is worth knowing."""
+
+
+class Remark(NamedTuple):
+    """What a rewrite did with an op."""
+
+    rewrite: str
+    node: str
+    reason: str | None  # Why it declined, or None if it applied.
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """`replace` builds what should stand for an op's result, or gives None to leave the op alone."""
@@ -31,6 +43,10 @@ class Rewrite:
     ops: tuple[str, ...]
     replace: Replace
     several: bool = False  # Whether it also takes ops with several results, and gives a list for them.
+
+    @property
+    def name(self) -> str:
+        return self.replace.__name__
 
 
 def rewrite(*kinds: str, several: bool = False) -> Callable[[Replace], Rewrite]:
@@ -49,18 +65,19 @@ def run_passes(module: Module, passes: str) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
-def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> None:
+def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> list[Remark]:
     """Rewrite until nothing matches, if `nested` in loops and branches too. The first rewrite that takes an op wins."""
     by_name = defaultdict(list)
     for candidate in rewrites:
         for name in candidate.ops:
             by_name[name].append(candidate)
+    remarks: list[Remark] = []
     for _ in range(_MOST_SWEEPS):
         run_passes(module, "cse")
         drop_dead_ops(module)
-        changes = [_rewrite_one(op, by_name[op.name]) for op in list(ops(body(module), nested))]
+        changes = [_rewrite_one(op, by_name[op.name], remarks) for op in list(ops(body(module), nested))]
         if not any(changes):
-            return
+            return remarks
     raise BackendError("opkiln's rewrites do not settle; please report this program")
 
 
@@ -79,16 +96,30 @@ def ops(block: Any, nested: bool) -> Iterator[Any]:
         yield op.operation
 
 
-def _rewrite_one(op: Operation, candidates: Sequence[Rewrite]) -> bool:
-    for candidate in candidates:
-        if len(op.results) == 1 or candidate.several:
-            with ir.InsertionPoint(op), op.location:
-                if (made := candidate.replace(op)) is not None:
-                    for old, new in zip(op.results, [made] if isinstance(made, Tensor) else made, strict=True):
-                        old.replace_all_uses_with(new.value)
-                    op.erase()
-                    return True
+def _rewrite_one(op: Operation, candidates: Sequence[Rewrite], remarks: list[Remark]) -> bool:
+    # The host works these out.
+    if not candidates or tensor.VALUES in op.attributes:
+        return False
+    for candidate in (candidate for candidate in candidates if len(op.results) == 1 or candidate.several):
+        with ir.InsertionPoint(op), op.location:
+            try:
+                made = candidate.replace(op)
+            except (Declined, OpenSizeError) as reason:
+                remarks.append(Remark(candidate.name, program.name_of(op), str(reason)))
+                continue
+            if made is not None:
+                remarks.append(Remark(candidate.name, program.name_of(op), None))
+                for old, new in zip(op.results, [made] if isinstance(made, Tensor) else made, strict=True):
+                    old.replace_all_uses_with(hlo.conform(new, tensor.shape_of(old)).value)
+                op.erase()
+                return True
     return False
+
+
+def producer_if(x: Tensor, test: Callable[[Operation], object]) -> Operation | None:
+    """The op that made `x`, if there is one and it passes the test."""
+    op: Operation | None = getattr(x.value.owner, "operation", None)
+    return op if op is not None and test(op) else None
 
 
 def operands(op: Operation) -> list[Tensor]:

@@ -19,6 +19,7 @@ from opkiln.lowering.rewrites.driver import operands, result, rewrite
 def _redone(op: Operation, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:
     """The op in another shape, if all of its operands can be had in that shape at no cost."""
     xs = [x for x in map(undo, operands(op)) if x is not None]
+    xs = [hlo.conform(x, shape) for x in xs]
     return with_operands(op, xs, Tensor(shape, result(op).dtype)) if len(xs) == len(op.operands) else None
 
 
@@ -28,7 +29,7 @@ def _varying(x: Tensor) -> tuple[Tensor, list[int]] | None:
         return hlo.constant(number), []
     source, axes = driver.before_broadcast(x)
     kept = [i for i, size in enumerate(source.shape) if size != 1]
-    if source is x or None in source.shape[1:]:
+    if source is x:
         return None
     return hlo.reshape(source, tuple(source.shape[i] for i in kept)), [axes[i] for i in kept]
 
@@ -59,14 +60,14 @@ def reshape_last(op: Operation) -> Tensor | None:
     if not made:
         return None
     shape = Tensor.of(driver.in_order([x.value.owner.operation for x in made])[-1].result).shape
-    if shape == y.shape or shape[-1:] != y.shape[-1:] or None in (*shape[1:], *y.shape[1:]):
+    if shape == y.shape or shape[-1:] != y.shape[-1:]:
         return None
     if product(shape) != product(y.shape):
         return None
 
     def undo(x: Tensor) -> Tensor | None:
         if (varying := _varying(x)) is None:
-            return hlo.reshape(_before_reshape(x), shape) if x.shape == y.shape else None
+            return hlo.reshape(_before_reshape(x), shape) if x.ndim == y.ndim else None
         source, axes = varying
         return hlo.broadcast(source, shape, (len(shape) - 1,) * len(axes)) if axes in ([], [y.ndim - 1]) else None
 
@@ -80,8 +81,11 @@ def _before_reshape(x: Tensor) -> Tensor:
 
 
 def _is_fusing(x: Tensor) -> bool:
-    owner = getattr(x.value.owner, "operation", None)
-    return owner is not None and len(owner.results) == 1 and driver.kind(owner) in ("custom_call", *driver.ELEMENTWISE)
+    fuses = ("custom_call", *driver.ELEMENTWISE)
+    return (
+        x.symbolic is None
+        and driver.producer_if(x, lambda op: len(op.results) == 1 and driver.kind(op) in fuses) is not None
+    )
 
 
 @rewrite("transpose")
@@ -104,7 +108,7 @@ def concatenate_before_transposing(op: Operation) -> Tensor | None:
     orders = {first and tuple(first.attributes["permutation"]) for first in firsts}
     if len(orders) > 1 or not (order := orders.pop()):
         return None
-    joined = hlo.concatenate([operands(first)[0] for first in firsts], order[op.attributes["dimension"].value])
+    joined = hlo.concatenate([operands(first)[0] for first in firsts if first], order[op.attributes["dimension"].value])
     return hlo.transpose(joined, order)
 
 

@@ -1,79 +1,26 @@
-"""Recognising resized and mirrored images, and convolving before they are enlarged.
+"""Convolving an image before it is enlarged.
 
-Resizing mixes pixels and a filter's tap mixes channels, so the two commute. `kernels/resample.py` does in one pass
+Resizing mixes pixels and a filter's tap mixes channels, so the two commute. `kernels/cpu/resample.py` does in one pass
 what the rewrite here does in several.
 """
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import composites, hlo, indexing, resizing
-from opkiln.dialects.stablehlo.attributes import DotDimensions, Window, precision_of
-from opkiln.dialects.stablehlo.composites import recognised
+from opkiln.dialects.stablehlo import hlo, indexing, resizing
+from opkiln.dialects.stablehlo.attributes import DotDimensions, precision_of
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.resizing import Samples
+from opkiln.dialects.stablehlo.sizes import product, proves
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.algorithms.resampling import resampled
+from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.signature import Array
+from opkiln.lowering.rewrites.driver import result, rewrite
 
 # With less than this growth or fewer channels, the blends cost what the products save.
 _LEAST_GROWTH, _LEAST_CHANNELS = 2, 16
-
-
-class Samples(NamedTuple):
-    """Along one axis, by [output, tap]: two source pixels, or -1 for zero padding, and the second's share."""
-
-    low: Array
-    high: Array
-    share: Array
-
-    def ranges(self, group: int) -> tuple[Array, Array]:
-        """The first source pixel that each `group` of outputs reads, and one past the last."""
-        starts = np.arange(0, len(self.low), group)
-        end = np.maximum.reduceat(self.high.max(1), starts) + 1
-        return np.minimum.reduceat(np.where(self.low < 0, end.max(), self.low).min(1), starts).clip(max=end), end
-
-    def span(self, group: int) -> int:
-        first, end = self.ranges(group)
-        return max(1, int((end - first).max()))
-
-
-def resampling(y: Tensor) -> tuple[Tensor, list[Samples], bool] | None:
-    """If `y` is an NHWC image resized, mirrored, or both: the image, its samples, and whether any are blends."""
-    if y.is_open or y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4:
-        return None
-    mirror = recognised(y, composites.MIRROR_PAD)
-    if mirror and any(mirror[1]["paddings"][0] + mirror[1]["paddings"][3]):
-        return None
-    middle = mirror[0][0] if mirror else y
-    resize = recognised(middle, composites.RESIZE)
-    if not mirror and not resize:
-        return None
-    source, axes = resize[0][0] if resize else middle, []
-    for axis in (1, 2):
-        size = middle.size(axis)
-        flags = [bool(resize and resize[1].get(name)) for name in ("align_corners", "half_pixel_centers")]
-        samples = [x.array for x in resizing.bilinear_samples(source.size(axis), size, *flags)]
-        if not resize:
-            samples = (np.arange(size), np.arange(size), np.zeros(size))
-        at = (
-            resizing.mirrored_indices(size, mirror[1]["paddings"][axis], mirror[1]["symmetric"]).array
-            if mirror
-            else slice(None)
-        )
-        axes.append(Samples(*(values[at, None] for values in samples)))
-    return source, axes, bool(resize)
-
-
-def under_window(samples: Samples, window: Window, axis: int, taps: int) -> Samples:
-    """What each tap of a convolution reads."""
-    size = len(samples.low)
-    starts = np.arange(window.extent(axis, size, taps)) * window.strides[axis] - window.padding[axis][0]
-    at = starts[:, None] + np.arange(taps) * window.rhs_dilation[axis]
-    pairs = zip(samples, (-1, -1, 0), strict=True)
-    return Samples(*(np.where((at >= 0) & (at < size), values[at % size, 0], zero) for values, zero in pairs))
 
 
 def headroom(weights: Tensor) -> Tensor:
@@ -90,27 +37,32 @@ def headroom(weights: Tensor) -> Tensor:
 @rewrite("convolution")
 def convolve_before_enlarging(op: Operation) -> Tensor | None:
     """The small image is multiplied by all the taps, and those products are blended and added."""
-    (large, w), y, conv = operands(op), result(op), canonical_convolution(op)
-    if not conv or conv.feature_groups > 1 or set(conv.window.lhs_dilation) != {1} or large.dtype != y.dtype:
+    (large, w, conv), y = driver.read_convolution(op), result(op)
+    if not canonical_convolution(op) or conv.feature_groups > 1 or set(conv.window.lhs_dilation) != {1}:
         return None
-    if not (found := resampling(large)):
+    if large.dtype != y.dtype or not (found := resampled(large)):
         return None
-    x, axes, blends = found
-    if not blends or x.size(3) < _LEAST_CHANNELS or y.size(1) * y.size(2) < _LEAST_GROWTH * x.size(1) * x.size(2):
+    x, axes = found
+    is_growing = proves(product(y.shape[1:3]) >= _LEAST_GROWTH * product(x.shape[1:3]))
+    if axes[0].flags is None or x.size(3) < _LEAST_CHANNELS or not is_growing:
         return None
     scale = headroom(w)
     products = hlo.dot(x, w / scale, DotDimensions((), (), (3,), (2,)), y.dtype, precision_of(op))
     for i in (1, 0):
-        products = _blend_taps(products, 1 + i, under_window(axes[i], conv.window, i, w.size(i)))
+        products = _blend_taps(products, 1 + i, axes[i].under(conv.window, i, w.size(i)).samples())
     return products * scale
 
 
 def _blend_taps(products: Tensor, axis: int, samples: Samples) -> Tensor:
     """The taps lie along the last axis but one."""
-    size, terms = products.size(axis), []
-    for tap, (low, high, share) in enumerate(zip(*(values.T for values in samples), strict=True)):
-        own = indexing.pick(products, products.ndim - 2, tap)
-        own = hlo.pad(own, tuple((0, int(i == axis and low.min() < 0)) for i in range(own.ndim)))
-        first, second = (hlo.take(own, np.where(at < 0, size, at), axis) for at in (low, high))
-        terms.append(first + (second - first) * hlo.along(hlo.constant(share, own.dtype), axis, own.ndim))
+    terms = []
+    for tap in range(samples.low.size(1)):
+        own, (low, high, share) = (
+            indexing.pick(products, products.ndim - 2, tap),
+            (indexing.pick(x, 1, tap) for x in samples),
+        )
+        if low.array is None or low.array.min() < 0:
+            zeros, own = resizing.scalar(own.shape[axis]), resizing.with_zero_pixel(own, axis)
+            low, high = (hlo.select(hlo.compare(at, "LT", 0), zeros, at) for at in (low, high))
+        terms.append(resizing.interpolate(own, axis, Samples(low, high, share)))
     return functools.reduce(Tensor.__add__, terms)

@@ -1,14 +1,13 @@
 """Shrinking an image before a convolution rather than after it, which saves most of its products."""
 
 import math
-from typing import Any
 
 from iree.compiler import ir
 
 from opkiln.dialects.stablehlo import hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.sizes import Range, product
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
@@ -17,7 +16,7 @@ from opkiln.signature import FLOATS, HALVES
 
 # How many elementwise ops a sampling is carried through. Requantising a sum takes about a dozen.
 _DEEPEST = 24
-Ranges = dict[int, range]
+Ranges = dict[int, Range]
 
 
 def _sampling(op: Operation, x: Tensor) -> Ranges:
@@ -27,16 +26,16 @@ def _sampling(op: Operation, x: Tensor) -> Ranges:
     conv, w = Convolution.from_op(op), operands(op)[1]
     (image, kernel, _), window = conv.dimensions, conv.window
     return {
-        axis: range(0, x.size(axis), window.strides[i])
+        axis: Range.between(0, x.shape[axis], window.strides[i])
         for i, axis in enumerate(image.spatial)
-        if window.strides[i] > 1 == w.size(kernel.spatial[i]) == window.lhs_dilation[i] and window.padding[i] == (0, 0)
+        if window.strides[i] > 1 == w.shape[kernel.spatial[i]] == window.lhs_dilation[i] and window.padding[i] == (0, 0)
     }
 
 
-def _elementwise_producer(x: Tensor) -> Any:
-    op = getattr(x.value.owner, "operation", None)
-    is_elementwise = op is not None and driver.kind(op) in driver.ELEMENTWISE
-    return op if op and is_elementwise and all(y.shape == x.shape for y in operands(op)) else None
+def _elementwise_producer(x: Tensor) -> Operation | None:
+    return driver.producer_if(
+        x, lambda op: driver.kind(op) in driver.ELEMENTWISE and all(y.ndim == x.ndim for y in operands(op))
+    )
 
 
 def _own(x: Tensor) -> bool:
@@ -51,10 +50,10 @@ def _follows_convolution(x: Tensor, depth: int = _DEEPEST) -> bool:
 
 def _sampled(x: Tensor, ranges: Ranges, depth: int = _DEEPEST) -> Tensor:
     """A slice of `x`, taken before the elementwise ops that nothing else needs."""
-    shape = tuple(len(ranges[axis]) if axis in ranges else size for axis, size in enumerate(x.shape))
+    shape = tuple(ranges[axis].size if axis in ranges else size for axis, size in enumerate(x.shape))
     source, axes = driver.before_broadcast(x)
     if source is not x:
-        varying = {i: ranges[axis] for i, axis in enumerate(axes) if axis in ranges and source.size(i) > 1}
+        varying = {i: ranges[axis] for i, axis in enumerate(axes) if axis in ranges and source.shape[i] != 1}
         return hlo.broadcast(hlo.slice(source, varying), shape, axes)
     if depth and (op := _elementwise_producer(x)):
         xs = [_sampled(y, ranges, depth - 1 if _own(y) else 0) for y in operands(op)]
@@ -87,13 +86,13 @@ def sum_before_mixing(op: Operation) -> Tensor | None:
         return None
     (x, w), conv, pooled = operands(source), Convolution.from_op(source), result(op)
     (image, kernel, out), taps = conv.dimensions, tuple(op.attributes["window_dimensions"])
-    is_pointwise = conv.window == Window.dense(x.ndim - 2) and all(w.size(axis) == 1 for axis in kernel.spatial)
+    is_pointwise = conv.window == Window.dense(x.ndim - 2) and all(w.shape[axis] == 1 for axis in kernel.spatial)
     if not is_pointwise or image != out or conv.batch_groups > 1 or x.dtype != y.dtype or y.dtype in HALVES:
         return None
     window, others = Window.from_op(op, y.ndim, "base_dilations", "window_dilations"), (out.batch, out.feature)
     if window.along(others) != Window.dense(2) or any(taps[axis] > 1 for axis in others):
         return None
-    if 2 * product(pooled.shape) > product(y.shape):
+    if math.prod(window.strides) < 2 if y.is_open else 2 * product(pooled.shape) > product(y.shape):
         return None
     if x.dtype not in FLOATS:
         return with_operands(source, [hlo.reduce_window(x, "add", taps, window), w], pooled)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from helpers import normal
 
+from opkiln.lowering.kernels.cpu import convolutions
 from opkiln.conformance import cases, matrix, reproducers, runner
 from opkiln.conformance.cases import Case
 from opkiln.conformance.outcomes import Backend, Result, pooled
@@ -18,7 +19,7 @@ from opkiln.conformance.workers import Fault, Pool, Trouble, in_process
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.errors import UnsupportedError
-from opkiln.lowering.kernels.cpu import accuracy, planner
+from opkiln.lowering.kernels.cpu import accuracy, plans
 from opkiln.lowering.kernels.cpu.patch_guard import PatchGuard
 
 SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
@@ -78,7 +79,7 @@ def nothing_is_dominated(patch):
 
 
 def no_headroom(patch):
-    patch(planner, "headroom", lambda weights: hlo.constant(1, weights.dtype))
+    patch(convolutions, "headroom", lambda weights: hlo.constant(1, weights.dtype))
 
 
 @pytest.mark.parametrize(

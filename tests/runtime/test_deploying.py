@@ -73,7 +73,7 @@ def test_irees_own_runner_refuses_the_wrong_processor(crossed, tmp_path):
 
 def test_saving_over_a_private_module_keeps_it_private(crossed, tmp_path):
     (path := tmp_path / "private.vmfb").touch(0o600)
-    opkiln.Module(*module_file.read(crossed / "aarch64")).save(path)
+    opkiln.Module(*module_file.read(crossed / "aarch64")[:2]).save(path)
     assert path.stat().st_mode & 0o777 == 0o600 and path.read_bytes() == (crossed / "aarch64").read_bytes()
 
 

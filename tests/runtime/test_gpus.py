@@ -148,7 +148,7 @@ def test_a_module_records_the_dtypes_that_it_needs():
 
 
 def test_a_device_that_lacks_a_feature_refuses(files, api, tmp_path):
-    code, manifest = module_file.read(files[api])
+    code, manifest, _ = module_file.read(files[api])
     module_file.write(tmp_path / "m", code, dataclasses.replace(manifest, device_features=("float128",)))
     with pytest.raises(UnsupportedError, match=f"needs float128, which {api}:0 .* lacks") as raised:
         opkiln.load(tmp_path / "m")

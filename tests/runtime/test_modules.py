@@ -52,7 +52,7 @@ def test_a_saved_module_describes_itself_and_runs(saved, tmp_path):
 def test_every_format_still_opens(version, expected, tmp_path):
     """Never write these files again: they stand for the modules that users have kept."""
     path = ROOT / f"tests/data/format{version}.vmfb"
-    assert module_file.format_of(path) == version
+    assert module_file.read(path).version == version
     assert module_file.read(path)[1].inputs == (opkiln.TensorSpec((None, 2), "float32", "x"),)
     if processor.machine() != "x86_64":
         pytest.skip("the stored module holds x86-64 code")
@@ -96,14 +96,14 @@ def test_any_damage_is_refused(saved, tmp_path):
     ],
 )
 def test_a_module_for_another_machine_is_refused(saved, tmp_path, change, message):
-    code, manifest = module_file.read(saved)
+    code, manifest, _ = module_file.read(saved)
     module_file.write(tmp_path / "other.vmfb", code, dataclasses.replace(manifest, **change))
     with pytest.raises(opkiln.Error, match=message):
         opkiln.load(tmp_path / "other.vmfb")
 
 
 def test_a_newer_format_is_refused(saved, tmp_path, monkeypatch):
-    code, manifest = module_file.read(saved)
+    code, manifest, _ = module_file.read(saved)
     with monkeypatch.context() as patch:
         patch.setattr(module_file, "FORMAT_VERSION", 99)
         module_file.write(tmp_path / "new.vmfb", code, manifest)

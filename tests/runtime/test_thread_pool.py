@@ -12,7 +12,7 @@ from helpers import ONES, assert_close, iree_run_module, normal, python
 
 import opkiln
 from opkiln import raw_ops
-from opkiln.lowering.kernels.executable import Job
+from opkiln.lowering.kernels.cpu.executable import Job
 from opkiln.runtime import devices
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the thread pool")

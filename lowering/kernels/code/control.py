@@ -8,7 +8,20 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import scf
 
-from opkiln.lowering.algorithms.indices import Condition, Flag, Index, Int, ceil_div, even_part, larger, raw, smaller
+from opkiln.dialects.stablehlo.sizes import Size
+from opkiln.lowering.algorithms.indices import (
+    Condition,
+    Flag,
+    Index,
+    Int,
+    ceil_div,
+    choose,
+    even_part,
+    larger,
+    less,
+    raw,
+    smaller,
+)
 from opkiln.lowering.kernels.code.vectors import Vec
 
 
@@ -45,18 +58,26 @@ def taken(start: Index, stop: Index, row: Index, length: Index) -> tuple[Index, 
     return larger(start - row * length, 0), smaller(stop - row * length, length)
 
 
-def blocks(start: Index, stop: Index, most: int) -> Iterator[tuple[Index, Index]]:
+def blocks(start: Index, stop: Index, most: Size) -> Iterator[tuple[Index, Index]]:
     """Loop over a range that is not empty in even blocks of at most `most`: each start and length."""
     size = even_part(stop - start, most)
     for first in loop(start, stop, size):
         yield first, smaller(size, stop - first)
 
 
-def cover(count: int, lanes: int) -> Iterator[tuple[Index, int]]:
+def cover(count: Index, lanes: int) -> Iterator[tuple[Index, int]]:
     """Loop over `count` elements in vectors: each start and width. The last may overlap the one before."""
-    width = min(count, lanes)
-    for start in loop(0, count, lanes):
-        yield (smaller(start, count - width) if count % width else start), width
+    if isinstance(count, int):
+        width = min(count, lanes)
+        for start in loop(0, count, lanes):
+            yield (smaller(start, count - width) if count % width else start), width
+        return
+    # Fewer than a vector's worth go one by one.
+    few = choose(less(count, lanes), count, 0)
+    for start in loop(0, count - few, lanes):
+        yield smaller(start, count - lanes), lanes
+    for start in loop(0, few):
+        yield start, 1
 
 
 def pieces(count: int, lanes: int, emit: Callable[[Index, int], None]) -> None:

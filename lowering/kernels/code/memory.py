@@ -99,9 +99,9 @@ class Pointer:
         rw, hint, cache = (ir.IntegerAttr.get(i32, n) for n in (int(write), 3 if write else 2, 1))
         create("llvm.intr.prefetch", None, self.value, rw=rw, hint=hint, cache=cache)
 
-    def prefetch_run(self, count: int, write: bool = False) -> None:
+    def prefetch_run(self, count: Index, write: bool = False) -> None:
         step = LINE // self.dtype.itemsize
-        for offset in range(0, count, step) if count <= 8 * step else loop(0, count, step):
+        for offset in range(0, count, step) if isinstance(count, int) and count <= 8 * step else loop(0, count, step):
             (self + offset).prefetch(write)
 
     def _load(self, type_: Any) -> Any:
@@ -116,7 +116,7 @@ def _first_lanes(count: int, lanes: int) -> Any:
     return Vec.of(np.arange(lanes) < count).value
 
 
-def fill(memory: Pointer, count: int, value: Any, lanes: int) -> None:
+def fill(memory: Pointer, count: Index, value: Any, lanes: int) -> None:
     for start, width in cover(count, lanes):
         (memory + start).store(Vec.full(value, memory.dtype, width))
 

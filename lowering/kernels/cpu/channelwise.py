@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Axis, Geometry
 from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
@@ -22,15 +23,20 @@ from opkiln.signature import DType
 _MOST_UNROLLED = 16
 _BAND = 16  # Rows.
 _MOST_SUMS = 14  # Registers.
+# Where the row's length is open, narrow tiles waste less at its end.
+_OPEN_PIXELS = 4
+# For each pixel of a tile and each tap: its column from the tile's first, or None in the padding.
+Pattern = tuple[tuple[int | None, ...], ...]
 
 
 class _Spot(NamedTuple):
-    """Where a tile lies, and what `columns` says of it."""
+    """Where a tile lies, and which columns it reads."""
 
     row: Index
     first: Index
     channel: Index
-    pattern: Sequence[Sequence[int | None]]
+    pattern: Pattern
+    is_checked: bool = False  # Whether each column and each output may lie outside the row.
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Channelwise(Kernel):
     unit: VectorUnit
     combiner: Literal["add", "maximum", "convolve"]
     geometry: Geometry
-    batch: int | None
+    batch: Size
     channels: int
     dtype: DType
     name = "channelwise"
@@ -51,8 +57,8 @@ class Channelwise(Kernel):
         axes = self.geometry.axes
         if axes:
             last = axes[-1]
-            beyond = last.position(last.outputs - 1, last.taps - 1) - last.size
-            if max(last.real.taps, last.before, beyond) <= _MOST_UNROLLED:
+            edges = (last.before, last.reach - 1 - last.size) if _is_fixed(last) else ()
+            if max([last.real.taps, *edges]) <= _MOST_UNROLLED:
                 return replace(self.geometry, axes=axes[:-1]), last
         return self.geometry, Axis(1, 1, 1, 1, 1, 0, self.channels)
 
@@ -60,7 +66,11 @@ class Channelwise(Kernel):
         """Pixels, and channels: `least` or more, if there are that many."""
         lanes = max(self.unit.lanes(self.dtype), least)
         sums = min(_MOST_SUMS, self.unit.registers - 5) * self.unit.lanes(self.dtype) // lanes
-        pixels = code.even_part(self._split[1].outputs, max(1, sums))
+        if _is_fixed(row := self._split[1]):
+            pixels = code.even_part(fixed(row.outputs), max(1, sums))
+        else:
+            pixels = _OPEN_PIXELS * (1 if self.channels > lanes else 2)
+            sums = max(sums, pixels)
         widths = [lanes << i for i in range((sums // pixels).bit_length()) if lanes << i <= self.channels]
         return pixels, min(widths, key=lambda n: ceil_div(self.channels, n) * (n + lanes), default=self.channels)
 
@@ -68,46 +78,57 @@ class Channelwise(Kernel):
     def cycles(self) -> float:
         vectors = ceil_div(self.channels, self.unit.lanes(self.dtype))
         geometry = self.geometry
-        return self.planned_batch * geometry.pixels * geometry.phases * vectors * (geometry.taps + 4)
+        return fixed(self.batch * geometry.pixels) * geometry.phases * vectors * (geometry.taps + 4)
 
-    def items(self, batch: Index) -> Index:
-        return batch * self._split[0].pixels
+    @property
+    def items(self) -> Size:
+        return self.batch * self._split[0].pixels
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         row_axis, (pixels, width) = self._split[1], self._tile(output.least_lanes)
 
-        def columns(first: int) -> tuple[tuple[int | None, ...], ...]:
-            """For each pixel of a tile and each tap: its column from the tile's first, or None in the padding."""
-            outputs, origin = range(first, min(first + pixels, row_axis.outputs)), first * row_axis.stride
-            places = [[row_axis.position(output, tap) for tap in range(row_axis.taps)] for output in outputs]
-            return tuple(tuple(at - origin if 0 <= at < row_axis.size else None for at in taps) for taps in places)
-
-        # Only the tiles at a row's ends differ from the rest.
-        firsts, ends = range(0, row_axis.outputs, pixels), _MOST_UNROLLED + 1
-        looked_at = sorted({*firsts[:ends], *firsts[-ends - 1 :]})
-        runs = [(key, list(run)) for key, run in itertools.groupby(looked_at, columns)]
         # Going down a band keeps the rows that windows share in the L1 cache. Main memory is better taken in order.
         outer, is_banded = self._split[0], bool(self._split[0].axes) and not output.nontemporal
         along = outer.axes[-1] if is_banded else row_axis
         ahead = outer.tap(outer.taps - 1).offset + along.stride * along.pitch * (1 if is_banded else pixels)
+
+        def go_down(top: Index, count: Index, first: Index, pattern: Pattern, is_checked: bool = False) -> None:
+            for row in loop(top, top + count):
+                for channel, _ in code.cover(self.channels, width):
+                    self._emit_tile(_Spot(row, first, channel, pattern, is_checked), ahead, operands, output)
+
         for top, count in code.blocks(start, stop, _BAND if is_banded else 1):
-            for pattern, run in runs:
-                for first in loop(run[0], run[-1] + 1, pixels):
-                    for row in loop(top, top + count):
-                        for channel, _ in code.cover(self.channels, width):
-                            self._emit_tile(_Spot(row, first, channel, pattern), ahead, operands, output)
+            if _is_fixed(row_axis):
+                for pattern, run in _patterns(row_axis, pixels):
+                    for first in loop(run[0], run[-1] + 1, pixels):
+                        go_down(top, count, first, pattern)
+                continue
+            taps = range(0, row_axis.taps * row_axis.dilation, row_axis.dilation)
+            whole = tuple(tuple(pixel * row_axis.stride + tap for tap in taps) for pixel in range(pixels))
+            for first in loop(0, row_axis.outputs, pixels):
+                left = first * row_axis.stride - row_axis.before
+                fits = code.within(left, row_axis.size) & code.less(left + whole[-1][-1], row_axis.size)
+                emit = partial(go_down, top, count, first, whole)
+                code.branch(fits & code.less(first + (pixels - 1), row_axis.outputs), emit, partial(emit, True))
 
     def _emit_tile(self, spot: _Spot, ahead: Index, operands: Sequence[Pointer], output: Output) -> None:
         (outer, row_axis), width = self._split, self._tile(output.least_lanes)[1]
-        row, first, channel, pattern = spot
+        row, first, channel, pattern, is_checked = spot
+        left = first * row_axis.stride - (0 if _is_fixed(row_axis) else row_axis.before)
         corner = outer.corner(outer.pixel(row))
-        image = operands[0] + (corner.offset + first * (row_axis.stride * row_axis.pitch) + channel)
+        image = operands[0] + (corner.offset + left * row_axis.pitch + channel)
 
         # Only the next tile's last row of taps is new, and its columns are too far apart for the hardware to see.
         upcoming = image + ahead
-        step = max(1, code.LINE // (row_axis.pitch * image.dtype.itemsize))
+        step = max(1, code.LINE // (fixed(row_axis.pitch) * image.dtype.itemsize))
         for column in range(0, min(len(pattern) * row_axis.stride, _MOST_UNROLLED), step):
             (upcoming + column * row_axis.pitch).prefetch_run(width)
+
+        def load(line: Pointer, column: int) -> Vec:
+            def inside() -> list[Vec]:
+                return [elementwise.convert((line + column * row_axis.pitch).load(width), self.dtype)]
+
+            return code.update_if(not is_checked or code.within(left + column, row_axis.size), start[:1], inside)[0]
 
         def add_row(phase: Index, shift: int, index: Index, before: list[Vec]) -> list[Vec]:
             tap, real = outer.tap(index), row_axis.real
@@ -124,9 +145,7 @@ class Channelwise(Kernel):
                     for i, column in enumerate(taps[: len(taken)]):
                         if column is not None:
                             if column not in loaded:
-                                loaded[column] = elementwise.convert(
-                                    (line + column * row_axis.pitch).load(width), self.dtype
-                                )
+                                loaded[column] = load(line, column)
                             if weights:
                                 sums[pixel] = sums[pixel].add_product(loaded[column], weights[i])
                             else:
@@ -143,7 +162,27 @@ class Channelwise(Kernel):
                 for pixel, vector in enumerate(code.fold(0, outer.taps, start, partial(add_row, phase, shift))):
                     place = (first + pixel) * real.factor + (real.shift - shift)
                     write = partial(output.write, vector, line * real.outputs + place, channel)
-                    code.branch(exists & (real.factor == 1 or code.within(place, real.outputs)), write)
+                    code.branch(
+                        exists & ((real.factor == 1 and not is_checked) or code.within(place, real.outputs)), write
+                    )
 
     def __str__(self) -> str:
         return "{}, {} x {} tile".format(self.dtype, *self._tile())
+
+
+def _is_fixed(axis: Axis) -> bool:
+    return sizes.is_fixed((axis.size, axis.outputs, axis.before))
+
+
+def _patterns(axis: Axis, pixels: int) -> list[tuple[Pattern, list[int]]]:
+    """For an axis of fixed size: each run of like tiles, as their pattern and some of their first outputs."""
+    size, count = fixed(axis.size), fixed(axis.outputs)
+
+    def columns(first: int) -> Pattern:
+        outputs, origin = range(first, min(first + pixels, count)), first * axis.stride
+        places = [[fixed(axis.position(output, tap)) for tap in range(axis.taps)] for output in outputs]
+        return tuple(tuple(at - origin if 0 <= at < size else None for at in taps) for taps in places)
+
+    # Only the tiles at a row's ends differ from the rest.
+    firsts, ends = range(0, count, pixels), _MOST_UNROLLED + 1
+    return [(key, list(run)) for key, run in itertools.groupby(sorted({*firsts[:ends], *firsts[-ends - 1 :]}), columns)]

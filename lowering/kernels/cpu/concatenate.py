@@ -1,10 +1,12 @@
-"""Concatenation along the channels. With one part, it is a pass that does nothing but its epilogue."""
+"""Concatenation along the channels. With one part, it is `Elementwise`, which does nothing but its epilogue."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, ceil_div, loop, smaller
 from opkiln.lowering.kernels.epilogue import Output
@@ -19,39 +21,44 @@ class Concatenate(Kernel):
     """Operands: the parts, each as [pixel, channel]. An item is a pixel, or a piece of each part of a long one."""
 
     lanes: int
-    batch: int | None
-    pixels: int
-    widths: tuple[int, ...]
+    pixels: Size
+    widths: tuple[Size, ...]
     name = "concatenate"
 
     @property
-    def pieces(self) -> int:
-        return ceil_div(max(self.widths), _PIECE)
+    def pieces(self) -> Size:
+        return ceil_div(functools.reduce(sizes.larger, self.widths), _PIECE)
 
     @property
     def cycles(self) -> float:
-        return self.planned_batch * self.pixels * sum(2 + 5 * ceil_div(width, self.lanes) for width in self.widths)
+        return fixed(self.pixels * sum(2 + 5 * ceil_div(width, self.lanes) for width in self.widths))
 
-    def items(self, batch: Index) -> Index:
-        return batch * (self.pixels * self.pieces)
+    @property
+    def items(self) -> Size:
+        return self.pixels * self.pieces
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         if len(self.widths) == self.pieces == 1 and output.is_flat:
             return self._run(operands[0], start * self.widths[0], stop * self.widths[0], output, 0, 0)
-        firsts = np.cumsum([0, *self.widths]).tolist()
+        firsts = list(itertools.accumulate((0, *self.widths)))
         for item in loop(start, stop):
             pixel, piece = code.unravel(item, [self.pieces])
             for source, width, first in zip(operands, self.widths, firsts, strict=False):
-                row = source + pixel * width
-                if self.pieces > 1:
-                    self._run(row, piece * _PIECE, smaller(piece * _PIECE + _PIECE, width), output, pixel, first)
+                row, begin = source + pixel * width, piece * _PIECE
+                if isinstance(width, int) and self.pieces != 1:
+                    self._run(row, begin, smaller(begin + _PIECE, width), output, pixel, first)
                 else:
-                    for channel, lanes in code.cover(width, self.lanes):
-                        output.write((row + channel).load(lanes), pixel, first + channel)
+                    for channel, lanes in code.cover(smaller(width - begin, _PIECE), self.lanes):
+                        output.write((row + (begin + channel)).load(lanes), pixel, first + begin + channel)
         return None
 
-    def _run(self, row: Pointer, start: Index, stop: Index, output: Output, pixel: Index, first: int) -> None:
+    def _run(self, row: Pointer, start: Index, stop: Index, output: Output, pixel: Index, first: Size) -> None:
         whole = start + code.larger(stop - start, 0) // self.lanes * self.lanes
         for begin, end, lanes in ((start, whole, self.lanes), (whole, stop, 1)):
             for channel in loop(begin, end, lanes):
                 output.write((row + channel).load(lanes), pixel, first + channel)
+
+
+@dataclass(frozen=True)
+class Elementwise(Concatenate):
+    name = "elementwise"

@@ -1,6 +1,5 @@
 """Any run of pads, slices, transposes, reversals and broadcasts, in one parallel pass."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,8 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.algorithms.geometry import coordinates
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.cpu.units import VectorUnit
@@ -17,33 +19,35 @@ from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.rewrites import driver
 
-MOVES = ("pad", "transpose", "reverse", *driver.SLICES, *driver.BROADCASTS)
+MOVES = (*driver.PADS, "transpose", "reverse", *driver.SLICES, *driver.BROADCASTS)
 
 
 class Span(NamedTuple):
     """An axis of the result. Its elements from `low` to `high` come from the source, and the rest are pad_value."""
 
-    size: int
-    pitch: int
-    low: int
-    high: int
+    size: Size
+    pitch: Size
+    low: Size
+    high: Size
 
     @property
     def is_whole(self) -> bool:
         return (self.low, self.high) == (0, self.size)
 
-    def select(self, start: int, step: int, size: int) -> "Span":
-        low, high = (min(size, max(0, ceil_div(edge - start, step))) for edge in (self.low, self.high))
+    def select(self, start: Size, step: int, size: Size, is_inside: bool) -> "Span":
+        if is_inside and self.is_whole:
+            return Span(size, self.pitch * step, 0, size)
+        low, high = (sizes.smaller(size, sizes.larger(0, ceil_div(edge - start, step))) for edge in self[2:])
         return Span(size, self.pitch * step, low, high)
 
 
 @dataclass(frozen=True)
 class View:
-    """A tensor as a strided window on another. An open batch stays first and whole, and counts as 1."""
+    """A tensor as a strided window on another."""
 
     source: Tensor
     spans: tuple[Span, ...]
-    offset: int = 0
+    offset: Size = 0
     pad_value: int | None = None  # As bits.
 
     @classmethod
@@ -53,39 +57,33 @@ class View:
             operand = Tensor.of(op.operands[0])
             if view := cls.of(operand, depth - 1)._then(op) or cls.of(operand, 0)._then(op):
                 return view
-        sizes = [size or 1 for size in x.shape]
-        return cls(x, tuple(Span(size, math.prod(sizes[i + 1 :]), 0, size) for i, size in enumerate(sizes)))
+        return cls(x, tuple(Span(size, product(x.shape[i + 1 :]), 0, size) for i, size in enumerate(x.shape)))
 
     def _then(self, op: Operation) -> "View | None":
-        shape, pad_value = driver.result(op).shape, self.pad_value
-        name, is_open = driver.kind(op), None in shape
-        if None in shape[1:] or None in self.source.shape[1:] or is_open != (None in self.source.shape):
-            return None
+        name, shape, pad_value = driver.kind(op), driver.result(op).shape, self.pad_value
         if name == "transpose":
             return replace(self, spans=tuple(self.spans[axis] for axis in op.attributes["permutation"]))
         if name == "reverse":
             return self._reversed(list(op.attributes["dimensions"]))
         if name in driver.BROADCASTS:
-            return self._repeated(list(op.attributes["broadcast_dimensions"]), [size or 1 for size in shape])
+            return self._repeated(list(op.attributes["broadcast_dimensions"]), shape)
         if name in driver.SLICES:
             if (found := driver.slicing(op)) is None:
                 return None
             starts, steps = found
         else:
-            value = Tensor.of(op.operands[1]).array
+            value, (edges, gaps) = Tensor.of(op.operands[1]).array, driver.padding(op)
             pad_value = None if value is None else int(value.view(f"i{value.itemsize}"))
-            if pad_value is None or self.pad_value not in (None, pad_value) or any(op.attributes["interior_padding"]):
+            if pad_value is None or self.pad_value not in (None, pad_value) or any(gaps):
                 return None
-            starts, steps = [-low for low in op.attributes["edge_padding_low"]], [1] * len(shape)
+            starts, steps = [-low for low, _ in edges], [1] * len(shape)
         places = list(zip(self.spans, starts, steps, shape, strict=True))
-        spans = tuple(span.select(start, step, size or 1) for span, start, step, size in places)
+        spans = tuple(span.select(start, step, size, name in driver.SLICES) for span, start, step, size in places)
         return View(
             self.source, spans, self.offset + sum(span.pitch * start for span, start, _, _ in places), pad_value
         )
 
-    def _reversed(self, axes: list[int]) -> "View | None":
-        if None in self.source.shape and 0 in axes:
-            return None
+    def _reversed(self, axes: list[int]) -> "View":
         spans = [
             Span(size, -pitch, size - high, size - low) if axis in axes else Span(size, pitch, low, high)
             for axis, (size, pitch, low, high) in enumerate(self.spans)
@@ -93,16 +91,16 @@ class View:
         offset = self.offset + sum(self.spans[axis].pitch * (self.spans[axis].size - 1) for axis in axes)
         return replace(self, spans=tuple(spans), offset=offset)
 
-    def _repeated(self, axes: list[int], sizes: list[int]) -> "View | None":
+    def _repeated(self, axes: list[int], shape: Sequence[Size]) -> "View | None":
         if not all(span.is_whole for span in self.spans):
             return None
-        pitches = {axis: span.pitch for axis, span in zip(axes, self.spans, strict=True) if span.size > 1}
-        return replace(self, spans=tuple(Span(n, pitches.get(axis, 0), 0, n) for axis, n in enumerate(sizes)))
+        pitches = {axis: span.pitch for axis, span in zip(axes, self.spans, strict=True) if span.size != 1}
+        return replace(self, spans=tuple(Span(n, pitches.get(axis, 0), 0, n) for axis, n in enumerate(shape)))
 
     def merged(self) -> tuple[Span, ...]:
-        """The same with as few axes as can be, but at least two, and without an open batch."""
+        """The same with as few axes as can be, but at least two."""
         merged: list[Span] = []
-        for span in self.spans[None in self.source.shape :]:
+        for span in self.spans:
             if merged and span.is_whole and (span.size == 1 or merged[-1].pitch == span.size * span.pitch):
                 outer = merged.pop()
                 pitch = outer.pitch if span.size == 1 else span.pitch
@@ -116,8 +114,6 @@ class Copy(Kernel):
     """Operand: the source, from the view's offset on. An item is a row of the result, or a band of rows."""
 
     unit: VectorUnit
-    batch: int | None
-    batch_pitch: int
     spans: tuple[Span, ...]
     itemsize: int
     pad_value: int
@@ -129,7 +125,7 @@ class Copy(Kernel):
         """The axis that is contiguous in the source, if this is a plain transpose that moves it off the end."""
         if self.spans[-1].pitch == 1 or not all(span.is_whole for span in self.spans):
             return None
-        return next((i for i, span in enumerate(self.spans) if span.pitch == 1 and span.size > 1), None)
+        return next((i for i, span in enumerate(self.spans) if span.pitch == 1 and span.size != 1), None)
 
     @cached_property
     def lanes(self) -> int:
@@ -138,37 +134,39 @@ class Copy(Kernel):
         return 1 if self.across is None else min(self.unit.width // self.itemsize, 16)
 
     @cached_property
-    def counts(self) -> list[int]:
+    def counts(self) -> list[Size]:
         """Items along each axis but the last."""
         return [ceil_div(s.size, self.lanes if i == self.across else 1) for i, s in enumerate(self.spans[:-1])]
 
     @property
     def cycles(self) -> float:
-        rows = self.planned_batch * math.prod(span.size for span in self.spans[:-1])
-        return rows * (4 + ceil_div(self.spans[-1].size, self.lanes) * 4)
+        rows = product(span.size for span in self.spans[:-1])
+        return fixed(rows * (4 + ceil_div(self.spans[-1].size, self.lanes) * 4))
 
-    def nontemporal(self, input_bytes: int, output_bytes: int) -> int:
+    def nontemporal(self, input_bytes: Size, output_bytes: Size, cycles: Size) -> Size:
         # The slices of a split are each small, but together as large as their source.
-        return super().nontemporal(input_bytes, max(input_bytes, output_bytes))
+        return super().nontemporal(input_bytes, sizes.larger(input_bytes, output_bytes), cycles)
 
-    def items(self, batch: Index) -> Index:
-        return batch * math.prod(self.counts)
+    @property
+    def items(self) -> Size:
+        return product(self.counts)
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         bits = np.dtype(f"i{self.itemsize}")
         source, result = (replace(pointer, dtype=bits) for pointer in (operands[0], output.memory))
         for outer, first, end in code.rows(start, stop, self.counts[-1]):
-            image, *leading = code.unravel(outer, self.counts[:-1])
+            leading = coordinates(outer, self.counts[:-1])
             for row in loop(first, end):
                 at = [*leading, row]
                 if self.across is not None:
                     size = self.spans[self.across].size
-                    at[self.across] = smaller(at[self.across] * self.lanes, max(0, size - self.lanes))
+                    at[self.across] = smaller(at[self.across] * self.lanes, sizes.larger(0, size - self.lanes))
                 places = list(zip(self.spans, at, strict=False))
-                origin = source + sum((i * span.pitch for span, i in places), image * self.batch_pitch)
-                target = result + code.ravel([image, *at, 0], [span.size for span in self.spans])
+                origin = source + sum((i * span.pitch for span, i in places), 0)
+                target = result + code.ravel([*at, 0], [span.size for span in self.spans[1:]])
                 if self.across is not None:
-                    self._transpose(origin, target, self.across)
+                    for band, height in code.cover(sizes.smaller(self.spans[self.across].size, self.lanes), self.lanes):
+                        self._transpose(origin + band, target, self.across, band, height)
                     continue
                 inside = code.every(code.within(i - s.low, s.high - s.low) for s, i in places if not s.is_whole)
                 code.branch(
@@ -177,28 +175,32 @@ class Copy(Kernel):
                     partial(self._fill, target, self.spans[-1].size),
                 )
 
-    def _fill(self, target: Pointer, count: int) -> None:
+    def _fill(self, target: Pointer, count: Size) -> None:
         code.fill(target, count, self.pad_value, self.unit.lanes(target.dtype))
 
     def _copy(self, source: Pointer, target: Pointer, output: Output) -> None:
         size, pitch, low, high = self.spans[-1]
         self._fill(target, low)
         source, target, count = source + low * pitch, target + low, high - low
-        if pitch == 1 and count >= 8 * self.lanes:
+
+        def by_lines() -> None:
             # Whole lines of the target, between two ends that overlap them.
             for end in (0, count - self.lanes):
                 (target + end).store((source + end).load(self.lanes))
             skipped = (code.LINE - target.address % code.LINE) // self.itemsize
             for start in loop(skipped, count - self.lanes, self.lanes):
                 output.store(target + start, (source + start).load(self.lanes))
-        else:
+
+        def by_vectors() -> None:
             for start, width in code.cover(count, self.lanes):
                 (target + start).store((source + start * pitch).load(width))
+
+        code.branch(pitch == 1 and code.holds(count >= 8 * self.lanes), by_lines, by_vectors)
         self._fill(target + count, size - high)
 
-    def _transpose(self, source: Pointer, target: Pointer, across: int) -> None:
-        last, height = self.spans[-1], min(self.lanes, self.spans[across].size)
-        target_pitch = math.prod(span.size for span in self.spans[across + 1 :])
+    def _transpose(self, source: Pointer, target: Pointer, across: int, band: Index, height: int) -> None:
+        last, target_pitch = self.spans[-1], product(span.size for span in self.spans[across + 1 :])
+        target += band * target_pitch
         for start, width in code.cover(last.size, self.lanes):
             count = 1 << (width - 1).bit_length()
             lines = [(source + (start + min(i, width - 1)) * last.pitch).load(height) for i in range(count)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
@@ -22,13 +23,13 @@ class DepthwiseGradient(Kernel):
 
     unit: VectorUnit
     geometry: Geometry
-    batch: int
+    batch: Size
     channels: int
     name = "depthwise_gradient"
     fuses = False
 
     @cached_property
-    def shares(self) -> int:
+    def shares(self) -> Size:
         return ceil_div(self.batch * self.geometry.pixels, _SHARE_PIXELS)
 
     @cached_property
@@ -40,12 +41,13 @@ class DepthwiseGradient(Kernel):
     @property
     def cycles(self) -> float:
         vectors = ceil_div(self.channels, self.unit.lanes(FLOAT32))
-        return self.batch * self.geometry.pixels * vectors * (self.geometry.taps + 2)
+        return fixed(self.batch * self.geometry.pixels) * vectors * (self.geometry.taps + 2)
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return self.shares
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         geometry, pixels = self.geometry, self.batch * self.geometry.pixels
         for share in loop(start, stop):
             first, end = share * pixels // self.shares, (share + 1) * pixels // self.shares

@@ -1,6 +1,6 @@
 """The direct convolution, of any rank. A matmul is one with no spatial axes.
 
-Rows of a tile are consecutive output pixels, wherever they lie. A tap in the padding reads a row of pad_values.
+Rows of a tile are consecutive output pixels, wherever they lie. A tap in the padding reads a row of padding values.
 """
 
 import math
@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry, Pixel
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, loop, smaller
-from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
+from opkiln.lowering.kernels.cpu.tile import CHUNK_BYTES, Chunks, Fetch, Tile
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 
 # Each row of a tile has a pointer of its own, and x86 has few registers for those.
 MOST_ROWS = 8
-# A chunk's weights stay in the L1 cache while a block of tiles uses them.
-_CHUNK_BYTES = 32 << 10
 _BLOCK_TILES = 16
 
 
@@ -30,7 +30,7 @@ class Direct(Kernel):
 
     tile: Tile
     geometry: Geometry
-    batch: int | None
+    batch: Size
     run: int  # Elements that a tap reads, one after another.
     groups: int
     group_pitch: int
@@ -47,7 +47,7 @@ class Direct(Kernel):
     @cached_property
     def chunks(self) -> Chunks:
         steps = ceil_div(self.run, self.tile.multiplier.depth)
-        return Chunks(self.geometry.taps, steps, _CHUNK_BYTES // self.step_bytes)
+        return Chunks(self.geometry.taps, steps, CHUNK_BYTES // self.step_bytes)
 
     @cached_property
     def columns(self) -> int:
@@ -63,73 +63,70 @@ class Direct(Kernel):
         return self.panels * self.geometry.taps * self.chunks.steps * self.step_bytes
 
     @cached_property
-    def shares_weights(self) -> bool:
+    def shares_weights(self) -> Size:
         """Whether workers divide the pixels and each read all the weights, or the other way round."""
-        return self.weight_bytes < self.planned_batch * self.geometry.batch_pitch * self.tile.multiplier.input.itemsize
+        return self.weight_bytes < self.batch * self.geometry.batch_pitch * self.tile.multiplier.input.itemsize
 
     @cached_property
-    def block_tiles(self) -> int:
+    def block_tiles(self) -> Size:
         """Tiles whose inputs and partial sums stay in the L2 cache while all panels pass over them."""
         tile = self.tile
-        inputs = self.groups * self.run * tile.multiplier.input.itemsize * self.shares_weights
-        most = max(4, tile.unit.cache // 2 // ((inputs + tile.width * tile.multiplier.sum.itemsize) * tile.rows))
-        return min(most, _BLOCK_TILES) if self.shares_weights else most
-
-    def tiles(self, batch: Index) -> Index:
-        if self.by_rows:
-            *outer, width = self.geometry.outputs
-            return batch * (math.prod(outer) * ceil_div(width, self.tile.rows))
-        return ceil_div(batch * self.geometry.pixels, self.tile.rows)
+        inputs, sums = (
+            self.groups * self.run * tile.multiplier.input.itemsize,
+            tile.width * tile.multiplier.sum.itemsize,
+        )
+        shared, alone = (max(4, tile.unit.cache // 2 // (row * tile.rows)) for row in (inputs + sums, sums))
+        return sizes.choose(self.shares_weights, min(shared, _BLOCK_TILES), alone)
 
     @cached_property
-    def planned_tiles(self) -> int:
-        tiles = self.tiles(self.planned_batch)
-        assert isinstance(tiles, int)
-        return tiles
+    def tiles(self) -> Size:
+        if self.by_rows:
+            *outer, width = self.geometry.outputs
+            return self.batch * product(outer) * ceil_div(width, self.tile.rows)
+        return ceil_div(self.batch * self.geometry.pixels, self.tile.rows)
 
     @cached_property
     def cycles(self) -> float:
-        geometry, tile, tiles = self.geometry, self.tile, self.planned_tiles
+        geometry, tile, tiles = self.geometry, self.tile, fixed(self.tiles)
         steps = math.prod(axis.real.taps for axis in geometry.axes) * (self.chunks.steps + 1)
         products = self.groups * tile.cycles(tile.rows, self.outputs, steps + 2 * self.chunks.count * geometry.phases)
         addresses = 0 if geometry.is_pointwise else len(geometry.axes) * (8 if self.by_rows else 4 * tile.rows)
         return tiles * (products + self.panels * self.chunks.count * (addresses + 10))
 
     @property
-    def grain(self) -> int:
-        return self.block_tiles // 2 if self.shares_weights else code.even_part(self.planned_tiles, self.block_tiles)
+    def grain(self) -> Size:
+        return sizes.choose(self.shares_weights, self.block_tiles // 2, code.even_part(self.tiles, self.block_tiles))
 
     @cached_property
-    def image_pace(self) -> int:
+    def image_pace(self) -> Size:
         """Elements of the next block's image to fetch at each step, or 0 if all of it may stay in the cache."""
         geometry, itemsize = self.geometry, self.tile.multiplier.input.itemsize
-        elements = self.planned_batch * geometry.batch_pitch
-        if not self.shares_weights or elements * itemsize < 2 * self.tile.unit.cache:
-            return 0
-        steps = self.planned_tiles * self.panels * geometry.taps * self.chunks.steps
-        return min(ceil_div(elements, steps), code.LINE // itemsize)
+        elements = self.batch * geometry.batch_pitch
+        is_large = self.shares_weights * (elements * itemsize >= 2 * self.tile.unit.cache)
+        steps = self.tiles * self.panels * geometry.taps * self.chunks.steps
+        return is_large * sizes.smaller(ceil_div(elements, steps), code.LINE // itemsize)
 
     def pack(self, weights: Tensor) -> list[Tensor]:
         """The operands after the image, from [group, tap, input, output]."""
         return [self.tile.pack(weights)]
 
-    def items(self, batch: Index) -> Index:
-        return self.tiles(batch) * (1 if self.shares_weights else self.panels)
+    @property
+    def items(self) -> Size:
+        return self.tiles * sizes.choose(self.shares_weights, 1, self.panels)
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         body = self.body(operands, output)
-        for panel, first, end in code.rows(start, stop, self.tiles(batch)):
-            for block, count in code.blocks(first, end, self.block_tiles):
-                self.emit_block(body, batch, block, count, panel, self.panels if self.shares_weights else panel + 1)
+        for panel, first, last in code.rows(start, stop, self.tiles):
+            for block, count in code.blocks(first, last, self.block_tiles):
+                end = code.choose(code.holds(self.shares_weights), self.panels, panel + 1)
+                self.emit_block(body, block, count, panel, end)
 
     def body(self, operands: Sequence[Pointer], output: Output) -> "DirectBody":
         return DirectBody(self, operands[0], operands[1], output, self.block_tiles)
 
-    def emit_block(
-        self, body: "DirectBody", batch: Index, block: Index, count: Index, first: Index, end: Index
-    ) -> None:
+    def emit_block(self, body: "DirectBody", block: Index, count: Index, first: Index, end: Index) -> None:
         """The panels from `first` to `end`, for `count` tiles from `block` on."""
-        edge = self.geometry.corner(self.pixels(block + count - 1, batch)[-1]).offset
+        edge = self.geometry.corner(self.pixels(block + count - 1)[-1]).offset
         edge += self.geometry.tap(self.geometry.taps - 1).offset + self.run
         pace = self.chunks.chunk_runs * self.chunks.chunk_steps * self.image_pace
         for panel in loop(first, end):
@@ -137,17 +134,17 @@ class Direct(Kernel):
                 body.begin(panel, chunk)
                 for slot in loop(0, count):
                     ahead = edge + (code.ravel([panel, chunk], [self.chunks.count]) * count + slot) * pace
-                    body.tile(self.pixels(block + slot, batch), panel, chunk, Turn(slot, count, ahead))
+                    body.tile(self.pixels(block + slot), panel, chunk, Turn(slot, count, ahead))
 
-    def pixels(self, index: Index, batch: Index) -> list[Pixel]:
+    def pixels(self, index: Index) -> list[Pixel]:
         """Where a tile runs out of pixels, it repeats the last one."""
         geometry, rows = self.geometry, self.tile.rows
         if not self.by_rows:
-            return [geometry.pixel(smaller(index * rows + i, batch * geometry.pixels - 1)) for i in range(rows)]
+            return [geometry.pixel(smaller(index * rows + i, self.batch * geometry.pixels - 1)) for i in range(rows)]
         *outer, width = geometry.outputs
         image, *at, column = code.unravel(index, [*outer, ceil_div(width, rows)])
         columns = [column * rows + i for i in range(rows)]
-        return [geometry.pixel_at(image, [*at, smaller(x, width - 1) if width % rows else x]) for x in columns]
+        return [geometry.pixel_at(image, [*at, smaller(x, width - 1) if width % rows != 0 else x]) for x in columns]
 
     def __str__(self) -> str:
         return f"{self.tile.multiplier.name}, {self.tile}"
@@ -164,11 +161,13 @@ class Turn(NamedTuple):
 class DirectBody:
     """The code of a direct convolution's tile, which Winograd also uses to redo single pixels."""
 
-    def __init__(self, plan: Direct, image: Pointer, weights: Pointer, output: Output, slots: int) -> None:
+    def __init__(self, plan: Direct, image: Pointer, weights: Pointer, output: Output, slots: Size) -> None:
         self.plan, self.image, self.weights, self.output = plan, image, weights, output
         self.partial = self.pad_values = image
         if plan.chunks.count > 1:
-            self.partial = output.scratch.take(slots * plan.tile.rows * plan.tile.width, plan.tile.multiplier.sum)
+            self.partial = output.scratch.take(
+                sizes.most(slots) * plan.tile.rows * plan.tile.width, plan.tile.multiplier.sum
+            )
         if plan.geometry.is_padded:
             count = plan.chunks.chunk_steps * plan.tile.multiplier.depth
             self.pad_values = output.scratch.filled(count, image.dtype, plan.pad_value)
@@ -234,4 +233,4 @@ class DirectBody:
     def fetches(self, panel: Index, chunk: Index, steps: Index, turn: Turn, steps_done: Index) -> list[Fetch]:
         """Of the next chunk's weights and the next block's image."""
         fetches, pace = [self.weight_fetch(panel, chunk, steps, turn, steps_done)], self.plan.image_pace
-        return [*fetches, Fetch(self.image + (turn.ahead + steps_done * pace), pace)] if pace else fetches
+        return [*fetches, Fetch(self.image + (turn.ahead + steps_done * pace), pace)] if pace != 0 else fetches

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.epilogue import Output
@@ -17,28 +18,28 @@ class Gather(Kernel):
     """
 
     lanes: int
-    batch: int | None
-    outer: int
-    size: int
-    count: int
-    pixels: int
-    channels: int
+    outer: Size
+    size: Size
+    count: Size
+    pixels: Size
+    channels: Size
     terms: int = 0
     name = "gather"
 
     @property
     def cycles(self) -> float:
-        pixel = (2 + 4 * ceil_div(self.channels, self.lanes)) * max(1, self.terms / 2)
-        return self.planned_batch * self.outer * self.count * self.pixels * pixel
+        pixel = (2 + 4 * ceil_div(fixed(self.channels), self.lanes)) * max(1, self.terms / 2)
+        return fixed(self.items * self.pixels) * pixel
 
-    def items(self, batch: Index) -> Index:
-        return batch * (self.outer * self.count)
+    @property
+    def items(self) -> Size:
+        return self.outer * self.count
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         run = self.pixels if output.is_flat else 1
         for outer, first, end in code.rows(start, stop, self.count):
             for index in loop(first, end):
-                for pixel in loop(0, self.pixels, run):
+                for pixel in loop(0, 1 if output.is_flat else self.pixels):
                     place = code.ravel([outer, index, pixel], [self.count, self.pixels])
                     for channel, lanes in code.cover(run * self.channels, self.lanes):
                         source = operands[0] + (

@@ -16,16 +16,26 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms import toom_cook
-from opkiln.lowering.algorithms.winograd_tiling import AxisTiling, Tiling, odd_pitch, transform_into
+from opkiln.lowering.algorithms.winograd_tiling import AxisTiling, Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.costs import HANDOVER_RATE
 from opkiln.lowering.kernels.cpu import accuracy
+from opkiln.lowering.kernels.cpu.patches import (
+    input_pixels,
+    odd_pitch,
+    output_pixels,
+    transform_cycles,
+    transform_into,
+)
 from opkiln.lowering.kernels.cpu.summary import Summarize
 from opkiln.lowering.kernels.cpu.tile import Fetch, Tile
 from opkiln.lowering.kernels.cpu.units import FLOAT32
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import HANDOVER_RATE, Kernel
+from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.signature import Array
 
 _FLOAT = 4
@@ -50,7 +60,7 @@ class Gradient(Kernel):
 
     tile: Tile
     tiling: Tiling
-    batch: int | None
+    batch: Size
     groups: int
     inputs: int  # In one group.
     outputs: int  # In all of them.
@@ -81,7 +91,7 @@ class Gradient(Kernel):
     @cached_property
     def chunk(self) -> int:
         """Patches that are transformed at a time; less than 1 if the sums alone fill the scratch."""
-        point = (self.tile.unit.cache - (8 << 10)) // _FLOAT // self.tiling.points
+        point = self.tile.unit.scratch // _FLOAT // self.tiling.points
         room = point - self.point_sums - 32 * (2 + self.panels)  # Less what `odd_pitch` may add.
         patch = self.input_pitch + self.panels * self.tile.width * self.is_fused
         return min(_MOST_PATCHES, self.tiling.most_terms // 2, room // patch)
@@ -102,53 +112,59 @@ class Gradient(Kernel):
     @cached_property
     def summary(self) -> Summarize | None:
         """Of the gradient."""
-        pixels = self.planned_batch * self.tiling.geometry.pixels
+        pixels = self.batch * self.tiling.geometry.pixels
         return Summarize(self.tile.lanes, 1, pixels, self.outputs) if self.tiling.points > 1 else None
 
     @property
-    def bands(self) -> int:
+    def bands(self) -> Size:
         """A share is whole bands, so that the direct sum can take the same pixels."""
-        return self.planned_batch * self.tiling.patches // self.tiling.band_patches
+        return self.batch * (self.tiling.patches // self.tiling.band_patches)
 
     @cached_property
-    def shares(self) -> int:
+    def shares(self) -> Size:
         """Enough to keep the workers busy, and to keep each one's sum of chunks short."""
-        chunks, shares = ceil_div(self.planned_batch * self.tiling.patches, self.chunk), 1
-        pixels = self.planned_batch * self.tiling.geometry.pixels
-        while (
-            chunks > shares * min(_MOST_CHUNKS, self.tiling.most_terms // 2)
-            or pixels > shares * _MOST_CHUNKS * _MOST_PATCHES
-            or (math.prod(self.blocks) * shares < _ENOUGH_ITEMS and min(chunks / 8, self.bands / 2) >= shares)
-        ):
-            shares *= 2
-        return shares
+        chunks, pixels = (
+            ceil_div(self.batch * self.tiling.patches, self.chunk),
+            self.batch * self.tiling.geometry.pixels,
+        )
+        busy = sizes.smaller(
+            ceil_div(_ENOUGH_ITEMS, math.prod(self.blocks)), sizes.smaller(chunks // 8, self.bands // 2) + 1
+        )
+        short = ceil_div(chunks, min(_MOST_CHUNKS, self.tiling.most_terms // 2))
+        least = functools.reduce(sizes.larger, (busy, short, ceil_div(pixels, _MOST_CHUNKS * _MOST_PATCHES)))
+        return 1 << (least - 1).bit_length() if isinstance(least, int) else sizes.smaller(least, self.bands)
 
     @property
     def is_feasible(self) -> bool:
-        return self.chunk >= 4 and self.shares <= self.bands and (self.tiling.points == 1 or self.width >= _LEAST_ROW)
+        return (
+            self.chunk >= 4
+            and sizes.allows(self.shares <= self.bands)
+            and (self.tiling.points == 1 or self.width >= _LEAST_ROW)
+        )
 
     @cached_property
     def cycles(self) -> float:
         tiling, lanes = self.tiling, self.tile.lanes
-        patches, vectors = self.planned_batch * tiling.patches, ceil_div(self.width, lanes)
+        shares, patches, vectors = fixed(self.shares), fixed(self.batch * tiling.patches), ceil_div(self.width, lanes)
         steps = patches + 2 * ceil_div(patches, self.chunk)
         products = tiling.used_points * self.tile.cycles(self.height, self.panels * self.tile.width, steps)
         waiting = 3 * tiling.outputs + 4
-        inputs = ceil_div(self.height, lanes) * (tiling.cycles(tiling.matrices("input")) + waiting)
-        gradients = vectors * (tiling.cycles(_transposed(tiling, "output")) + waiting)
+        inputs = ceil_div(self.height, lanes) * (transform_cycles(tiling.matrices("input")) + waiting)
+        gradients = vectors * (transform_cycles(_transposed(tiling, "output")) + waiting)
         if not self.is_fused:
             # Made once for all blocks of a column, but handed over through memory and fetched by each.
             once = gradients + vectors * tiling.points * 2 * code.LINE / (HANDOVER_RATE * self.tile.unit.beats)
             gradients = once / math.prod(self.blocks[:2]) + 0.5 * vectors * tiling.used_points
-        finish = self.shares * self.height * vectors * (tiling.cycles(_transposed(tiling, "filter")) + 20)
-        block = products + patches * (inputs + gradients + 2 * tiling.points + 20) + finish * (1 + (self.shares > 1))
-        items = self.shares * math.prod(self.blocks)
+        finish = shares * self.height * vectors * (transform_cycles(_transposed(tiling, "filter")) + 20)
+        block = products + patches * (inputs + gradients + 2 * tiling.points + 20) + finish * (1 + (shares > 1))
+        items = shares * math.prod(self.blocks)
         return math.prod(self.blocks) * block * (1 + items % 2 / items) + (self.summary.cycles if self.summary else 0)
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return self.shares * math.prod(self.blocks)
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         zeros = output.scratch.filled(max(self.height, self.width), FLOAT32)
         body = (_GuardedBody if self.direct else _Body)(self, operands, output.memory, zeros, output.scratch)
         for item in loop(start, stop):
@@ -170,16 +186,16 @@ class Gradient(Kernel):
             yield smaller(start, self.width - width), width, start // self.tile.width, start % self.tile.width
 
     @cached_property
-    def panel_pitch(self) -> int:
+    def panel_pitch(self) -> Size:
         """Transformed gradients are [point, panel, patch, output], for a chunk or for each column of blocks."""
-        return odd_pitch((self.chunk if self.is_fused else self.planned_batch * self.tiling.patches) * self.tile.width)
+        return odd_pitch((self.chunk if self.is_fused else self.batch * self.tiling.patches) * self.tile.width)
 
     @cached_property
-    def column_pitch(self) -> int:
+    def column_pitch(self) -> Size:
         return self.tiling.points * self.panels * self.panel_pitch
 
     def transform_gradient(self, gradient: Pointer, zeros: Pointer, patch: Index, place: Pointer) -> None:
-        pixels = self.tiling.output_pixels(gradient, self.outputs, zeros, patch)
+        pixels = output_pixels(self.tiling, gradient, self.outputs, zeros, patch)
         for channel, width, panel, lane in self.output_vectors():
             values = [(pixel + channel).load(width) for pixel in pixels]
             start = place + (panel * self.panel_pitch + lane)
@@ -196,18 +212,18 @@ class GradientTransform(Kernel):
     """Transforms all of the output's gradient, for a `Gradient` whose blocks would each repeat that."""
 
     user: Gradient
-    batch: int | None
     name = "gradient_transform"
     fuses = False
 
     @property
     def cycles(self) -> float:
-        return self.user.blocks[2] * self.user.column_pitch / 2
+        return self.user.blocks[2] * fixed(self.user.column_pitch) / 2
 
-    def items(self, batch: Index) -> Index:
-        return batch * self.user.tiling.patches
+    @property
+    def items(self) -> Size:
+        return self.user.batch * self.user.tiling.patches
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         plan, zeros = self.user, output.scratch.filled(self.user.width, operands[0].dtype)
         for patch in loop(start, stop):
             for column in loop(0, plan.blocks[2]):
@@ -238,7 +254,7 @@ class _Body:
         self.input_points = odd_pitch(plan.chunk * plan.input_pitch + plan.tile.rows)
         self.inputs = scratch.take(plan.tiling.points * self.input_points, FLOAT32)
         self.sums = scratch.take(plan.tiling.points * plan.point_sums, FLOAT32)
-        self.gradients = scratch.take(plan.column_pitch, FLOAT32) if plan.is_fused else operands[-1]
+        self.gradients = scratch.take(fixed(plan.column_pitch), FLOAT32) if plan.is_fused else operands[-1]
 
     def sum(self, block: _Block, first: Index, end: Index) -> None:
         """Over the patches from `first` to `end`."""
@@ -251,7 +267,7 @@ class _Body:
 
     def gather(self, block: _Block, patch: Index, slot: Index) -> None:
         plan, tile, tiling = self.plan, self.plan.tile, self.plan.tiling
-        pixels = tiling.inputs(self.image + block.channel, self.zeros, patch, block.phase)
+        pixels = input_pixels(tiling, self.image + block.channel, self.zeros, patch, block.phase)
         for channel, width in code.cover(plan.height, tile.lanes):
             values = [(pixel + channel).load(width) for pixel in pixels]
             place = self.inputs + (slot * plan.input_pitch + channel)

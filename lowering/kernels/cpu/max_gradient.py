@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Geometry, Place
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
@@ -21,7 +22,7 @@ class MaxGradient(Kernel):
     """Operands: the image and the output's gradient. An item is `width` channels of one image."""
 
     geometry: Geometry
-    batch: int | None
+    batch: Size
     channels: int
     width: int
     name = "max_gradient"
@@ -33,17 +34,18 @@ class MaxGradient(Kernel):
 
     @property
     def cycles(self) -> float:
-        return self.planned_batch * self.blocks * self.geometry.pixels * (10 + 8 * self.geometry.taps)
+        return fixed(self.items * self.geometry.pixels) * (10 + 8 * self.geometry.taps)
 
     @property
-    def grain(self) -> int:
+    def grain(self) -> Size:
         """Memory is best taken in whole pixels."""
         return self.blocks
 
-    def items(self, batch: Index) -> Index:
-        return batch * self.blocks
+    @property
+    def items(self) -> Size:
+        return self.batch * self.blocks
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         geometry, result = self.geometry, output.memory
         for image, first, end in code.rows(start, stop, self.blocks):
             for offset in loop(image * geometry.batch_pitch, (image + 1) * geometry.batch_pitch, self.channels):

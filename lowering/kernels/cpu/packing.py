@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
@@ -15,6 +17,8 @@ from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 
+# With open sizes, weights of fewer bytes are packed beforehand, which suits large images and costs small ones little.
+_FEW_BYTES = 256 << 10
 _THIN_TILES, _THIN_COLUMNS = 8, 4
 # A thin product's chunks are this short, unless there would be more than can be added in a row with accuracy.
 _THIN_STEPS, _MOST_CHUNKS = 32, 512
@@ -27,15 +31,21 @@ class Packing(Direct):
 
     @staticmethod
     def suits(kernel: Kernel) -> bool:
-        if not isinstance(kernel, Direct) or kernel.shares_weights:
+        if not isinstance(kernel, Direct) or sizes.proves(kernel.shares_weights):
+            return False
+        if sizes.allows(kernel.shares_weights) and kernel.weight_bytes < _FEW_BYTES:
             return False
         depth = kernel.tile.multiplier.depth
         is_packed_already = depth == 1 and kernel.outputs == kernel.tile.width
         return kernel.run % depth == 0 and not is_packed_already
 
+    @property
+    def shares_weights(self) -> Size:
+        return False
+
     @classmethod
     def instead_of(cls, plain: Direct) -> Direct:
-        is_thin = plain.batch and plain.planned_tiles <= _THIN_TILES and plain.columns >= _THIN_COLUMNS
+        is_thin = sizes.proves(plain.tiles <= _THIN_TILES) and plain.columns >= _THIN_COLUMNS
         return (Thin if is_thin else cls)(*(getattr(plain, field.name) for field in fields(plain)))
 
     def body(self, operands: Sequence[Pointer], output: Output) -> DirectBody:
@@ -61,28 +71,29 @@ class Thin(Packing):
     @cached_property
     def block_panels(self) -> int:
         tile = self.tile
-        return tile.unit.cache // 2 // (self.planned_tiles * tile.rows * tile.width * tile.multiplier.sum.itemsize)
+        return tile.unit.cache // 2 // (fixed(self.tiles) * tile.rows * tile.width * tile.multiplier.sum.itemsize)
 
     @property
-    def grain(self) -> int:
+    def grain(self) -> Size:
         return code.even_part(self.panels, _THIN_GRAIN)
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return self.panels
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        tiles = self.planned_tiles
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
+        tiles = self.tiles
         body = _ThinBody(self, operands, output, self.block_panels * tiles)
         for first, count in code.blocks(start, stop, self.block_panels):
             for chunk in loop(0, self.chunks.count):
                 for i in loop(0, count):
                     body.begin(first + i, chunk)
                     for index in loop(0, tiles):
-                        body.tile(self.pixels(index, batch), first + i, chunk, Turn(i * tiles + index, 1, 0))
+                        body.tile(self.pixels(index), first + i, chunk, Turn(i * tiles + index, 1, 0))
 
 
 class _Body(DirectBody):
-    def __init__(self, plan: Packing, operands: Sequence[Pointer], output: Output, slots: int) -> None:
+    def __init__(self, plan: Packing, operands: Sequence[Pointer], output: Output, slots: Size) -> None:
         super().__init__(plan, operands[0], operands[1], output, slots)
         steps = plan.chunks.chunk_runs * plan.chunks.chunk_steps
         self.packed = output.scratch.take(steps * plan.tile.step_weights, plan.tile.multiplier.weight)

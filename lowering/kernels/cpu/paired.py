@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Pixel, Place
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.costs import CACHE_RATE
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
 from opkiln.lowering.kernels.cpu.pairing import Pairing
 from opkiln.lowering.kernels.cpu.resample import Resample, ResampleBody
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import CACHE_RATE
 
 _BLOCK_TILES = 20
 
@@ -39,16 +40,16 @@ class Paired(Direct):
     def block_tiles(self) -> int:
         """0 if not even one fits in scratch."""
         tile = self.tile
-        most = (tile.unit.cache - (8 << 10)) // (tile.rows * (self.pairing.row_pitch + tile.width) * 4)
-        return most and code.even_part(self.planned_tiles, min(most, _BLOCK_TILES))
+        most = min(tile.unit.scratch // (tile.rows * (self.pairing.row_pitch + tile.width) * 4), _BLOCK_TILES)
+        return code.even_part(self.tiles, most) if most and isinstance(self.tiles, int) else most
 
     @property
-    def shares_weights(self) -> bool:
-        return self.block_tiles < self.planned_tiles
+    def shares_weights(self) -> Size:
+        return self.tiles > self.block_tiles
 
     @cached_property
     def cycles(self) -> float:
-        tile, tiles, blocks = self.tile, self.planned_tiles, ceil_div(self.planned_tiles, self.block_tiles)
+        tile, tiles, blocks = self.tile, fixed(self.tiles), fixed(ceil_div(self.tiles, self.block_tiles))
         products = tiles * self.geometry.phases * self.pairing.cycles(self.outputs)
         fetches = blocks * self.weight_bytes / (CACHE_RATE * tile.unit.beats) * (self.weight_bytes > tile.unit.cache)
         # Two threads that meet inside a block both balance it.
@@ -56,24 +57,28 @@ class Paired(Direct):
         return max(products * (1 + 0.2 / self.block_tiles), fetches) + balancing
 
     @property
-    def grain(self) -> int:
+    def grain(self) -> Size:
         return code.even_part(self.panels, 8)
 
     def pack(self, weights: Tensor) -> list[Tensor]:
         return self.pairing.pack(weights)
 
-    def items(self, batch: Index) -> Index:
-        return ceil_div(self.tiles(batch), self.block_tiles) * self.panels
+    @property
+    def items(self) -> Size:
+        return ceil_div(self.tiles, self.block_tiles) * self.panels
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
-        body = _Body(self, operands, output)
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
+        body = self.body(operands, output)
         for index, first, end in code.rows(start, stop, self.panels):
             block = index * self.block_tiles
-            count = smaller(self.tiles(batch) - block, self.block_tiles)
+            count = smaller(self.tiles - block, self.block_tiles)
             for row in loop(0, count * self.tile.rows):
-                pixel = smaller(block * self.tile.rows + row, batch * self.geometry.pixels - 1)
+                pixel = smaller(block * self.tile.rows + row, self.batch * self.geometry.pixels - 1)
                 body.balance(self.geometry.pixel(pixel), row)
-            self.emit_block(body, batch, block, count, first, end)
+            self.emit_block(body, block, count, first, end)
+
+    def body(self, operands: Sequence[Pointer], output: Output) -> "_Body":
+        return _Body(self, operands, output)
 
     def __str__(self) -> str:
         return str(self.tile)
@@ -147,16 +152,16 @@ class _ResampleBody(ResampleBody):
         super().__init__(plan, operands, output)
         self.balanced = output.scratch.take(plan.product_columns * plan.pairing.row_pitch, plan.dtype)
 
-    def multiply(self, tile: Tile, row: Pointer, start: Index, slab: Index) -> None:
+    def multiply(self, tile: Tile, row: Pointer, start: Index, count: Index, slab: Index) -> None:
         plan, pairing, (weights, scales) = self.plan, self.plan.pairing, self.weights
         panels, (_, width, channels) = plan.pixel_pitch // tile.width, plan.image
-        for column in loop(0, plan.product_columns):
+        for column in loop(0, ceil_div(count, tile.rows) * tile.rows):
             pixel = row + smaller(start + column, width - 1) * channels
             pairing.balance(pixel.__add__, scales, self.balanced + column * pairing.row_pitch, 0)
         for panel in loop(0, panels):
             own = weights + (slab * panels + panel) * pairing.panel_size
             for chunk in loop(0, pairing.chunks.count):
-                for first in loop(0, plan.product_columns, tile.rows):
+                for first in loop(0, count, tile.rows):
                     sums = pairing.multiply(self.balanced + first * pairing.row_pitch, own, chunk, tile.width, ())
                     place = self.products + (first * plan.pixel_pitch + panel * tile.width)
                     tile.keep(sums, place, plan.pixel_pitch, adds=code.less(0, chunk))

@@ -15,6 +15,7 @@ from opkiln.lowering.algorithms.winograd_tiling import Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
 from opkiln.lowering.kernels.cpu import accuracy
+from opkiln.lowering.kernels.cpu.patches import input_pixels
 from opkiln.lowering.kernels.cpu.units import FLOAT32, INT32, VectorUnit
 from opkiln.signature import Array
 
@@ -78,7 +79,7 @@ class PatchGuard:
         whole, rest = divmod(self.channels, lanes)
 
         def add_phase(phase: Index, sums: list[Vec]) -> list[Vec]:
-            pixels = self.tiling.inputs(image, zeros, patch, phase)[points.start : points.stop]
+            pixels = input_pixels(self.tiling, image, zeros, patch, phase)[points.start : points.stop]
 
             def add(channel: Index, width: int, sums: list[Vec]) -> list[Vec]:
                 values = [(pixel + channel).load(width).filled(lanes, 0) for pixel in pixels]

@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import numpy as np
-
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, indexing, resizing, sizes
+from opkiln.dialects.stablehlo.resizing import Samples
+from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.algorithms.resampling import source_ranges
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.cpu.tile import Tile
 from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.rewrites.resampling import Samples
 from opkiln.signature import DType
 
 
@@ -33,9 +33,9 @@ class Resample(Kernel):
 
     unit: VectorUnit
     tile: Tile | None  # None without a convolution.
-    batch: int | None
-    image: tuple[int, int, int]
-    result: tuple[int, int, int]
+    batch: Size
+    image: tuple[Size, Size, int]
+    result: tuple[Size, Size, int]
     taps: tuple[int, int]
     dtype: DType
     blends: bool
@@ -62,10 +62,10 @@ class Resample(Kernel):
     @property
     def scratch_bytes(self) -> int:
         products = (self.product_columns + 1) * self.pixel_pitch if self.tile else 0
-        return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize + 4096
+        return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize
 
     @cached_property
-    def lines(self) -> tuple[int, int]:
+    def lines(self) -> tuple[Size, int]:
         return ceil_div(self.result[1], self.strip), ceil_div(self.result[2], self.slab)
 
     @property
@@ -78,18 +78,25 @@ class Resample(Kernel):
         vectors = self.strip * self.taps[0] * ceil_div(self.slab, self.unit.lanes(self.dtype))
         source_row = vectors * self.taps[1] * 2.5 + self.strip * self.taps[1] * 2 + self.product_cycles
         output_row = vectors * 2.5 + self.strip * (2 + 4 * (self.slab < self.result[2]))
-        source_rows = min(self.image[0], self.ring * self.result[0])
-        return self.planned_batch * math.prod(self.lines) * (source_rows * source_row + self.result[0] * output_row)
+        height = fixed(self.result[0])
+        source_rows = min(fixed(self.image[0]), self.ring * height)
+        return fixed(self.batch * product(self.lines)) * (source_rows * source_row + height * output_row)
 
     def tables(self, rows: Samples, columns: Samples) -> list[Tensor]:
         """By output row, by output column and by strip: where things are. Then the shares of rows and columns."""
-        slots = [np.where(at < 0, self.ring, at % self.ring) * self.row_pitch for at in rows[:2]]
-        starts = np.minimum(columns.ranges(self.strip)[0], self.image[1] - 1)
-        own_start = np.repeat(starts, self.strip)[: self.result[1], None]
-        places = [np.where(at < 0, self.product_columns, at - own_start) * self.pixel_pitch for at in columns[:2]]
-        tables = [np.column_stack([*slots, *rows.ranges(1)]), np.column_stack(places), starts]
-        shares = [hlo.constant(samples.share, self.dtype) for samples in (rows, columns)]
-        return [*(hlo.constant(table, np.dtype(np.int64)) for table in tables), *shares]
+
+        def offsets(at: Tensor, place: Tensor, zeros: int, pitch: int) -> Tensor:
+            return hlo.select(hlo.compare(at, "LT", 0), zeros, hlo.convert(place, code.INT64)) * pitch
+
+        slots = [offsets(at, hlo.binary("remainder", at, self.ring), self.ring, self.row_pitch) for at in rows[:2]]
+        first, end = source_ranges(columns, self.strip)
+        starts = hlo.minimum(first, resizing.scalar(self.image[1] - 1))
+        own = hlo.take(starts, hlo.binary("divide", indexing.expand(resizing.places(self.result[1]), 1), self.strip), 0)
+        places = [offsets(at, at - own, self.product_columns, self.pixel_pitch) for at in columns[:2]]
+        by_row = [*slots, *(hlo.convert(indexing.expand(x, 1), code.INT64) for x in source_ranges(rows, 1))]
+        by_strip = hlo.convert(indexing.stack([starts, end - starts], 1), code.INT64)
+        shares = [hlo.convert(samples.share, self.dtype) for samples in (rows, columns)]
+        return [hlo.concatenate(by_row, 1), hlo.concatenate(places, 1), by_strip, *shares]
 
     def pack(self, weights: Tensor) -> list[Tensor]:
         assert self.tile
@@ -105,14 +112,15 @@ class Resample(Kernel):
         return hlo.reshape(moved, (slabs, 1, self.image[2], math.prod(self.taps) * self.slab))
 
     @property
-    def grain(self) -> int:
+    def grain(self) -> Size:
         """A range starts by filling the ring."""
-        return min(self.result[0], 16 * (self.ring - 1) * ceil_div(self.result[0], self.image[0]) + 1)
+        return sizes.smaller(self.result[0], 16 * (self.ring - 1) * ceil_div(self.result[0], self.image[0]) + 1)
 
-    def items(self, batch: Index) -> Index:
-        return batch * math.prod(self.lines) * self.result[0]
+    @property
+    def items(self) -> Size:
+        return self.batch * product(self.lines) * self.result[0]
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         body = self.body(operands, output)
         for index, first, end in code.rows(start, stop, self.result[0]):
             line = _Line(self, *code.unravel(index, self.lines))
@@ -145,7 +153,7 @@ class _Line:
 class ResampleBody:
     def __init__(self, plan: Resample, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
-        self.image, self.rows, self.columns, self.starts, self.row_shares, self.column_shares, *self.weights = operands
+        self.image, self.rows, self.columns, self.strips, self.row_shares, self.column_shares, *self.weights = operands
         self.ring = self.products = output.scratch.take((plan.ring + 1) * plan.row_pitch, self.image.dtype)
         if plan.tile:
             self.products = output.scratch.take((plan.product_columns + 1) * plan.pixel_pitch, self.image.dtype)
@@ -169,12 +177,14 @@ class ResampleBody:
 
     def blend_columns(self, line: _Line, source: Index) -> None:
         plan, (height, width, channels) = self.plan, self.plan.image
-        start, row = (
-            (self.starts + line.strip).load_index(),
-            self.image + (line.image * height + source) * (width * channels),
-        )
+        start = (self.strips + 2 * line.strip).load_index()
+        row = self.image + (line.image * height + source) * (width * channels)
         if plan.tile:
-            self.multiply(plan.tile, row, start, line.slab)
+            # With an open width, the span is only a bound.
+            count = (
+                plan.product_columns if isinstance(width, int) else (self.strips + (2 * line.strip + 1)).load_index()
+            )
+            self.multiply(plan.tile, row, start, code.larger(count, 0), line.slab)
         products = self.products if plan.tile else row + (start * channels + line.channel)
         taps, size = plan.taps[1], plan.taps[0] * plan.slab
         ring = self.ring + source % plan.ring * plan.row_pitch
@@ -194,11 +204,11 @@ class ResampleBody:
             for offset, lanes in code.cover(size, self._span(size)):
                 (ring + (column * size + offset)).store(self.blend(pairs, offset, lanes))
 
-    def multiply(self, tile: Tile, row: Pointer, start: Index, slab: Index) -> None:
+    def multiply(self, tile: Tile, row: Pointer, start: Index, count: Index, slab: Index) -> None:
         plan, (_, width, channels) = self.plan, self.plan.image
         weights = self.weights[0] + slab * (channels * plan.pixel_pitch)
         for panel in loop(0, plan.pixel_pitch, tile.width):
-            for first in loop(0, plan.product_columns, tile.rows):
+            for first in loop(0, count, tile.rows):
                 pixels = [row + smaller(start + first + i, width - 1) * channels for i in range(tile.rows)]
                 place = self.products + (first * plan.pixel_pitch + panel)
                 sums = tile.accumulate(tile.zeros(), pixels, weights + panel * channels, channels)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.cpu.accuracy import Summary
@@ -21,28 +23,30 @@ class Summarize(Kernel):
 
     lanes: int
     groups: int
-    weights: int
+    weights: Size
     filters: int
-    batch: int | None = 1
     name = "summary"
     fuses = False
 
     @property
-    def parts(self) -> int:
-        return max(1, min(_MOST_PARTS // self.groups, self.weights // (4 * _BLOCK_ROWS)))
+    def parts(self) -> Size:
+        """None for a batch of 0."""
+        many = sizes.smaller(_MOST_PARTS // self.groups, self.weights // (4 * _BLOCK_ROWS))
+        return sizes.larger(sizes.smaller(self.weights, 1), many)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Size, ...]:
         return self.groups, self.parts, len(Summary._fields), self.filters
 
     @property
     def cycles(self) -> float:
-        return 4 * self.groups * self.weights * ceil_div(self.filters, self.lanes)
+        return 4 * self.groups * fixed(self.weights) * ceil_div(self.filters, self.lanes)
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return self.groups * self.parts
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         for item in loop(start, stop):
             group, part = code.unravel(item, [self.parts])
             first, end = (group * self.weights + (part + i) * self.weights // self.parts for i in (0, 1))

@@ -9,12 +9,12 @@ from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
+from opkiln.lowering.kernels.costs import ISSUE_WIDTH, L2_CYCLES, LATENCY
 from opkiln.lowering.kernels.cpu.units import Multiplier, VectorUnit
 
 _MOST_VECTORS = 5
-# Current cores start two multiplications and two loads in a cycle, and a step waits five or six for the last.
-_ISSUE, _LATENCY = 2, 5.5
-_L2_CYCLES = 2.2  # To stream one vector of weights.
+# A chunk's weights stay in the L1 cache while a block of tiles uses them.
+CHUNK_BYTES = 32 << 10
 
 
 class Fetch(NamedTuple):
@@ -43,7 +43,7 @@ class Tile:
             free = unit.registers - vectors - 1 - (not multiplier.adds) - is_paired * (vectors + 3)
             for rows in range(1, min(most_rows, free // vectors) + 1):
                 # A tile that waits for its last step has nothing to gain from pairs.
-                if not is_paired or rows * vectors > _ISSUE * _LATENCY:
+                if not is_paired or rows * vectors > ISSUE_WIDTH * LATENCY:
                     yield cls(unit, multiplier, rows, vectors, is_paired)
 
     @classmethod
@@ -72,11 +72,11 @@ class Tile:
         """An estimate for one core, where the last panel has only the vectors that it needs."""
 
         def step(vectors: int) -> float:
-            products, loads = max(self.rows * vectors / _ISSUE, _LATENCY), (self.rows + vectors) / _ISSUE
+            products, loads = max(self.rows * vectors / ISSUE_WIDTH, LATENCY), (self.rows + vectors) / ISSUE_WIDTH
             if self.is_paired and self.unit.adders:
                 limit = max(products / self.unit.adders.gain, loads * 1.45)
             else:
-                limit = max(products, loads, vectors * _L2_CYCLES)
+                limit = max(products, loads, vectors * L2_CYCLES)
             return limit + 0.05 * self.rows + 0.1 * vectors if vectors else 0
 
         whole, rest = divmod(ceil_div(columns, self.lanes), self.vectors)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import INT64, Index, Pointer, choose, less, loop
 from opkiln.lowering.kernels.elementwise import convert
@@ -20,22 +21,22 @@ class TopK(Kernel):
     """Operand: rows of integer keys of at most 32 bits. Gives each row's entries, from the largest."""
 
     lanes: int
-    batch: int | None
-    rows: int
-    length: int
+    rows: Size
+    length: Size
     count: int
     name = "top_k"
     fuses = False
 
     @property
     def cycles(self) -> float:
-        sifts = self.count * (2 + math.log(self.length / self.count))
-        return self.planned_batch * self.rows * (self.length / 4 + sifts * (20 + 8 * self.count.bit_length()))
+        sifts = self.count * (2 + math.log(max(1, fixed(self.length) / self.count)))
+        return fixed(self.rows) * (fixed(self.length) / 4 + sifts * (20 + 8 * self.count.bit_length()))
 
-    def items(self, batch: Index) -> Index:
-        return batch * self.rows
+    @property
+    def items(self) -> Size:
+        return self.rows
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         whole = self.length // self.lanes * self.lanes
         for row in loop(start, stop):
             keys, heap = operands[0] + row * self.length, output.memory + row * self.count

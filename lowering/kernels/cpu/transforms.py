@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from opkiln.lowering.algorithms.winograd_tiling import Tiling, odd_pitch, transform_into
+from opkiln.dialects.stablehlo.sizes import Size, fixed
+from opkiln.lowering.algorithms.winograd_tiling import Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.cpu.patch_guard import PatchGuard
+from opkiln.lowering.kernels.cpu.patches import (
+    input_pixels,
+    odd_pitch,
+    transform_cycles,
+    transform_into,
+)
 from opkiln.lowering.kernels.cpu.summary import Summarize
 from opkiln.lowering.kernels.cpu.tile import Tile
 from opkiln.lowering.kernels.elementwise import convert
@@ -26,7 +33,7 @@ class InputTransform(Kernel):
 
     tile: Tile
     tiling: Tiling
-    batch: int | None
+    batch: Size
     channels: int
     groups: int
     pad_value: int
@@ -68,14 +75,15 @@ class InputTransform(Kernel):
     def cycles(self) -> float:
         tiling = self.tiling
         vectors = 1 if self.is_narrow else tiling.phases * ceil_div(self.channels, self.lanes)
-        patch = vectors * tiling.cycles(tiling.matrices("input")) + tiling.phases * (2 * tiling.points + 10)
+        patch = vectors * transform_cycles(tiling.matrices("input")) + tiling.phases * (2 * tiling.points + 10)
         guarding = self.groups * self.guard.cycles if self.guard else 0
-        return self.planned_batch * tiling.patches * (patch + guarding)
+        return fixed(self.batch * tiling.patches) * (patch + guarding)
 
-    def items(self, batch: Index) -> Index:
-        return batch * self.tiling.patches
+    @property
+    def items(self) -> Size:
+        return self.batch * self.tiling.patches
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         zeros = output.scratch.filled(self.channels, operands[0].dtype, self.pad_value)
         for patch in loop(start, stop):
             # These lines may still be in the cache of the core that read them in the last call.
@@ -96,12 +104,12 @@ class InputTransform(Kernel):
         tiling, lanes = self.tiling, self.lanes
         matrices, widen = tiling.matrices("input"), partial(convert, dtype=place.dtype)
         if self.is_narrow:
-            phases = [tiling.inputs(image, zeros, patch, phase) for phase in range(tiling.phases)]
+            phases = [input_pixels(tiling, image, zeros, patch, phase) for phase in range(tiling.phases)]
             values = [Vec.join([at.load(self.channels) for at in point]) for point in zip(*phases, strict=True)]
             transform_into(matrices, [widen(value.widened(lanes)) for value in values], place, self.point_pitch)
             return
         for phase in loop(0, tiling.phases):
-            pixels = tiling.inputs(image, zeros, patch, phase)
+            pixels = input_pixels(tiling, image, zeros, patch, phase)
             for channel, width in code.cover(self.channels, lanes):
                 values = [widen((pixel + channel).load(width)) for pixel in pixels]
                 transform_into(matrices, values, place + (phase * self.channels + channel), self.point_pitch)
@@ -121,7 +129,6 @@ class FilterTransform(Kernel):
     summary: Summarize
     inputs: int
     lanes: int
-    batch: int | None = 1
     name = "winograd_filter"
     fuses = False
 
@@ -137,10 +144,11 @@ class FilterTransform(Kernel):
     def cycles(self) -> float:
         return self.panels * self.elements // self.lanes * self.tiling.points * 8
 
-    def items(self, batch: Index) -> Index:
+    @property
+    def items(self) -> Size:
         return self.panels * self.elements // self.lanes
 
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         tiling = self.tiling
         for item in loop(start, stop):
             panel, element = code.unravel(item * self.lanes, [self.elements])

@@ -62,6 +62,11 @@ class VectorUnit:
     # Estimates count two multiplications of whole registers as a cycle. Where that takes two, memory seems faster.
     beats: int = 1
 
+    @property
+    def scratch(self) -> int:
+        """Bytes that a kernel may plan with. The rest is for its arguments, for padding values and for alignment."""
+        return self.cache - (8 << 10)
+
     def lanes(self, dtype: DType) -> int:
         return self.width // dtype.itemsize
 

@@ -10,20 +10,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.geometry import Pixel
-from opkiln.lowering.algorithms.winograd_tiling import Tiling, odd_pitch
+from opkiln.lowering.algorithms.winograd_tiling import Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.costs import CACHE_RATE, HANDOVER_RATE, MEMORY_RATE, SHARED_CACHE
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
+from opkiln.lowering.kernels.cpu.patches import (
+    fetch_inputs,
+    odd_pitch,
+    transform_cycles,
+)
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.cpu.transforms import InputTransform
 from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import CACHE_RATE, HANDOVER_RATE, MEMORY_RATE, SHARED_CACHE, Kernel
+from opkiln.lowering.kernels.kernel import Kernel
 
 MOST_ROWS = 14
 # Enough to keep the multipliers busy. Each row repeats the code of the epilogue.
 MOST_REDONE_ROWS = 4
+_REDO_BYTES = 8 << 10  # Of scratch, for the direct sum.
 # With no more than this many, fetching their lines costs more than it saves.
 _CACHED_RESULTS = 1 << 20
 
@@ -34,10 +43,13 @@ class Winograd(Kernel):
 
     inputs: InputTransform
     direct: Direct  # With few rows, and panels like ours.
-    batch: int | None
     # Whether each block transforms its own input, which then never leaves the L2 cache.
     is_fused: bool
     name = "winograd"
+
+    @property
+    def batch(self) -> Size:
+        return self.inputs.batch
 
     @property
     def tile(self) -> Tile:
@@ -90,63 +102,62 @@ class Winograd(Kernel):
         return self.weight_bytes < self.tile.unit.cache * 1.3
 
     @cached_property
-    def planned_tiles(self) -> int:
-        return ceil_div(self.planned_batch * self.tiling.patches, self.tile.rows)
+    def tiles(self) -> Size:
+        return ceil_div(self.batch * self.tiling.patches, self.tile.rows)
 
     @cached_property
-    def shares_weights(self) -> bool:
-        return self.is_fused or self.weight_bytes < self.planned_tiles * self.tile_bytes
+    def shares_weights(self) -> Size:
+        return self.is_fused or self.weight_bytes < self.tiles * self.tile_bytes
 
     @cached_property
     def block_tiles(self) -> int:
         """As many as fit in scratch, which may be none, unless that would push the weights out of the cache."""
         products = self.tile.rows * self.patch_pitch * self.tile.multiplier.sum.itemsize
-        room = self.tile.unit.cache - 4 * self.inputs.channels - (16 << 10)
+        room = self.tile.unit.scratch - 4 * self.inputs.channels - _REDO_BYTES
         most = max(0, room // (products + self.tile_bytes * self.is_fused))
         return min(most, 2) if self.weights_stay else most
 
     @cached_property
     def cycles(self) -> float:
         tiling, tile, direct, chunks = self.tiling, self.tile, self.direct, self.chunks
-        patches, groups = self.planned_batch * tiling.patches, tiling.geometry.phases * direct.groups
+        patches, groups = fixed(self.batch * tiling.patches), tiling.geometry.phases * direct.groups
+        tiles = fixed(self.tiles)
         points = tiling.points if chunks.runs < tiling.phases else tiling.used_points
         steps = points * chunks.runs * (chunks.steps + 1) + tiling.points * 4 * chunks.count
         products = groups * tile.cycles(patches, direct.outputs, steps)
         if not self.weights_stay:
-            passes = max(ceil_div(self.planned_tiles, self.block_tiles), 2 * self.shares_weights)
+            passes = max(ceil_div(tiles, self.block_tiles), 2 * bool(self.shares_weights))
             fetches = passes * self.weight_bytes / (CACHE_RATE * tile.unit.beats)
             products = max(products, fetches) + 0.15 * min(products, fetches)
         vectors = patches * groups * ceil_div(direct.outputs, tile.lanes)
-        total = products + vectors * (tiling.cycles(tiling.matrices("output")) + tiling.outputs)
+        total = products + vectors * (transform_cycles(tiling.matrices("output")) + tiling.outputs)
         total += patches * direct.panels * (10 + tiling.outputs)
         # An odd item out keeps a second worker waiting.
-        items = self.planned_tiles * (1 if self.shares_weights else direct.panels)
+        items = tiles * (1 if self.shares_weights else direct.panels)
         total *= 1 + items % 2 / items
         if self.is_fused:
             return total + self.inputs.cycles
-        handed_over = self.planned_tiles * self.tile_bytes * (1 if self.shares_weights else 1.5)
+        handed_over = tiles * self.tile_bytes * (1 if self.shares_weights else 1.5)
         # What the shared cache cannot hold is also fetched before it is written, and written back.
-        spilled = 2 * max(0, self.planned_tiles * self.tile_bytes - SHARED_CACHE / 2)
+        spilled = 2 * max(0, tiles * self.tile_bytes - SHARED_CACHE / 2)
         return total + (handed_over / HANDOVER_RATE + spilled / MEMORY_RATE) / tile.unit.beats
 
-    def tiles(self, batch: Index) -> Index:
-        return ceil_div(batch * self.tiling.patches, self.tile.rows)
+    @property
+    def grain(self) -> Size:
+        return 1 if self.weights_stay else code.even_part(self.tiles, self.block_tiles)
 
     @property
-    def grain(self) -> int:
-        return 1 if self.weights_stay else code.even_part(self.planned_tiles, self.block_tiles)
+    def items(self) -> Size:
+        return self.tiles * sizes.choose(self.shares_weights, 1, self.direct.panels)
 
-    def items(self, batch: Index) -> Index:
-        return self.tiles(batch) * (1 if self.shares_weights else self.direct.panels)
-
-    def emit(self, start: Index, stop: Index, batch: Index, operands: Sequence[Pointer], output: Output) -> None:
+    def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         body, rows = _Body(self, operands, output), self.tile.rows
-        for first_panel, first_tile, end in code.rows(start, stop, self.tiles(batch)):
+        for first_panel, first_tile, end in code.rows(start, stop, self.tiles):
             for block, tiles in code.blocks(first_tile, end, self.block_tiles):
                 # Rows past the last patch multiply whatever is in memory, and nothing reads their products.
-                patches = smaller(tiles * rows, batch * self.tiling.patches - block * rows)
+                patches = smaller(tiles * rows, self.batch * self.tiling.patches - block * rows)
                 inputs = body.transformed(block, patches)
-                for panel in loop(0, self.direct.panels if self.shares_weights else 1):
+                for panel in loop(0, sizes.choose(self.shares_weights, self.direct.panels, 1)):
                     body.multiply(inputs, block, tiles, first_panel + panel)
                     for slot in loop(0, patches):
                         body.finish(block * rows + slot, slot, first_panel + panel)
@@ -208,14 +219,19 @@ class _Body:
         if plan.is_fused:
             for slot in loop(0, tiles):
                 turn = (panel * tiling.points + point) * tiles + slot
-                tiling.fetch_inputs(self.image, block * rows, turn, direct.panels * tiling.points, rows)
-        if plan.planned_batch * tiling.geometry.pixels * direct.panels * plan.tile.width > _CACHED_RESULTS:
-            phase, group, column = code.unravel(panel, [direct.groups, direct.columns])
-            for slot in loop(point, tiles * rows, tiling.points):
-                first = tiling.locate(block * rows + slot)
-                for i in loop(0, tiling.outputs):
-                    pixel, _ = tiling.geometry.destination(tiling.output(first, i), phase)
-                    self.output.prefetch(pixel, group * direct.outputs + column * plan.tile.width, width)
+                fetch_inputs(tiling, self.image, block * rows, turn, direct.panels * tiling.points, rows)
+        results = plan.batch * tiling.geometry.pixels * direct.panels * plan.tile.width
+        fetch = partial(self.fetch_results, block, tiles, panel, point, width)
+        code.branch(code.holds(results > _CACHED_RESULTS), fetch)
+
+    def fetch_results(self, block: Index, tiles: Index, panel: Index, point: Index, width: int) -> None:
+        tiling, direct, tile = self.plan.tiling, self.plan.direct, self.plan.tile
+        phase, group, column = code.unravel(panel, [direct.groups, direct.columns])
+        for slot in loop(point, tiles * tile.rows, tiling.points):
+            first = tiling.locate(block * tile.rows + slot)
+            for i in loop(0, tiling.outputs):
+                pixel, _ = tiling.geometry.destination(tiling.output(first, i), phase)
+                self.output.prefetch(pixel, group * direct.outputs + column * tile.width, width)
 
     def add_chunk(
         self,
