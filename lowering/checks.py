@@ -16,7 +16,7 @@ from iree.compiler.dialects import arith, func, scf, tensor
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.checks import CHECK
 from opkiln.dialects.stablehlo.mlir import Module
-from opkiln.dialects.stablehlo.sizes import product
+from opkiln.dialects.stablehlo.sizes import product, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import entry_points
 from opkiln.lowering.rewrites import driver
@@ -70,7 +70,7 @@ def _first_failure(holds: Tensor, values: Sequence[Tensor]) -> tuple[Tensor, lis
         return hlo.unary("not", hlo.reshape(holds, ())), [hlo.reshape(x, ()) for x in values]
     axes, place = tuple(range(holds.ndim)), hlo.constant(0, _INT32)
     if values:
-        steps = [min(product(holds.shape[axis + 1 :]), _NOWHERE) for axis in axes]
+        steps = [indexing.extent(smaller(product(holds.shape[axis + 1 :]), _NOWHERE)) for axis in axes]
         terms = (indexing.places(holds.shape, axis) * step for axis, step in enumerate(steps))
         place = hlo.minimum(functools.reduce(Tensor.__add__, terms), _NOWHERE - 1)
     first = hlo.reduce(hlo.select(holds, _NOWHERE, place), "minimum", axes)

@@ -1,12 +1,15 @@
 """What a Vulkan device must have to run a program, in the words of runtime/gpus.py."""
 
-import math
+from iree.compiler.dialects import func
 
-from opkiln.dialects.stablehlo import mlir
+from opkiln.dialects.stablehlo import mlir, sizes, tensor
 from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions
 from opkiln.dialects.stablehlo.mlir import Module, Operation
-from opkiln.dialects.stablehlo.sizes import Shape, product
-from opkiln.lowering.rewrites import driver
+from opkiln.dialects.stablehlo.sizes import Shape, Size, allows, product, proves
+from opkiln.dialects.stablehlo.tensor import Tensor, shape_of
+from opkiln.lowering import open_sizes
+from opkiln.lowering.algorithms import indices
+from opkiln.lowering.rewrites import driver, loop_nests
 
 # Shaders keep booleans in bytes, and bfloat16 in 16-bit integers.
 _FEATURES = {
@@ -18,32 +21,33 @@ _FEATURES = {
 }
 # Older lavapipe ends all of a thread's loops after 65,535 steps. Nested loops take up to three steps a term.
 _MOST_TERMS = 65535 // 3
-# With an open batch, a thread takes further results in turn once there are this many.
+# With open sizes, a thread takes further results in turn once there are this many.
 _THREADS = 65535 * 16
 
 
-def vulkan_features(module: Module) -> tuple[str, ...]:
+def declare_vulkan_needs(module: Module) -> tuple[str, ...]:
+    """Where open sizes decide whether it needs long loops, the module gets a function that says so."""
     block = driver.body(module)
     ops = list(driver.ops(block, nested=True))
     values = [*block.arguments, *(value for op in ops for value in op.results)]
     dtypes = {mlir.dtype_of(value.type).name for value in values if hasattr(value.type, "shape")}
-    if any(None in mlir.shape_of(argument.type) for argument in block.arguments):
+    if tensor.variables(driver.function(module)):
         dtypes.add("int64")  # IREE passes an open size in 64 bits.
-    features = [feature for feature, users in _FEATURES.items() if dtypes.intersection(users)]
-    batch = min(map(_largest_short_batch, ops))
-    if batch < math.inf:
-        features.append(f"long loops past batch {batch}" if batch else "long loops")
-    return tuple(features)
+    features = tuple(feature for feature, users in _FEATURES.items() if dtypes.intersection(users))
+    too_long = [flag for flag in dict.fromkeys(_terms_of_a_thread(op) > _MOST_TERMS for op in ops) if allows(flag)]
+    if any(map(proves, too_long)):
+        return (*features, "long loops")
+    if too_long:
+        with open_sizes.function_of_sizes(module, "needs_long_loops", 1):
+            func.ReturnOp([indices.raw(indices.choose(indices.some(list(map(indices.holds, too_long))), 1, 0))])
+    return (*features, "long loops at some sizes") if too_long else features
 
 
-def _largest_short_batch(op: Operation) -> float:
-    """The largest batch at which no thread of this op has too many terms; 0 if it always has."""
+def _terms_of_a_thread(op: Operation) -> Size:
     if (summed := _summed_sizes(op)) is None:
-        return math.inf
-    room, shape = _MOST_TERMS // product(summed), mlir.shape_of(op.results[0].type)
-    if None in shape:
-        return room * _THREADS // product(shape)
-    return room if None in summed or not room else math.inf
+        return 1
+    y = Tensor.of(op.results[0])
+    return product(summed) * (indices.ceil_div(product(y.shape), _THREADS) if y.is_open else 1)
 
 
 def _summed_sizes(op: Operation) -> Shape | None:
@@ -59,9 +63,11 @@ def _summed_sizes(op: Operation) -> Shape | None:
         case "reduce_window":
             return tuple(op.attributes["window_dimensions"])
         case "scatter":  # A thread goes through all the indices.
-            return mlir.shape_of(op.operands[len(op.results)].type)
-        case "sort":  # Along an open batch, in as many steps as its square.
-            return (None, math.isqrt(_MOST_TERMS))
+            return shape_of(op.operands[len(op.results)])
+        case "sort":  # A bubble sort.
+            source, axes = 0, (op.attributes["dimension"].value,) * 2
+        case "linalg.generic" if loop_nests.TERMS in op.attributes:
+            return (sizes.parse(op.attributes[loop_nests.TERMS].value),)
         case _:
             return None
-    return tuple(mlir.shape_of(op.operands[source].type)[axis] for axis in axes)
+    return tuple(shape_of(op.operands[source])[axis] for axis in axes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith, func
+from iree.compiler.dialects import arith, flow, func
 from iree.compiler.dialects import tensor as tensor_dialect
 
 from opkiln.dialects.stablehlo import hlo, mlir, size_floats, size_rules, tensor
@@ -52,7 +52,12 @@ def compute_on_host(module: Module) -> None:
             assert x.symbolic is not None
             with ir.InsertionPoint(op), op.location, on_host():
                 elements = [_as_element(Int(indices.raw(size)), x.dtype) for size in x.symbolic.flat]
-                op.result.replace_all_uses_with(tensor_dialect.from_elements(op.result.type, elements))
+                # IREE stores each element over as many places as the tensor has axes.
+                flat = mlir.tensor_type((len(elements),) if x.ndim else (), x.dtype)
+                made = tensor_dialect.from_elements(flat, elements)
+                op.result.replace_all_uses_with(
+                    flow.tensor_reshape(op.result.type, made, [], []) if x.ndim > 1 else made
+                )
             op.erase()
     driver.drop_dead_ops(module)
 
@@ -84,8 +89,7 @@ def add_checks(module: Module) -> None:
                     _fail_unless(fits, f"axis {axis} of input {place} {demand}")
         for condition, message in rules:
             _fail_unless(indices.holds(condition), "".join(map(str, message)))
-    with ir.InsertionPoint(module.body):
-        _define_result_sizes(main, [size for size in results if isinstance(size, Symbolic)])
+    _define_result_sizes(module, [size for size in results if isinstance(size, Symbolic)])
 
 
 def _fail_unless(condition: indices.Condition, message: str) -> None:
@@ -95,18 +99,27 @@ def _fail_unless(condition: indices.Condition, message: str) -> None:
     entry_points.fail_unless(hidden, entry_points.INVALID_ARGUMENT, message)
 
 
-def _define_result_sizes(main: Operation, results: list[Symbolic]) -> None:
+@contextmanager
+def function_of_sizes(module: Module, name: str, results: int) -> Iterator[Operation]:
+    """Emit into a new function that takes the open sizes, and must return that many integers."""
+    names = list(tensor.variables(driver.function(module)))
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp(name, tuple([indices.word_type()] * n for n in (len(names), results)))
+    body = function.add_entry_block()
+    with ir.InsertionPoint(body), indices.extents(dict(zip(names, map(Int, body.arguments), strict=True))):
+        yield function
+
+
+def _define_result_sizes(module: Module, results: list[Symbolic]) -> None:
     """Our runtime asks this before a call with new sizes. docs/modules.md says what it takes and gives."""
-    names, rules = list(tensor.variables(main)), size_rules.read(main)
+    rules = size_rules.read(driver.function(module))
     shown = list(dict.fromkeys(part for _, message in rules for part in message if not isinstance(part, str)))
     listed: list[Size] = [*results, *shown]
-    function = func.FuncOp("result_sizes", tuple([indices.word_type()] * n for n in (len(names), 1 + len(listed))))
     messages: Any = [
         [part if isinstance(part, str) else 1 + listed.index(part) for part in message] for _, message in rules
     ]
-    function.attributes["iree.reflection"] = ir.DictAttr.get({"rules": mlir.json_attribute(messages)})
-    body = function.add_entry_block()
-    with ir.InsertionPoint(body), indices.extents(dict(zip(names, map(Int, body.arguments), strict=True))):
+    with function_of_sizes(module, "result_sizes", 1 + len(listed)) as function:
+        function.attributes["iree.reflection"] = ir.DictAttr.get({"rules": mlir.json_attribute(messages)})
         broken: Index = 0
         for number, (condition, _) in reversed(list(enumerate(rules, 1))):
             broken = indices.choose(indices.holds(condition), broken, number)

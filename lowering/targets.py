@@ -6,7 +6,7 @@ from typing import Any
 
 from opkiln.errors import InvalidValueError, UnsupportedError, suggestion
 from opkiln.lowering import shaders
-from opkiln.lowering.gpu_needs import vulkan_features
+from opkiln.lowering.gpu_needs import declare_vulkan_needs
 from opkiln.lowering.kernels.cpu import units
 from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
@@ -25,6 +25,7 @@ from opkiln.lowering.rewrites.iree_faults import (
     WIDENING_FAULTS,
     long_sums_in_float64,
 )
+from opkiln.lowering.rewrites.open_shapes import OPEN_SHAPES
 from opkiln.lowering.rewrites.resampling import convolve_before_enlarging
 
 TARGETS = ("cpu", "vulkan", "cuda")
@@ -78,7 +79,7 @@ def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit
         f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in used)}",
         "--iree-llvmcpu-debug-symbols=false",
     )
-    return Target("cpu", arch, machine, tuple(features.split()), flags, tuple(CPU_FAULTS), unit)
+    return Target("cpu", arch, machine, tuple(features.split()), flags, (*OPEN_SHAPES, *CPU_FAULTS), unit)
 
 
 _V2 = "sse4.2 popcnt"
@@ -140,7 +141,7 @@ VULKAN = Target(
     unit=None,
     first=(convolve_before_enlarging,),
     last=((start_pools_apart, fence_operands, fence_results), FENCES),
-    device_features=vulkan_features,
+    device_features=declare_vulkan_needs,
     patch=shaders.patch,
 )
 

@@ -33,7 +33,7 @@ _VULKAN_FEATURES = {
     "int64": ("shader_int64",),
 }
 _CUDA_LEVELS = (60, 80)
-_LONG_LOOPS = "long loops"
+LONG_LOOPS = "long loops"
 # The first lavapipe that is known to run a loop to its end.
 _MESA_WITH_LONG_LOOPS = (26, 2)
 
@@ -69,25 +69,28 @@ class Gpu:
         mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts.get("driver_info", ""))
         release = tuple(map(int, mesa.groups())) if mesa else ()
         cuts_loops = self._facts.get("driver") == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
-        return tuple(found) if cuts_loops else (*found, _LONG_LOOPS)
+        return tuple(found) if cuts_loops else (*found, LONG_LOOPS)
 
     def require(self, features: Sequence[str]) -> float:
-        """Refuse a module that needs what this device lacks. Gives the largest batch that it may run here."""
+        """Refuse a module that needs what this device lacks. Gives the largest batch that it may run here.
+
+        Only a module from before format 4 names such a batch. A later one tells its session at each call.
+        """
         missing, largest_batch = [], math.inf
         for entry in features:
             feature, _, batch = entry.partition(" past batch ")
             if feature not in self.features and batch:
                 largest_batch = int(batch)
-            elif feature not in self.features:
+            elif feature not in self.features and entry != f"{LONG_LOOPS} at some sizes":
                 missing.append(feature)
         if missing:
             raise self.refusal(missing)
         return largest_batch
 
-    def refusal(self, missing: Sequence[str] = (_LONG_LOOPS,)) -> UnsupportedError:
+    def refusal(self, missing: Sequence[str] = (LONG_LOOPS,)) -> UnsupportedError:
         advice = "Use another device, or other dtypes" if self.api == "vulkan" else f"Compile it for {self.arch}"
-        if _LONG_LOOPS in missing:
-            advice = "That driver ends a loop after 65,535 steps: use a smaller batch or window, or Mesa 26.2"
+        if LONG_LOOPS in missing:
+            advice = "That driver ends a loop after 65,535 steps: use smaller sizes, or Mesa 26.2"
         needs = ", ".join(missing)
         return UnsupportedError(f"the module needs {needs}, which {self} ({self.description}) lacks. {advice}")
 

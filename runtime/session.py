@@ -13,10 +13,10 @@ from iree.runtime.dtypes import map_dtype_to_hal_element_type
 from opkiln.errors import UnsupportedError
 from opkiln.runtime import devices, verdicts
 from opkiln.runtime.device_array import DeviceArray
-from opkiln.runtime.gpus import Gpu
+from opkiln.runtime.gpus import LONG_LOOPS, Gpu
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
 from opkiln.runtime.module_file import Manifest
-from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, open_sizes
+from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, integers, open_sizes
 from opkiln.signature import Array, TensorSpec
 
 _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
@@ -146,6 +146,7 @@ class GpuSession:
         with self._connection.entered() as device:
             functions, self._result_shapes = _loaded(code, manifest, device)
         self._invoke = functions["main"]
+        self._needs_long_loops = None if LONG_LOOPS in gpu.features else functions.get("needs_long_loops")
 
     def run(self, arrays: Sequence[Array | DeviceArray]) -> list[Array]:
         return list(map(np.asarray, self.run_on_device(arrays)))
@@ -154,7 +155,7 @@ class GpuSession:
         here, results = self._connection, rt.VmVariantList(len(self._outputs))
         batch, variables = open_sizes(self._inputs, tuple(x.shape for x in arrays))
         shapes = self._result_shapes(variables)
-        if (batch or 0) > self._largest_batch:
+        if (batch or 0) > self._largest_batch or self._loops_too_long(variables):
             raise here.gpu.refusal()
         if batch == 0:
             return list(map(self._empty_result, shapes, self._outputs))
@@ -168,6 +169,12 @@ class GpuSession:
             DeviceArray(here, results.get_as_object(i, rt.HalBufferView), spec.dtype)
             for i, spec in enumerate(self._outputs)
         ]
+
+    def _loops_too_long(self, variables: Sequence[int]) -> bool:
+        if self._needs_long_loops is None:
+            return False
+        self._needs_long_loops(integers(variables), answer := rt.VmVariantList(1))
+        return bool(answer.get_variant(0))
 
     def _empty_result(self, shape: tuple[int, ...], spec: TensorSpec) -> DeviceArray:
         """A GPU cannot launch work on an empty buffer."""

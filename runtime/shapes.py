@@ -29,6 +29,14 @@ def open_sizes(specs: Sequence[TensorSpec], shapes: Shapes) -> tuple[int | None,
     return batch, found
 
 
+def integers(values: Sequence[int]) -> Any:
+    """As the arguments of a module's function."""
+    arguments = rt.VmVariantList(len(values))
+    for value in values:
+        arguments.push_int(value)
+    return arguments
+
+
 class ResultShapes:
     def __init__(self, specs: Sequence[TensorSpec], context: Any, function: Any) -> None:
         """Before module format 4 there was no such function, and every open size was the batch."""
@@ -39,10 +47,7 @@ class ResultShapes:
         return tuple(tuple(next(sizes) if size is None else size for size in spec.shape) for spec in self._specs)
 
     def _ask(self, variables: Sequence[int]) -> Any:
-        arguments, answer = rt.VmVariantList(len(variables)), rt.VmVariantList(0)
-        for size in variables:
-            arguments.push_int(size)
-        self._context.invoke(self._function, arguments, answer)
+        self._context.invoke(self._function, integers(variables), answer := rt.VmVariantList(0))
         if broken := answer.get_variant(0):
             message = json.loads(self._function.reflection["rules"])[broken - 1]
             raise InvalidValueError("".join(p if isinstance(p, str) else str(answer.get_variant(p)) for p in message))

@@ -9,11 +9,21 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import is_fixed, product, proves, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.algorithms.indices import ceil_div
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
+from opkiln.lowering.rewrites.loop_nests import COMBINERS
+from opkiln.lowering.rewrites.open_shapes import (
+    OPEN_SHAPES,
+    convolution_loops,
+    has_open_size,
+    product_loops,
+    reduce_loops,
+)
 
 _T = TypeVar("_T")
 
@@ -21,6 +31,8 @@ _T = TypeVar("_T")
 MOST_PRODUCTS, _MOST_TERMS = 8192, 128
 # A product with fewer results than this leaves a large GPU idle.
 _ENOUGH_THREADS = 1 << 17
+# A shorter part of a sum is not worth a thread.
+_LEAST_PRODUCTS = 1024
 _MOST_PHASES = 64
 # Patches may take this many times the memory of a convolution's operands.
 _MOST_GROWTH = 32
@@ -77,18 +89,18 @@ def as_product(op: Operation) -> Tensor:
     x = hlo.transpose(x, (x.ndim - 2, 0, *range(1, x.ndim - 2, 2), *range(2, x.ndim - 2, 2), x.ndim - 1))
     rows, depth, columns = math.prod(y.sizes[:-1]), math.prod(w.sizes[:-1]), w.size(-1) // groups
     if groups == 1:
-        product = hlo.matmul(hlo.reshape(x, (rows, depth)), hlo.reshape(w, (depth, columns)), y.dtype)
+        summed = hlo.matmul(hlo.reshape(x, (rows, depth)), hlo.reshape(w, (depth, columns)), y.dtype)
     else:
         x, w = hlo.reshape(x, (groups, rows, depth)), hlo.transpose(hlo.reshape(w, (depth, groups, columns)), (1, 0, 2))
-        product = hlo.transpose(hlo.dot(x, w, DotDimensions((0,), (0,), (2,), (1,)), y.dtype), (1, 0, 2))
-    return hlo.reshape(product, y.shape)
+        summed = hlo.transpose(hlo.dot(x, w, DotDimensions((0,), (0,), (2,), (1,)), y.dtype), (1, 0, 2))
+    return hlo.reshape(summed, y.shape)
 
 
 @rewrite("convolution")
 def convolution_as_product(op: Operation) -> Tensor | None:
     """For one tap, and for long sums such as a filter's gradient, which `split_long_product` can then share out."""
     (x, w), y, conv = operands(op), result(op), canonical_convolution(op)
-    if conv is None or None in x.shape:
+    if conv is None:
         return None
     depth, taps = math.prod(w.sizes[:-1]), math.prod(w.sizes[:-2])
     patches = math.prod(y.sizes[:-1]) * taps * x.size(-1)
@@ -129,10 +141,8 @@ def split_long_product(op: Operation) -> Tensor | None:
     """Partial sums in a batch of shorter products: more threads have work, and less is lost to rounding."""
     (a, b), y = operands(op), result(op)
     numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-    if None in a.shape + b.shape:
-        return None
     depth = math.prod(map(a.size, numbers.lhs_contracting_dimensions))
-    parts = max(-(-depth // MOST_PRODUCTS), min(depth // 1024, _ENOUGH_THREADS // math.prod(y.sizes)))
+    parts = max(-(-depth // MOST_PRODUCTS), min(depth // _LEAST_PRODUCTS, _ENOUGH_THREADS // math.prod(y.sizes)))
     if parts < 2:
         return None
     # A multiple of what tensor cores and vector loads take at once.
@@ -158,10 +168,11 @@ def split_long_product(op: Operation) -> Tensor | None:
 def reduce_as_tree(op: Operation) -> Tensor | None:
     """A thread combines its terms one by one, which is slow, and in a long sum loses more than TensorFlow does."""
     (x, start), axes, combiner = operands(op), tuple(op.attributes["dimensions"]), driver.combiner(op)
-    fixed = [axis for axis in axes if (x.shape[axis] or 1) > 1]
-    if not combiner or not fixed or math.prod(x.shape[axis] or _MOST_TERMS for axis in axes) <= _MOST_TERMS:
+    if not combiner or proves(product(x.shape[axis] for axis in axes) <= _MOST_TERMS):
         return None
-    axis = max(fixed)
+    if not is_fixed([x.shape[axis] for axis in axes]):
+        return _reduce_open_as_tree(x, combiner, axes)
+    axis = max(axis for axis in axes if x.size(axis) > 1)
     if (size := x.size(axis)) > _MOST_TERMS:
         # Neighbouring threads read neighbouring terms.
         x = _in_parts(x, axis, _MOST_TERMS // 2, -(-size // (_MOST_TERMS // 2)), start)
@@ -169,6 +180,34 @@ def reduce_as_tree(op: Operation) -> Tensor | None:
     else:
         rest = tuple(other - (other > axis) for other in axes if other != axis)
     return hlo.reduce(hlo.reduce(x, combiner, (axis,)), combiner, rest)
+
+
+def _reduce_open_as_tree(x: Tensor, combiner: str, axes: Ints) -> Tensor | None:
+    """The number of parts has a bound, so the tree has at most three levels."""
+    if x.dtype.kind == "c" and combiner == "add":
+        return hlo.make_complex(*(hlo.total(hlo.unary(part, x), axes) for part in ("real", "imag")))
+    if x.dtype.kind == "c" or combiner not in COMBINERS:
+        return None
+    loops = reduce_loops(x, combiner, axes)
+    parts, axis = smaller(ceil_div(product(loops.lengths), _MOST_TERMS), _MOST_TERMS**2), max(axes) + 1 - len(axes)
+    return hlo.convert(hlo.reduce(loops.in_parts(parts, axis), combiner, (axis,)), x.dtype)
+
+
+@rewrite("convolution", "dot_general")
+def split_open_sum(op: Operation) -> Tensor | None:
+    """What `split_long_product` does, where the number of terms is open, or the patches would be."""
+    if driver.kind(op) == "dot_general":
+        numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+        depth, loops = (
+            product(operands(op)[0].shape[axis] for axis in numbers.lhs_contracting_dimensions),
+            product_loops,
+        )
+    else:
+        depth, loops = product(operands(op)[1].shape[:-1]), convolution_loops
+    if not has_open_size(op) or proves(depth <= MOST_PRODUCTS):
+        return None
+    parts = smaller(ceil_div(depth, _LEAST_PRODUCTS), _MOST_TERMS)
+    return hlo.convert(hlo.total(loops(op).in_parts(parts, 0), (0,)), result(op).dtype)
 
 
 @rewrite("reduce_window")
@@ -187,6 +226,8 @@ def pool_axis_by_axis(op: Operation) -> Tensor | None:
 
 GPU_ALGEBRA = (
     channels_last,
+    split_open_sum,
+    *OPEN_SHAPES,
     spread_as_phases,
     convolution_as_product,
     halve_long_convolution,

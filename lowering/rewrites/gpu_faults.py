@@ -25,7 +25,7 @@ _FENCE = "stablehlo.optimization_barrier"
 
 @rewrite("convolution")
 def crop_first(op: Operation) -> Tensor | None:
-    """Negative padding becomes a slice that is fused with the sum and misread. It cannot take an open batch at all."""
+    """Negative padding becomes a slice that is fused with the sum and misread."""
     (x, w), conv = operands(op), canonical_convolution(op)
     if conv is None or min(map(min, conv.window.padding), default=0) >= 0:
         return None
@@ -48,7 +48,7 @@ def pool_channels_last(op: Operation) -> Tensor | None:
     axes = [
         axis for axis in range(x.ndim) if taps[axis] > 1 or x.shape[axis] != y.shape[axis] or any(window.padding[axis])
     ]
-    if not axes or combiner not in ("add", "maximum", "minimum") or x.dtype.kind in "bciu" or None in x.shape:
+    if not axes or combiner not in ("add", "maximum", "minimum") or x.dtype.kind in "bciu":
         return None
     first, end = axes[0], axes[-1] + 1
     if end - first > 3 or (x.ndim in (4, 5) and first > 0 and end < x.ndim):
@@ -62,17 +62,19 @@ def pool_channels_last(op: Operation) -> Tensor | None:
     return hlo.reshape(pooled, y.shape)
 
 
-def _without_groups(op: Operation) -> Tensor | None:
+@rewrite("convolution")
+def separate_groups(op: Operation) -> Tensor | None:
+    """On Vulkan, zeroing a grouped result races with summing into it. Only plain depthwise may stay."""
     (x, w), y, conv = operands(op), result(op), canonical_convolution(op)
     if conv is None or (groups := conv.feature_groups) == 1:
         return None
     inputs, outputs, last = w.size(-2), w.size(-1) // groups, x.ndim - 1
-    if inputs == 1 and None not in x.shape:
+    if inputs == 1:
         if outputs == 1:
             return None
         repeated = hlo.reshape(hlo.broadcast(x, (*x.shape, outputs), tuple(range(x.ndim))), (*x.shape[:-1], w.size(-1)))
         return hlo.convolution(repeated, w, replace(conv, feature_groups=w.size(-1)), y.dtype)
-    if groups > _MOST_SLICED_GROUPS and None not in x.shape:
+    if groups > _MOST_SLICED_GROUPS:
         return as_product(op)
     parts = [
         hlo.convolution(
@@ -87,18 +89,6 @@ def _without_groups(op: Operation) -> Tensor | None:
 
 
 @rewrite("convolution")
-def separate_groups(op: Operation) -> Tensor | None:
-    """On Vulkan, zeroing a grouped result races with summing into it. Only plain depthwise may stay."""
-    return _without_groups(op)
-
-
-@rewrite("convolution")
-def separate_open_groups(op: Operation) -> Tensor | None:
-    """Groups with an open batch fail to compile."""
-    return _without_groups(op) if None in result(op).shape else None
-
-
-@rewrite("convolution")
 def many_axes_as_product(op: Operation) -> Tensor | None:
     """With four spatial axes or more, Vulkan has the same race as with groups."""
     return as_product(op) if result(op).ndim > 5 and canonical_convolution(op) else None
@@ -107,7 +97,7 @@ def many_axes_as_product(op: Operation) -> Tensor | None:
 @rewrite("concatenate")
 def concatenate_by_copies(op: Operation) -> Tensor | None:
     """With an open batch a branch picks the operand. In SPIR-V, like branches are merged, and the first wins."""
-    return joined_by_copies(op) if None in result(op).shape else None
+    return joined_by_copies(op) if result(op).is_open else None
 
 
 @rewrite("convolution", "dot_general")
@@ -179,4 +169,4 @@ def _is_fenced(neighbour: Any) -> bool:
 
 _ANY_GPU = (crop_first, pad_before_pooling, pool_channels_last)
 VULKAN_FAULTS = (*VULKAN_MATH, *_ANY_GPU, separate_groups, many_axes_as_product, concatenate_by_copies, widen_operands)
-CUDA_FAULTS = (*_ANY_GPU, separate_open_groups)
+CUDA_FAULTS = _ANY_GPU

@@ -25,7 +25,7 @@ def _comes_first(op: Operation, these: Sequence[Tensor], those: Sequence[Tensor]
     block, shape = op.regions[0].blocks[0], these[0].shape
     values = dict(zip(block.arguments, (x for pair in zip(these, those, strict=True) for x in pair), strict=True))
 
-    def spread(value: Any) -> Tensor:
+    def repeated(value: Any) -> Tensor:
         if value in values:
             return values[value]
         scalar = Tensor.of(value)
@@ -35,9 +35,9 @@ def _comes_first(op: Operation, these: Sequence[Tensor], those: Sequence[Tensor]
     for step in steps:
         if driver.kind(step) != "constant":
             attributes = {name: step.attributes[name] for name in step.attributes}
-            xs, dtype = [spread(value) for value in step.operands], mlir.dtype_of(step.result.type)
+            xs, dtype = [repeated(value) for value in step.operands], mlir.dtype_of(step.result.type)
             values[step.result] = hlo.emit(driver.kind(step), xs, shape, dtype, attributes)
-    return spread(end.operands[0])
+    return repeated(end.operands[0])
 
 
 @rewrite("sort", several=True)
@@ -45,7 +45,7 @@ def sort_by_network(op: Operation) -> list[Tensor] | None:
     """IREE gives each row to one thread, which bubble-sorts it. This is stable, and takes log(n)^2 parallel steps."""
     xs = operands(op)
     axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % xs[0].ndim
-    if (size := xs[0].shape[axis]) is None:
+    if not isinstance(size := xs[0].shape[axis], int):
         return None
     places = indexing.count(size)
     xs.append(hlo.broadcast(places, xs[0].shape, (axis,)))

@@ -1,22 +1,22 @@
 """Ways around IREE's faults on CPU. tests/lowering/test_iree_faults.py fails for each one that is no longer needed."""
 
-import functools
-import math
 from dataclasses import astuple, replace
 
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
-from opkiln.dialects.stablehlo import attributes, hlo, indexing, mlir
-from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Window
+from opkiln.dialects.stablehlo import attributes, hlo, mlir
+from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.sizes import product, proves
 from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
 from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
+from opkiln.lowering.rewrites.open_shapes import clamp_vectors
 from opkiln.signature import FLOATS
 
 _LONG = 256
@@ -24,17 +24,6 @@ _MOST_JOINED = 8
 _POOLING = ("add", "multiply", "maximum", "minimum")
 # Marks an op that its rewrite has dealt with.
 _DONE = "opkiln.done"
-
-
-@rewrite("convolution")
-def reverse_filter_first(op: Operation) -> Tensor | None:
-    """`window_reversal` fails to compile at some shapes."""
-    if "window_reversal" not in op.attributes:
-        return None
-    (lhs, rhs), conv = operands(op), Convolution.from_op(op)
-    flags = zip(conv.dimensions.rhs.spatial, op.attributes["window_reversal"], strict=True)
-    flipped = hlo.reverse(rhs, tuple(axis for axis, flag in flags if flag))
-    return hlo.convolution(lhs, flipped if flipped.array is not None else hlo.barrier(flipped), conv, result(op).dtype)
 
 
 @rewrite("convolution")
@@ -92,58 +81,11 @@ def clamp_gather_indices(op: Operation) -> Tensor | None:
         return None
     axes, vector_axis = attributes.gather_indexing(op)
     sizes = list(op.attributes["slice_sizes"])
-    lasts = indexing.stack([indexing.extent(x.shape[axis], np.dtype(np.int64)) - sizes[axis] for axis in axes], 0)
-    limit = hlo.convert(hlo.minimum(lasts, min(np.iinfo(indices.dtype).max, 2**62)), indices.dtype)
-    limit = hlo.along(limit, vector_axis, indices.ndim) if vector_axis < indices.ndim else hlo.reshape(limit, ())
-    clamped = hlo.clip(indices, 0, limit)
+    clamped = clamp_vectors(indices, [x.shape[axis] - sizes[axis] for axis in axes], vector_axis)
     if indices.array is not None and clamped.array is not None and np.array_equal(clamped.array, indices.array):
         return None
     op.attributes[_DONE] = ir.UnitAttr.get()
     return with_operands(op, [x, clamped], result(op))
-
-
-@rewrite("dynamic_gather")
-def gather_the_batch_too(op: Operation) -> Tensor | None:
-    """A gather of slices with an open size has no lowering. So that axis is indexed too, by counting along it."""
-    (x, indices, _), form = operands(op), driver.gather_form(op)
-    if form is None or x.shape.count(None) != 1:
-        return None
-    (axes, at), batch, picks = form, x.shape.index(None), indices.shape[:-1]
-    counted = hlo.along(indexing.count(None, indices.dtype), 0, indices.ndim + 1)
-    parts = [indexing.broadcast_to(part, (None, *picks, part.size(-1))) for part in (counted, indices)]
-    among_kept = batch - sum(axis < batch for axis in axes)
-    place = at - (among_kept < at)
-    picked = hlo.gather(x, (batch, *axes), hlo.concatenate(parts, indices.ndim), place)
-    return indexing.move_axis(picked, place, among_kept if among_kept < at else among_kept + len(picks))
-
-
-@rewrite("gather")
-def gather_by_pairs(op: Operation) -> Tensor | None:
-    """Picking an open number of rows fails to compile. With a second index, into a new axis, it does not."""
-    (x, indices), form = operands(op), driver.gather_form(op)
-    if form is None or form[0] != (0,) or None not in indices.shape:
-        return None
-    pairs = hlo.concatenate([indices, hlo.full(indices.shape, 0, indices.dtype)], indices.ndim - 1)
-    return hlo.gather(indexing.expand(x, 1), (0, 1), pairs, form[1])
-
-
-@rewrite("dot_general")
-def open_axis_as_batching(op: Operation) -> Tensor | None:
-    """Without a batching axis, operands are flattened to matrices, which fails to compile if a size is open."""
-    (a, b), numbers = operands(op), DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-    if numbers.lhs_batching_dimensions or not any(None in x.shape and x.ndim > 2 for x in (a, b)):
-        return None
-    dtype, summed = result(op).dtype, (numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions)
-    if pairs := [(i, j) for i, j in zip(*summed, strict=True) if a.shape[i] is None]:
-        rest = [tuple(axis for axis in axes if axis != pair) for axes, pair in zip(summed, pairs[0], strict=True)]
-        return hlo.total(hlo.dot(a, b, DotDimensions(pairs[0][:1], pairs[0][1:], *rest), dtype), (0,))
-    if None in a.shape:
-        b, batching = indexing.broadcast_to(b, (None, *b.shape)), ((a.shape.index(None),), (0,))
-        summed = (summed[0], tuple(axis + 1 for axis in summed[1]))
-    else:
-        a, batching = indexing.broadcast_to(a, (None, *a.shape)), ((0,), (b.shape.index(None),))
-        summed = (tuple(axis + 1 for axis in summed[0]), summed[1])
-    return indexing.move_axis(hlo.dot(a, b, DotDimensions(*batching, *summed), dtype), 0, result(op).shape.index(None))
 
 
 @rewrite("convert")
@@ -157,9 +99,9 @@ def pooled_after_padding(op: Operation) -> Tensor | None:
     """The same pool, on an image that is padded first and cropped to what it reads. None if it is so already."""
     (x, start), y, taps = operands(op), result(op), tuple(op.attributes["window_dimensions"])
     window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
-    spread = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
+    padded = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
     tight = hlo.slice(
-        spread, {axis: range(window.span(axis, taps[axis])) for axis in range(x.ndim) if y.shape[axis] == 1}
+        padded, {axis: range(window.span(axis, taps[axis])) for axis in range(x.ndim) if y.shape[axis] == 1}
     )
     if tight is x:
         return None
@@ -169,29 +111,6 @@ def pooled_after_padding(op: Operation) -> Tensor | None:
     for name, value in window.to_attributes("base_dilations", "window_dilations").items():
         copy.attributes[name] = value
     return Tensor.of(copy.result)
-
-
-@rewrite("reduce_window")
-def pad_before_open_pools(op: Operation) -> Tensor | None:
-    """A padded pool fails to compile with an open batch."""
-    return pooled_after_padding(op) if None in result(op).shape else None
-
-
-@rewrite("reduce_window")
-def open_pool_by_slices(op: Operation) -> Tensor | None:
-    """With an open batch, only pools of float images compile. So each tap along each axis becomes a slice."""
-    (x, start), y, combiner = operands(op), result(op), driver.combiner(op)
-    is_image = x.dtype in FLOATS and x.ndim in (4, 5) and combiner != "multiply"
-    if None not in y.shape or is_image or combiner not in _POOLING:
-        return None
-    window = Window.from_op(op, x.ndim, "base_dilations", "window_dilations")
-    x = hlo.pad(x, window.padding, start, tuple(n - 1 for n in window.lhs_dilation))
-    for axis, taps in enumerate(op.attributes["window_dimensions"]):
-        if y.shape[axis] is not None:
-            step, firsts = window.strides[axis], range(0, window.span(axis, taps), window.rhs_dilation[axis])
-            parts = (hlo.slice(x, {axis: range(first, first + y.size(axis) * step, step)}) for first in firsts)
-            x = functools.reduce(functools.partial(hlo.binary, combiner), parts)
-    return x
 
 
 @rewrite("reduce_window")
@@ -230,7 +149,7 @@ def joined_by_copies(op: Operation) -> Tensor:
 @rewrite("concatenate")
 def concatenate_many_by_copies(op: Operation) -> Tensor | None:
     """With an open batch one kernel reads all the operands, which may be more than can be bound to it."""
-    return joined_by_copies(op) if None in result(op).shape and len(op.operands) > _MOST_JOINED else None
+    return joined_by_copies(op) if result(op).is_open and len(op.operands) > _MOST_JOINED else None
 
 
 @rewrite("dynamic_update_slice")
@@ -259,7 +178,7 @@ def pad_complex_in_parts(op: Operation) -> Tensor | None:
 
 @rewrite("pad", "convolution", "reduce_window")
 def pad_behind_barrier(op: Operation) -> Tensor | None:
-    """A pad is fused wrongly with a pad before it that spreads, and may fail to compile with any other op."""
+    """A pad is fused wrongly with a pad before it that dilates, and may fail to compile with any other op."""
     x = Tensor.of(op.operands[0])
     source = x.value.owner
     if producer(x.value, "bitcast_convert") and x.dtype.kind == "u":
@@ -280,7 +199,7 @@ def long_sums_in_float64(op: Operation) -> Tensor | None:
     x, *starts = operands(op)
     axes = tuple(op.attributes["dimensions"])
     is_sum = driver.kind(op.regions[0].blocks[0].operations[0]) == "add" and len(starts) == 1
-    if not is_sum or x.dtype != np.float32 or math.prod(x.shape[axis] or _LONG for axis in axes) < _LONG:
+    if not is_sum or x.dtype != np.float32 or proves(product(x.shape[axis] for axis in axes) < _LONG):
         return None
     return hlo.convert(hlo.total(hlo.convert(x, np.dtype(np.float64)), axes), x.dtype) + starts[0]
 
@@ -310,18 +229,12 @@ CPU_FAULTS = [
     pad_behind_barrier,
     long_sums_in_float64,
     pad_complex_in_parts,
-    reverse_filter_first,
     tighten_padding,
     gather_dilated_taps,
     widen_behind_barrier,
     clamp_gather_indices,
-    gather_the_batch_too,
-    gather_by_pairs,
-    open_axis_as_batching,
     reverse_without_sign,
     pool_without_sign,
-    open_pool_by_slices,
-    pad_before_open_pools,
     mask_by_selecting,
     update_a_copy,
     concatenate_many_by_copies,

@@ -1,0 +1,162 @@
+"""Ops that IREE cannot lower if a size is open. tests/lowering/test_iree_faults.py shows that for each."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opkiln.dialects.stablehlo import hlo, sizes
+from opkiln.dialects.stablehlo.attributes import DotDimensions, Ints, Window
+from opkiln.dialects.stablehlo.mlir import Operation, Value
+from opkiln.dialects.stablehlo.sizes import Size, proves
+from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.rewrites import driver
+from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
+from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.loop_nests import (
+    COMBINERS,
+    Coordinate,
+    Reduction,
+    Table,
+    accumulator,
+    combine,
+    provided,
+    tabulate,
+)
+
+
+def has_open_size(op: Operation) -> bool:
+    return not all(value.type.has_static_shape for value in (*op.operands, *op.results))
+
+
+def _source(place: Coordinate, window: Window, axis: int, size: Size) -> tuple[Coordinate, list[Value]]:
+    """The element at a place of a dilated and padded axis, and the conditions for there being one."""
+    (before, after), factor = window.padding[axis], window.lhs_dilation[axis]
+    place -= before
+    conditions = [] if proves(before <= 0) and proves(after <= 0) else [place.is_within((size - 1) * factor + 1)]
+    return place // factor, conditions + ([(place % factor).is_within(1)] if factor > 1 else [])
+
+
+def _merged(x: Tensor, axes: Ints, given: Sequence[Coordinate], others: Iterator[Coordinate]) -> list[Coordinate]:
+    """A place in `x` that has the given coordinates along `axes`."""
+    return [given[axes.index(axis)] if axis in axes else next(others) for axis in range(x.ndim)]
+
+
+@rewrite(*driver.PADS)
+def pad_by_loops(op: Operation) -> Tensor | None:
+    """IREE pads an open shape only by fixed amounts, at its edges."""
+    if not has_open_size(op):
+        return None
+    (x, value, *_), y, (edges, gaps) = operands(op), result(op), driver.padding(op)
+    if driver.kind(op) == "pad" and not any(gaps) and min(map(min, edges)) >= 0:
+        return None
+    ones = (1,) * x.ndim
+    table, scalar, window = Table(x), Table(value), Window(ones, edges, tuple(gap + 1 for gap in gaps), ones)
+
+    def element(at: list[Coordinate]) -> Value:
+        places, conditions = zip(*(_source(at[i], window, i, x.shape[i]) for i in range(x.ndim)), strict=True)
+        return provided([flag for flags in conditions for flag in flags], lambda: table[places], scalar[()])
+
+    return tabulate(y.shape, y.dtype, element)
+
+
+@rewrite("gather", "dynamic_gather")
+def gather_by_loops(op: Operation) -> Tensor | None:
+    """A gather of slices with an open size has no lowering, and one of an open number of rows fails to compile."""
+    if not has_open_size(op) or (form := driver.gather_form(op)) is None:
+        return None
+    (x, indices, *_), y, (axes, first) = operands(op), result(op), form
+    table, end = Table(x), first + indices.ndim - 1
+    vectors = Table(clamp_vectors(indices, [x.shape[axis] - 1 for axis in axes], indices.ndim - 1))
+
+    def element(at: list[Coordinate]) -> Value:
+        picked = [vectors.coordinate([*at[first:end], i]) for i in range(len(axes))]
+        return table[_merged(x, axes, picked, iter(at[:first] + at[end:]))]
+
+    return tabulate(y.shape, y.dtype, element)
+
+
+def clamp_vectors(indices: Tensor, lasts: Sequence[Size], vector_axis: int) -> Tensor:
+    """Index vectors with each number between 0 and its own last."""
+    limit = hlo.of_sizes(
+        [sizes.smaller(last, min(np.iinfo(indices.dtype).max, 2**62)) for last in lasts], np.dtype(np.int64)
+    )
+    limit = hlo.convert(limit, indices.dtype)
+    limit = hlo.along(limit, vector_axis, indices.ndim) if vector_axis < indices.ndim else hlo.reshape(limit, ())
+    return hlo.clip(indices, 0, limit)
+
+
+@rewrite("reduce_window")
+def pool_by_loops(op: Operation) -> Tensor | None:
+    """Only unpadded pools of float images compile, and only if no more than the batch is open."""
+    y, combiner = result(op), driver.combiner(op)
+    if not has_open_size(op) or combiner not in COMBINERS:
+        return None
+    (x, taps, window), dtype = driver.read_pool(op), accumulator(y.dtype)
+    table = Table(hlo.convert(x, dtype))
+
+    def source(at: list[Coordinate], axis: int, tap: Coordinate) -> tuple[Coordinate, list[Value]]:
+        return _source(at[axis] * window.strides[axis] + tap * window.rhs_dilation[axis], window, axis, x.shape[axis])
+
+    def term(at: list[Coordinate], tap: list[Coordinate]) -> Value:
+        return table[[source(at, axis, tap[axis])[0] for axis in range(x.ndim)]]
+
+    return hlo.convert(Reduction(combiner, y.shape, dtype, taps, term, lambda *step: source(*step)[1]).whole(), y.dtype)
+
+
+def convolution_loops(op: Operation) -> Reduction:
+    """For a canonical convolution."""
+    (x, w, conv), y = driver.read_convolution(op), result(op)
+    window, rank, dtype = conv.window, x.ndim - 2, accumulator(y.dtype)
+    image, weights = Table(hlo.convert(x, dtype)), Table(hlo.convert(w, dtype))
+
+    def source(at: list[Coordinate], i: int, step: Coordinate) -> tuple[Coordinate, list[Value]]:
+        if i < rank:
+            return _source(at[i + 1] * window.strides[i] + step * window.rhs_dilation[i], window, i, x.shape[i + 1])
+        if conv.feature_groups > 1:
+            step += at[-1] // (w.shape[-1] // conv.feature_groups) * w.shape[rank]
+        return step, []
+
+    def term(at: list[Coordinate], steps: list[Coordinate]) -> Value:
+        pixel = image[[at[0], *(source(at, i, step)[0] for i, step in enumerate(steps))]]
+        return combine("multiply", dtype, pixel, weights[[*steps, at[-1]]])
+
+    return Reduction("add", y.shape, dtype, w.shape[:-1], term, lambda *step: source(*step)[1])
+
+
+def product_loops(op: Operation) -> Reduction:
+    (a, b), y = operands(op), result(op)
+    numbers, dtype = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"])), accumulator(y.dtype)
+    left, right = Table(hlo.convert(a, dtype)), Table(hlo.convert(b, dtype))
+    batch = len(numbers.lhs_batching_dimensions)
+
+    def term(at: list[Coordinate], steps: list[Coordinate]) -> Value:
+        free, shared = iter(at[batch:]), at[:batch] + steps
+        first = left[_merged(a, numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions, shared, free)]
+        second = right[_merged(b, numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions, shared, free)]
+        return combine("multiply", dtype, first, second)
+
+    return Reduction("add", y.shape, dtype, tuple(a.shape[axis] for axis in numbers.lhs_contracting_dimensions), term)
+
+
+def reduce_loops(x: Tensor, combiner: str, axes: Ints) -> Reduction:
+    dtype, kept = accumulator(x.dtype), tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    table, lengths = Table(hlo.convert(x, dtype)), tuple(x.shape[axis] for axis in axes)
+    return Reduction(combiner, kept, dtype, lengths, lambda at, steps: table[_merged(x, axes, steps, iter(at))])
+
+
+@rewrite("convolution")
+def convolve_by_loops(op: Operation) -> Tensor | None:
+    """Only a plain convolution compiles, and only if no more than the batch is open."""
+    if not has_open_size(op):
+        return None
+    if not canonical_convolution(op):
+        return channels_last.replace(op)
+    return hlo.convert(convolution_loops(op).whole(), result(op).dtype)
+
+
+@rewrite("dot_general")
+def multiply_by_loops(op: Operation) -> Tensor | None:
+    return hlo.convert(product_loops(op).whole(), result(op).dtype) if has_open_size(op) else None
+
+
+OPEN_SHAPES = (pad_by_loops, gather_by_loops, pool_by_loops, convolve_by_loops, multiply_by_loops)
