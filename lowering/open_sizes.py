@@ -19,6 +19,8 @@ from opkiln.lowering.algorithms.indices import Index, Int
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType
 
+_SHAPE_OPERANDS = {"real_dynamic_slice": (1, 2, 3), "dynamic_broadcast_in_dim": (1,), "dynamic_iota": (0,)}
+
 
 def _dimension(x: Tensor, axis: int) -> Int:
     # IREE cannot ask an unsigned tensor for a size.
@@ -37,7 +39,13 @@ def on_host() -> Iterator[None]:
 def index_of(size: Size) -> Value:
     """A size as a value of type `index`, for the ops of IREE and MLIR."""
     with on_host():
-        return indices.to_index(size)
+        index = indices.to_index(size)
+    if not isinstance(size, Symbolic) or size.text.isidentifier():
+        return index
+    # IREE would copy the arithmetic into each kernel, and then fail to count its workgroups. This op it leaves outside.
+    nothing = ir.ArrayAttr.get([ir.ArrayAttr.get([ir.Attribute.parse("#util.int.assumption<>")])])
+    hidden: Value = mlir.create("util.assume.int", index.type, index, assumptions=nothing)
+    return hidden
 
 
 def open_dimensions(shape: Shape) -> list[Value]:
@@ -46,6 +54,12 @@ def open_dimensions(shape: Shape) -> list[Value]:
 
 def compute_on_host(module: Module) -> None:
     """Make each tensor of open sizes from scalars. IREE would use kernels for it, and then wait for them."""
+    for op in list(driver.ops(driver.body(module), nested=True)):
+        if driver.kind(op) in _SHAPE_OPERANDS:
+            with ir.InsertionPoint(op), op.location:
+                for place in _SHAPE_OPERANDS[driver.kind(op)]:
+                    op.operands[place] = _as_indices(Tensor.of(op.operands[place]))
+    driver.drop_dead_ops(module)
     for op in list(driver.ops(driver.body(module), nested=True)):
         if tensor.VALUES in op.attributes:
             x = driver.result(op)
@@ -60,6 +74,14 @@ def compute_on_host(module: Module) -> None:
                 )
             op.erase()
     driver.drop_dead_ops(module)
+
+
+def _as_indices(x: Tensor) -> Value:
+    listed = x.as_sizes()
+    assert listed is not None
+    vector = ir.RankedTensorType.get(x.shape, ir.IndexType.get())
+    made: Value = tensor_dialect.from_elements(vector, list(map(index_of, listed.tolist())))
+    return made
 
 
 def _as_element(word: Int, dtype: DType) -> Value:

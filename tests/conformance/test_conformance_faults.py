@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from helpers import normal
 
-from opkiln.lowering.kernels.cpu import convolutions
 from opkiln.conformance import cases, matrix, reproducers, runner
 from opkiln.conformance.cases import Case
 from opkiln.conformance.outcomes import Backend, Result, pooled
@@ -19,7 +18,7 @@ from opkiln.conformance.workers import Fault, Pool, Trouble, in_process
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.errors import UnsupportedError
-from opkiln.lowering.kernels.cpu import accuracy, plans
+from opkiln.lowering.kernels.cpu import accuracy, convolutions
 from opkiln.lowering.kernels.cpu.patch_guard import PatchGuard
 
 SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
