@@ -30,7 +30,7 @@ def product(weights, arch, rows=ROWS, kernel="paired"):
 
 @pytest.fixture
 def always_paired(monkeypatch):
-    monkeypatch.setattr(search, "best_convolution", lambda plain, *rest: search.fastest(search._paired(plain)))
+    monkeypatch.setattr(search, "best_convolution", lambda job, *rest: search.fastest(search._paired(job.plain)))
     monkeypatch.setattr(search, "_LEAST_PAIRED_TILES", 1)
 
 

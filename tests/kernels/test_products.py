@@ -69,7 +69,7 @@ def test_truth_values_are_counted():
 
 
 def test_packing_with_an_open_batch():
-    b = normal(300, 200)
+    b = normal(300, 250)
     module = check(product, normal(2, 300), b, specs=[opkiln.TensorSpec((None, 300)), b])
     assert module.manifest.layers[0].detail.endswith("packing")
     for a in (normal(rows, 300) for rows in (0, 1, 3000)):

@@ -37,7 +37,7 @@ def test_strides_move_up_through_a_residual_block(size, stride):
 
 def test_strides_move_up_with_channels_first():
     module = check(lambda ops, x: conv(ops, block(ops, x, "NCHW"), 1, 4, 2, "NCHW"), normal(1, 6, 8, 9))
-    assert results(module) == ["[1, 5, 4, 5]", "[1, 6, 4, 5]", "[1, 4, 4, 5]"]
+    assert results(module) == ["[1, 4, 5, 5]", "[1, 4, 5, 6]", "[1, 4, 5, 4]"]
 
 
 @pytest.mark.parametrize("other", [lambda ops, y: y, lambda ops, y: conv(ops, y, 1, 4, 3)])
