@@ -34,7 +34,7 @@ shapes = click.option(
     "inputs",
     multiple=True,
     metavar="NAME=1x224x224x3",
-    help="An input and its shape, with ? for any batch size; or true, false or 1.0 to fix its value.",
+    help="An input and its shape, with ? for any size; or true, false or 1.0 to fix its value.",
 )
 
 
