@@ -1,26 +1,38 @@
 """Another producer's StableHLO ops, made again by our own builders. Each function gives None for what it leaves."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from opkiln.dialects.stablehlo import attributes, fourier, hlo, indexing
-from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Window, precision_of
+import numpy as np
+from iree.compiler import ir
+
+from opkiln.dialects.importer import windows
+from opkiln.dialects.stablehlo import attributes, fourier, hlo, indexing, mlir, regions, scattering
+from opkiln.dialects.stablehlo.attributes import (
+    ConvDimensions,
+    Convolution,
+    DotDimensions,
+    GatherDimensions,
+    Window,
+    precision_of,
+)
 from opkiln.dialects.stablehlo.mlir import Operation
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, equal, every, fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import Known
 from opkiln.dialects.tensorflow.ops import pool_gradients
 from opkiln.dialects.tensorflow.ops.casts import Cast
 from opkiln.dialects.tensorflow.ops.pools import Pool
-from opkiln.errors import UnsupportedError, require
-from opkiln.signature import FLOATS, dtypes
+from opkiln.errors import UnsupportedError
+from opkiln.signature import FLOATS, DType, TensorSpec, dtypes
 
-_INT32, _INT64 = dtypes("int32 int64")
-SHAPE = Known((1,), open=True)
-_COMBINERS = ("add", "multiply", "maximum", "minimum", "and", "or")
+_BOOL, _INT32, _INT64, _FLOAT64 = dtypes("bool int32 int64 float64")
 
 
-def elementwise(op: Operation, kind: str, like: Tensor) -> Callable[..., Tensor] | None:
+def elementwise(op: Operation, kind: str, dtype: DType) -> Callable[..., Tensor] | None:
     if kind in hlo.UNARY or kind in hlo.BINARY:
         return partial(hlo.unary if kind in hlo.UNARY else hlo.binary, kind)
     if kind == "compare":
@@ -32,16 +44,44 @@ def elementwise(op: Operation, kind: str, like: Tensor) -> Callable[..., Tensor]
     if kind == "clamp":
         return lambda low, x, high: hlo.clip(x, low, high)
     # A float out of an integer's range saturates in XLA, as in Cast.
-    return hlo.select if kind == "select" else partial(Cast, DstT=like.dtype) if kind == "convert" else None
+    return hlo.select if kind == "select" else partial(Cast, DstT=dtype) if kind == "convert" else None
 
 
-def moved(op: Operation, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | None:
-    def listed(*names: str) -> list[tuple[int, ...]]:
-        return [tuple(op.attributes[name]) for name in names]
+def sizes_in(x: Tensor) -> Any:
+    """The values of an operand that fixes shapes, as nested lists."""
+    if x.dtype.kind not in "iu" or (x.array is None and x.symbolic is None):
+        raise UnsupportedError("has a shape that depends on the values of a tensor")
+    return (x.symbolic if x.array is None else x.array).tolist()  # type: ignore[union-attr]
+
+
+def shape_in(x: Tensor) -> Shape:
+    shape = tuple(sizes_in(x))
+    require(every(size >= 0 for size in shape), f"a size is negative in {list(shape)}")
+    return shape
+
+
+def divided_sizes(xs: list[Tensor], function: regions.Body) -> list[Tensor] | None:
+    """JAX divides sizes by a function of a dozen ops, whose expressions would grow tenfold at each use.
+
+    Its last two operands are divided here at once, if it gives what `divmod` does for each sign and remainder.
+    """
+    if len(xs) < 2 or all(x.symbolic is None for x in xs[-2:]) or any(x.ndim or x.as_sizes() is None for x in xs):
+        return None
+    if (dtype := xs[-1].dtype).kind != "i" or xs[-2].dtype != dtype:
+        return None
+    for pair in itertools.product((-7, -6, 0, 6, 7), (-3, 3)):
+        given = function([*xs[:-2], *(hlo.constant(n, dtype) for n in pair)])
+        if [None if y.array is None else y.array.tolist() for y in given] != list(divmod(*pair)):
+            return None
+    a, b = map(sizes_in, xs[-2:])
+    return [hlo.of_sizes(a // b, dtype), hlo.of_sizes(a % b, dtype)]
+
+
+def moved(op: Operation, kind: str, xs: list[Tensor], dtype: DType) -> Tensor | None:
+    def listed(*names: str) -> list[Any]:
+        return list(map(sizes_in, xs[-3:])) if "dynamic" in kind else [tuple(op.attributes[name]) for name in names]
 
     match kind:
-        case "reshape":
-            return hlo.reshape(xs[0], like.shape)
         case "transpose":
             return hlo.transpose(xs[0], *listed("permutation"))
         case "reverse":
@@ -50,33 +90,71 @@ def moved(op: Operation, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | 
             return hlo.concatenate(xs, op.attributes["dimension"].value)
         case "get_dimension_size":
             return indexing.extent(xs[0].shape[op.attributes["dimension"].value])
-        case "pad":
+        # Among sizes, a float64 is kept as its bits.
+        case "bitcast_convert" if xs[0].symbolic is not None and {xs[0].dtype, dtype} == {_INT64, _FLOAT64}:
+            return hlo.of_sizes(xs[0].symbolic, dtype)
+        case "pad" | "dynamic_pad":
             low, high, interior = listed("edge_padding_low", "edge_padding_high", "interior_padding")
-            return hlo.pad(xs[0], tuple(zip(low, high, strict=True)), xs[1], interior)
-        case "dynamic_update_slice" if None in like.shape:
-            return _updated_by_selecting(*xs)
-        case "real_dynamic_slice" if xs[1].array is None:
-            return _slice_at(xs, like)
+            require(all(fixed(gap) >= 0 for gap in interior), f"interior padding is negative in {list(interior)}")
+            return hlo.pad(xs[0], tuple(zip(low, high, strict=True)), xs[1], tuple(interior))
         case "slice" | "real_dynamic_slice":
-            bounds: Any = listed("start_indices", "limit_indices", "strides") if kind == "slice" else map(SHAPE, xs[1:])
-            parts = {axis: part for axis, part in enumerate(zip(*bounds, strict=True)) if part != (0, None, 1)}
-            if any(None in part for part in parts.values()):
-                raise UnsupportedError("depends on the open batch; give the batch a size")
-            for axis, (start, stop, step) in parts.items():
-                require(0 <= start <= stop <= xs[0].size(axis) and step > 0, f"leaves axis {axis} of {xs[0]}")
-            return hlo.slice(xs[0], {axis: range(*part) for axis, part in parts.items()})
+            parts = list(zip(*listed("start_indices", "limit_indices", "strides"), strict=True))
+            for axis, (start, stop, step) in enumerate(parts):
+                is_inside = every([start >= 0, start <= stop, stop <= xs[0].shape[axis], fixed(step) > 0])
+                require(is_inside, f"the range from {start} to {stop} leaves axis {axis} of {xs[0]}")
+            return hlo.slice(xs[0], {axis: Range.between(*part) for axis, part in enumerate(parts)})
     return None
 
 
-def _slice_at(xs: list[Tensor], like: Tensor) -> Tensor:
-    """How JAX writes a `dynamic_slice` of a tensor with an open size. It has clamped the starts."""
-    x, starts, _, strides = xs
-    if SHAPE(strides) != (1,) * x.ndim or [size is None for size in x.shape] != [size is None for size in like.shape]:
-        raise UnsupportedError("depends on the open batch; give the batch a size")
-    for axis, size in enumerate(like.shape):
+def indexed(op: Operation, kind: str, xs: list[Tensor]) -> Tensor | None:
+    """The ops that are copied as they are if their types fix all sizes."""
+    if kind == "dynamic_update_slice":
+        return _updated_by_selecting(*xs)
+    if kind not in ("gather", "dynamic_gather", "dynamic_slice"):
+        return None
+    shape = shape_in(xs[2]) if kind == "dynamic_gather" else tuple(op.attributes["slice_sizes"])
+    if kind == "dynamic_slice":
+        return _window_at(xs[0], xs[1:], shape)
+    return scattering.gather(xs[0], xs[1], GatherDimensions.from_text(str(op.attributes["dimension_numbers"])), shape)
+
+
+def slice_at(x: Tensor, starts: Tensor, lengths: Tensor | None, strides: Tensor, spec: TensorSpec) -> Tensor:
+    """A `real_dynamic_slice` at a run-time place, as JAX writes a `dynamic_slice` of an open size."""
+    shape: Any = spec.shape if lengths is None else shape_in(lengths)
+    if None in shape or set(sizes_in(strides)) != {1}:
+        raise UnsupportedError("has a shape that depends on the values of a tensor")
+    return _window_at(x, [indexing.pick(starts, 0, axis) for axis in range(x.ndim)], shape)
+
+
+def _clamped_start(start: Tensor, x: Tensor, axis: int, size: Size) -> Tensor:
+    require(size <= x.shape[axis], f"{size} elements do not fit axis {axis} of {x}")
+    start = hlo.convert(start, _INT32 if np.can_cast(start.dtype, _INT32) else _INT64)
+    return hlo.clip(start, 0, indexing.extent(x.shape[axis] - size, start.dtype))
+
+
+def _window_at(x: Tensor, starts: Sequence[Tensor], shape: Shape) -> Tensor:
+    for axis, size in enumerate(shape):
         if size != x.shape[axis]:
-            x = indexing.take_along(x, indexing.pick(starts, 0, axis) + indexing.count(size, starts.dtype), axis, 0)
+            start = _clamped_start(starts[axis], x, axis, size)
+            if start.as_sizes() is None:
+                x = hlo.take(x, start + indexing.count(size, start.dtype), axis)
+            else:
+                x = hlo.slice(x, {axis: Range(sizes_in(start), size)})
     return x
+
+
+def top_k(x: Tensor, k: Tensor) -> list[Tensor]:
+    """The largest values along the last axis and their indices, where `k` may be an open size."""
+    require(x.ndim and not k.ndim, f"takes a tensor and a scalar, got {x} and {k}")
+    last, (count,) = x.ndim - 1, shape_in(hlo.reshape(k, (1,)))
+    require(count <= x.shape[last], f"cannot take the {count} largest of {x}")
+    xs = [x, hlo.broadcast(indexing.count(x.shape[last]), x.shape, (last,))]
+    op = regions.operation("sort", xs, xs, {"dimension": mlir.integer(last), "is_stable": ir.BoolAttr.get(True)}, 1)
+    order = {"comparison_direction": attributes.enum("comparison_direction", "GT")}
+    order |= {"compare_type": attributes.enum("comparison_type", "TOTALORDER")} if x.dtype in FLOATS else {}
+    pairs = regions.scalars([x.dtype, x.dtype, _INT32, _INT32])
+    regions.fill(op.regions[0], pairs, lambda ys: [hlo.emit("compare", ys[:2], (), _BOOL, order)])
+    return [hlo.slice(y, {last: Range(0, count)}) for y in regions.results(op)]
 
 
 def _updated_by_selecting(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
@@ -85,56 +163,72 @@ def _updated_by_selecting(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
     is_inside = hlo.constant(True)
     for axis, size in enumerate(update.shape):
         if size != x.shape[axis]:
-            start = hlo.convert(starts[axis], _INT64 if starts[axis].dtype.itemsize > 4 else _INT32)
-            start = hlo.clip(start, 0, x.size(axis) - update.size(axis))
-            places = indexing.count(x.size(axis), start.dtype) - start
+            start = _clamped_start(starts[axis], x, axis, size)
+            places = indexing.count(x.shape[axis], start.dtype) - start
             is_inside = hlo.binary("and", is_inside, hlo.along(indexing.is_within(places, size), axis, x.ndim))
-            update = update if size == 1 else indexing.take_along(update, places, axis, 0)
+            update = update if size == 1 else hlo.take(update, places, axis)
     return hlo.select(is_inside, update, x)
 
 
-def reduced(op: Operation, kind: str, xs: list[Tensor], like: Tensor) -> Tensor | None:
+def reduced(op: Operation, kind: str, xs: list[Tensor], dtype: DType) -> Tensor | None:
     if kind == "dot":
-        return hlo.dot(xs[0], xs[1], DotDimensions((), (), (xs[0].ndim - 1,), (0,)), like.dtype, precision_of(op))
+        return hlo.dot(xs[0], xs[1], DotDimensions((), (), (xs[0].ndim - 1,), (0,)), dtype, precision_of(op))
     if kind == "dot_general":
         numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-        return hlo.dot(xs[0], xs[1], numbers, like.dtype, precision_of(op))
-    if kind == "convolution":
-        conv = Convolution.from_op(op)
-        flags = list(op.attributes["window_reversal"]) if "window_reversal" in op.attributes else []
-        flipped = tuple(axis for axis, flag in zip(conv.dimensions.rhs.spatial, flags, strict=False) if flag)
-        return hlo.convolution(xs[0], hlo.reverse(xs[1], flipped), conv, like.dtype)
+        return hlo.dot(xs[0], xs[1], numbers, dtype, precision_of(op))
+    if kind in ("convolution", "dynamic_conv"):
+        return _convolution(op, dtype, *xs)
     if kind == "fft":
-        form, lengths = attributes.enum_case(op.attributes["fft_type"]), tuple(op.attributes["fft_length"])
-        return hlo.full(like.shape, 0, like.dtype) if 0 in xs[0].shape else fourier.transform(xs[0], form, lengths)
+        return _transform(op, xs[0], dtype)
     if kind == "select_and_scatter":
         return _pool_gradient(op, *xs)
-    if kind not in ("reduce", "reduce_window") or (combiner := _combiner(op, xs, like)) is None:
+    if kind not in ("reduce", "reduce_window") or xs[0].dtype != dtype:
+        return None
+    if (combiner := regions.combiner(op.regions[0], xs[1])) is None:
         return None
     if kind == "reduce":
         return hlo.reduce(xs[0], combiner, tuple(sorted(op.attributes["dimensions"])))
-    taps = tuple(op.attributes["window_dimensions"])
-    window = Window.from_op(op, like.ndim, "base_dilations", "window_dilations")
-    opens = [axis for axis, size in enumerate(xs[0].shape) if size is None]
-    slides = any(taps[axis] > 1 for axis in opens) or window.along(opens) != Window.dense(len(opens))
-    if slides:
-        return None
-    if like.dtype.kind == "b":
-        order = "minimum" if combiner in ("and", "multiply", "minimum") else "maximum"
-        return hlo.compare(hlo.reduce_window(hlo.convert(xs[0], _INT32), order, taps, window), "GT", 0)
-    return hlo.reduce_window(xs[0], combiner, taps, window)
+    return windows.pool(xs[0], combiner, *windows.read(op, xs[0].ndim))
+
+
+def _convolution(op: Operation, dtype: DType, x: Tensor, w: Tensor, padding: Tensor | None = None) -> Tensor:
+    conv = Convolution.from_op(op)
+    (image, kernel, _), groups = conv.dimensions, conv.feature_groups * conv.batch_groups
+    if padding is not None:
+        conv = replace(conv, window=replace(conv.window, padding=tuple(map(tuple, sizes_in(padding)))))
+    # MLIR has verified this only as far as the types fix the sizes.
+    depth = equal(x.shape[image.feature], w.shape[kernel.feature] * conv.feature_groups)
+    shares = equal(x.shape[image.batch] % conv.batch_groups, 0) * equal(w.shape[kernel.batch] % groups, 0)
+    require(depth * shares, f"cannot convolve {x} by {w} in {groups} groups")
+    flags = list(op.attributes["window_reversal"]) if "window_reversal" in op.attributes else []
+    flipped = tuple(axis for axis, flag in zip(kernel.spatial, flags, strict=False) if flag)
+    return hlo.convolution(x, hlo.reverse(w, flipped), conv, dtype)
+
+
+def _transform(op: Operation, x: Tensor, dtype: DType) -> Tensor:
+    form, lengths = attributes.enum_case(op.attributes["fft_type"]), tuple(op.attributes["fft_length"])
+    half = (*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1)
+    outer = x.shape[: -len(lengths)]
+    x = regions.of_shape(x, outer + (half if form == "IRFFT" else lengths))
+    return (
+        hlo.full(outer + (half if form == "RFFT" else lengths), 0, dtype)
+        if 0 in x.shape
+        else fourier.transform(x, form, lengths)
+    )
 
 
 def _pool_gradient(op: Operation, x: Tensor, dy: Tensor, start: Tensor) -> Tensor:
-    chooser, adder = (_only_step(region) for region in op.regions)
+    chooser, adder = (regions.only_step(region) for region in op.regions)
     is_comparison = chooser is not None and chooser.name == "stablehlo.compare"
-    direction = attributes.enum_case(chooser.attributes["comparison_direction"]) if is_comparison else ""
-    is_in_order = is_comparison and list(chooser.operands) == list(op.regions[0].blocks[0].arguments)
+    direction = attributes.enum_case(chooser.attributes["comparison_direction"]) if chooser and is_comparison else ""
+    is_in_order = chooser is not None and list(chooser.operands) == list(op.regions[0].blocks[0].arguments)
     is_sum = adder is not None and adder.name == "stablehlo.add"
     if not is_in_order or direction not in ("GE", "LE") or not is_sum or x.dtype not in FLOATS:
         raise UnsupportedError("is supported only as the gradient of a max pool or a min pool of floats")
     taps = tuple(op.attributes["window_dimensions"])
     window, shape = Window.from_op(op, x.ndim, "base_dilations", "window_dilations"), x.shape
+
+    dy = regions.of_shape(dy, tuple(window.extent(axis, size, taps[axis]) for axis, size in enumerate(shape)))
 
     def stays(axis: int) -> bool:
         return taps[axis] == 1 and window.along([axis]) == Window.dense(1)
@@ -142,28 +236,9 @@ def _pool_gradient(op: Operation, x: Tensor, dy: Tensor, start: Tensor) -> Tenso
     # A batch and channels, each the axis at that end if the window stays along it, and else a new one.
     first = int(x.ndim > 1 and stays(0))
     end = x.ndim - (x.ndim > first + 1 and stays(x.ndim - 1))
-    sizes = tuple(map(x.size, range(first, end)))
+    sizes = x.shape[first:end]
     x, dy = (hlo.reshape(y, (1,) * (1 - first) + y.shape + (1,) * (end == len(shape))) for y in (x, dy))
     layout = ConvDimensions.channels_last(end - first).lhs
     pool = Pool(layout, sizes, taps[first:end], window.along(range(first, end)), dy.shape)
     dx = hlo.reshape(pool_gradients.max_gradient(pool, x if direction == "GE" else -x, dy, dy), shape)
     return dx if start.array == 0 else dx + start
-
-
-def _only_step(region: Any) -> Any:
-    """The one op of a region, if it takes both arguments and gives the result."""
-    block = region.blocks[0]
-    step, *rest = (inner.operation for inner in block)
-    is_plain = len(rest) == 1 and set(step.operands) == set(block.arguments) and [*rest[0].operands] == [*step.results]
-    return step if is_plain else None
-
-
-def _combiner(op: Operation, xs: list[Tensor], like: Tensor) -> str | None:
-    """The one op that a reduction applies, if it starts from that op's identity."""
-    step = _only_step(op.regions[0])
-    name = "" if step is None else str(step.name).removeprefix("stablehlo.")
-    if name not in _COMBINERS or xs[0].dtype != like.dtype or xs[1].array is None:
-        return None
-    if name == "and" and like.dtype.kind != "b":
-        return None
-    return name if xs[1].array == hlo.identity_of(name, like.dtype) else None

@@ -18,10 +18,11 @@ from iree.compiler.tools.binaries import find_tool
 from opkiln.dialects.importer import graphdef, splicing
 from opkiln.dialects.importer.model import DEFAULT_SIGNATURE, Model, Signature
 from opkiln.dialects.importer.nodes import Node, Port
-from opkiln.dialects.stablehlo import hlo, mlir, program
+from opkiln.dialects.stablehlo import hlo, program
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow import protos
 from opkiln.errors import FileError, InvalidTypeError, UnavailableError, UnsupportedError, require
+from opkiln.signature import TensorSpec
 
 CALL = "XlaCallModule"
 _BYTECODE, _PORTABLE = b"ML\xefR", b"StableHLO_v"
@@ -48,10 +49,10 @@ class StableHloModel(Model):
             names = [a.location.name_str if isinstance(a.location, ir.NameLoc) else "" for a in arguments]
             if len(set(names) - {"", "main"}) < len(names) or any(":" in name or "^" in name for name in names):
                 names = [f"input{i}" for i in range(len(names))]
-            for name, x in zip(names, map(splicing.typed, arguments), strict=True):
+            for name, x in zip(names, map(splicing.declared, arguments), strict=True):
                 attrs = {"dtype": {"type": graphdef.data_type(x.dtype)}, "shape": {"shape": _dims(x)}}
                 graph.node.add(name=name, op="Placeholder", attr=attrs)
-            results = [splicing.typed(value) for value in list(main.regions[0].blocks[0])[-1].operands]
+            results = [splicing.declared(value) for value in list(main.regions[0].blocks[0])[-1].operands]
         described = {
             "Tout": {"list": {"type": [graphdef.data_type(x.dtype) for x in results]}},
             "_output_shapes": {"list": {"shape": [_dims(x) for x in results]}},
@@ -65,7 +66,7 @@ class StableHloModel(Model):
         return self._counts
 
 
-def _dims(x: Tensor) -> dict[str, Any]:
+def _dims(x: TensorSpec) -> dict[str, Any]:
     return {"dim": [{"size": -1 if size is None else size} for size in x.shape]}
 
 
@@ -73,9 +74,8 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
     """Add the body of an XlaCallModule's module to the program being traced."""
     require("module" in node.attrs, f"{CALL} needs a module")
     platforms = list(node.attrs["platforms"].list.s) if "platforms" in node.attrs else []
-    bytecode = _readable(node.attrs["module"].s)
-    module = _parse(bytecode)
-    parameters = [splicing.typed(value) for value in splicing.entry(module).regions[0].blocks[0].arguments]
+    module = _parse(_readable(node.attrs["module"].s))
+    parameters = [splicing.declared(value) for value in splicing.entry(module).regions[0].blocks[0].arguments]
     if len(platforms) > 1:
         names = ", ".join(name.decode(errors="replace") for name in platforms)
         if b"CPU" not in platforms:
@@ -84,14 +84,8 @@ def call(node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
         operands = [hlo.constant(platforms.index(b"CPU"), parameters[0].dtype), *operands]
     require(len(parameters) == len(operands), f"the module takes {len(parameters)} inputs, got {len(operands)}")
     for want, x in zip(parameters, operands, strict=True):
-        sizes = zip(want.shape, x.shape, strict=False)
-        if (want.dtype, want.ndim) != (x.dtype, x.ndim) or any(size not in (None, got) for size, got in sizes):
+        if not splicing.may_be(x, want):
             raise InvalidTypeError(f"the module takes {want}, got {x}")
-    if [x.shape for x in parameters] != [x.shape for x in operands]:
-        require(all(None not in x.shape for x in operands), "the module has other open sizes; give the batch a size")
-        types = [str(mlir.tensor_type(x.shape, x.dtype)) for x in operands]
-        text = _jaxlib(program.text(bytecode).encode(), "giving its open sizes their values", *types)
-        module = _parse(_readable(text))
     return splicing.splice(module, operands)
 
 
@@ -125,10 +119,10 @@ def _readable(content: bytes) -> bytes:
         raise
 
 
-def _jaxlib(content: bytes, job: str, *types: str) -> bytes:
+def _jaxlib(content: bytes, job: str) -> bytes:
     if not importlib.util.find_spec("jaxlib"):
         raise UnavailableError(f"{job} takes jaxlib: pip install 'opkiln[jax]'. The compiled module does not need it")
-    return _run([sys.executable, "-P", str(Path(__file__).with_name("jaxlib_text.py")), *types], content)
+    return _run([sys.executable, "-P", str(Path(__file__).with_name("jaxlib_text.py"))], content)
 
 
 def _run(command: Sequence[Any], content: bytes) -> bytes:

@@ -90,6 +90,20 @@ class ScatterDimensions:
         return cls(**_entries(text))
 
 
+@dataclass(frozen=True)
+class GatherDimensions:
+    offset_dims: Ints = ()
+    collapsed_slice_dims: Ints = ()
+    operand_batching_dims: Ints = ()
+    start_indices_batching_dims: Ints = ()
+    start_index_map: Ints = ()
+    index_vector_dim: int = 0
+
+    @classmethod
+    def from_text(cls, text: str) -> "GatherDimensions":
+        return cls(**_entries(text))
+
+
 def _entries(text: str) -> dict[str, Any]:
     """The `name = [1, 2]` and `name = 3` of an attribute."""
     pairs = ((name, json.loads(value)) for name, value in re.findall(r"(\w+) = (\[.*?\]|\d+)", text))
@@ -213,5 +227,5 @@ def row_scatter_dimensions(depth: int, updates_rank: int) -> Any:
 
 def gather_indexing(op: Operation) -> tuple[Ints, int]:
     """The operand axes that a gather's index vectors address, and the axis along which those vectors lie."""
-    found = _entries(str(op.attributes["dimension_numbers"]))
-    return found.get("start_index_map", ()), found.get("index_vector_dim", 0)
+    numbers = GatherDimensions.from_text(str(op.attributes["dimension_numbers"]))
+    return numbers.start_index_map, numbers.index_vector_dim

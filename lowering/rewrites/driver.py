@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 from iree.compiler.passmanager import PassManager
 
-from opkiln.dialects.stablehlo import attributes, hlo, program, tensor
+from opkiln.dialects.stablehlo import attributes, hlo, program, regions, tensor
 from opkiln.dialects.stablehlo.attributes import Convolution, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.sizes import Edges, OpenSizeError, Size, proves
@@ -219,12 +219,8 @@ def gather_form(op: Operation) -> tuple[tuple[int, ...], int] | None:
 
 def combiner(op: Operation) -> str:
     """The one op that a reduction applies to its two values, or "" if it does anything else."""
-    block = op.regions[0].blocks[0]
-    first, *rest = block.operations
-    is_plain = (
-        len(rest) == 1 and set(first.operands) == set(block.arguments) and rest[0].operands[0] == first.results[0]
-    )
-    return kind(first) if is_plain else ""
+    step = regions.only_step(op.regions[0])
+    return "" if step is None else kind(step)
 
 
 def before_broadcast(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:

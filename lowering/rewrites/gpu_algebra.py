@@ -16,11 +16,11 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
-from opkiln.lowering.rewrites.loop_nests import COMBINERS
 from opkiln.lowering.rewrites.open_shapes import (
     OPEN_SHAPES,
     convolution_loops,
     has_open_size,
+    plain_combiner,
     product_loops,
     reduce_loops,
 )
@@ -167,7 +167,7 @@ def split_long_product(op: Operation) -> Tensor | None:
 @rewrite("reduce")
 def reduce_as_tree(op: Operation) -> Tensor | None:
     """A thread combines its terms one by one, which is slow, and in a long sum loses more than TensorFlow does."""
-    (x, start), axes, combiner = operands(op), tuple(op.attributes["dimensions"]), driver.combiner(op)
+    (x, start), axes, combiner = operands(op), tuple(op.attributes["dimensions"]), plain_combiner(op)
     if not combiner or proves(product(x.shape[axis] for axis in axes) <= _MOST_TERMS):
         return None
     if not is_fixed([x.shape[axis] for axis in axes]):
@@ -186,7 +186,7 @@ def _reduce_open_as_tree(x: Tensor, combiner: str, axes: Ints) -> Tensor | None:
     """The number of parts has a bound, so the tree has at most three levels."""
     if x.dtype.kind == "c" and combiner == "add":
         return hlo.make_complex(*(hlo.total(hlo.unary(part, x), axes) for part in ("real", "imag")))
-    if x.dtype.kind == "c" or combiner not in COMBINERS:
+    if x.dtype.kind == "c":
         return None
     loops = reduce_loops(x, combiner, axes)
     parts, axis = smaller(ceil_div(product(loops.lengths), _MOST_TERMS), _MOST_TERMS**2), max(axes) + 1 - len(axes)
@@ -214,14 +214,14 @@ def split_open_sum(op: Operation) -> Tensor | None:
 def pool_axis_by_axis(op: Operation) -> Tensor | None:
     """A large window is a window along one axis, then one along the others."""
     x, taps = operands(op)[0], tuple(op.attributes["window_dimensions"])
-    if not driver.combiner(op) or math.prod(taps) <= _MOST_TERMS or math.prod(taps) == max(taps):
+    if not (combiner := plain_combiner(op)) or math.prod(taps) <= _MOST_TERMS or math.prod(taps) == max(taps):
         return None
     window, dense = Window.from_op(op, x.ndim, "base_dilations", "window_dilations"), Window.dense(x.ndim)
     axis, pairs = taps.index(max(taps)), list(zip(astuple(window), astuple(dense), strict=True))
     first = Window(*(_with(plain, axis, given[axis]) for given, plain in pairs))
     second = Window(*(_with(given, axis, plain[axis]) for given, plain in pairs))
-    x = hlo.reduce_window(x, driver.combiner(op), _with((1,) * x.ndim, axis, taps[axis]), first)
-    return hlo.reduce_window(x, driver.combiner(op), _with(taps, axis, 1), second)
+    x = hlo.reduce_window(x, combiner, _with((1,) * x.ndim, axis, taps[axis]), first)
+    return hlo.reduce_window(x, combiner, _with(taps, axis, 1), second)
 
 
 GPU_ALGEBRA = (

@@ -26,7 +26,6 @@ _FLOAT_OPS = {"add": "addf", "multiply": "mulf", "maximum": "maximumf", "minimum
 _SIGNED_OPS = {"add": "addi", "multiply": "muli", "maximum": "maxsi", "minimum": "minsi", "and": "andi", "or": "ori"}
 _UNSIGNED_OPS = _SIGNED_OPS | {"maximum": "maxui", "minimum": "minui"}
 _OPS = {"i": _SIGNED_OPS, "u": _UNSIGNED_OPS, "b": _UNSIGNED_OPS | {"add": "ori"}}
-COMBINERS = tuple(_SIGNED_OPS)
 # An open sum is one of partial sums, each of this many terms.
 _BLOCK = 256
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, sizes
+from opkiln.dialects.stablehlo import hlo, regions, sizes
 from opkiln.dialects.stablehlo.attributes import DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Operation, Value
 from opkiln.dialects.stablehlo.sizes import Size, proves
@@ -13,7 +13,6 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.loop_nests import (
-    COMBINERS,
     Coordinate,
     Reduction,
     Table,
@@ -26,6 +25,11 @@ from opkiln.lowering.rewrites.loop_nests import (
 
 def has_open_size(op: Operation) -> bool:
     return not all(value.type.has_static_shape for value in (*op.operands, *op.results))
+
+
+def plain_combiner(op: Operation) -> str | None:
+    """For a reduction that our builders can make again."""
+    return regions.combiner(op.regions[0], operands(op)[1])
 
 
 def _source(place: Coordinate, window: Window, axis: int, size: Size) -> tuple[Coordinate, list[Value]]:
@@ -88,8 +92,8 @@ def clamp_vectors(indices: Tensor, lasts: Sequence[Size], vector_axis: int) -> T
 @rewrite("reduce_window")
 def pool_by_loops(op: Operation) -> Tensor | None:
     """Only unpadded pools of float images compile, and only if no more than the batch is open."""
-    y, combiner = result(op), driver.combiner(op)
-    if not has_open_size(op) or combiner not in COMBINERS:
+    y, combiner = result(op), plain_combiner(op)
+    if not has_open_size(op) or not combiner:
         return None
     (x, taps, window), dtype = driver.read_pool(op), accumulator(y.dtype)
     table = Table(hlo.convert(x, dtype))
