@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import GatherDimensions, Ints, ScatterDimensions
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, equal, product, proves
+from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, Symbolic, allows, equal, product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.signature import DType, dtypes, format_shape
 
@@ -52,6 +52,9 @@ def scatter(
     rows = indexing.broadcast_to(
         hlo.select(is_kept, rows, indexing.extent(count, rows.dtype)), updates.shape[: len(grid)]
     )
+    if isinstance(count, Symbolic):
+        require(count < np.iinfo(_INT32).max, f"cannot scatter into {count} places; the limit is 2**31 - 2")
+        rows = hlo.convert(rows, _INT32)
     moved = hlo.transpose(x, placed + whole)
     vectors = _merged(indexing.expand(rows, len(grid)), len(grid))
     result = into_rows(_merged(moved, len(placed)), vectors, _merged(updates, len(grid)), combine)
@@ -99,7 +102,7 @@ def _merged(x: Tensor, count: int) -> Tensor:
 
 
 def _index_dtype(x: Tensor, indices: Tensor) -> DType:
-    return _INT32 if np.can_cast(indices.dtype, _INT32) and proves(product(x.shape) < np.iinfo(_INT32).max) else _INT64
+    return _INT32 if np.can_cast(indices.dtype, _INT32) and allows(product(x.shape) < np.iinfo(_INT32).max) else _INT64
 
 
 def _starts(x: Tensor, indices: Tensor, vector_axis: int, indexed: Ints, batching: dict[int, int]) -> dict[int, Tensor]:

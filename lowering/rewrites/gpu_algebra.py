@@ -15,7 +15,6 @@ from opkiln.lowering.algorithms.indices import ceil_div
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
-from opkiln.lowering.rewrites.gpu_sorting import sort_by_network
 from opkiln.lowering.rewrites.open_shapes import (
     OPEN_SHAPES,
     convolution_loops,
@@ -24,6 +23,7 @@ from opkiln.lowering.rewrites.open_shapes import (
     product_loops,
     reduce_loops,
 )
+from opkiln.lowering.rewrites.sorting import sort_by_network
 
 _T = TypeVar("_T")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, regions, sizes
+from opkiln.dialects.stablehlo import hlo, indexing, mlir, regions, sizes
 from opkiln.dialects.stablehlo.attributes import DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Operation, Value
 from opkiln.dialects.stablehlo.sizes import Size, proves
@@ -21,6 +21,7 @@ from opkiln.lowering.rewrites.loop_nests import (
     provided,
     tabulate,
 )
+from opkiln.lowering.rewrites.sorting import sort_by_network
 
 
 def has_open_size(op: Operation) -> bool:
@@ -163,4 +164,46 @@ def multiply_by_loops(op: Operation) -> Tensor | None:
     return hlo.convert(product_loops(op).whole(), result(op).dtype) if has_open_size(op) else None
 
 
-OPEN_SHAPES = (pad_by_loops, gather_by_loops, pool_by_loops, convolve_by_loops, multiply_by_loops)
+@rewrite("sort", several=True)
+def sort_open_by_network(op: Operation) -> Tensor | Sequence[Tensor] | None:
+    """IREE would keep a result that has no use on the stack, which an open size cannot be."""
+    return sort_by_network.replace(op) if has_open_size(op) else None
+
+
+@rewrite("bitcast_convert")
+def bitcast_by_shifts(op: Operation) -> Tensor | None:
+    """A cast to another width crashes the compiler."""
+    (x,), y = operands(op), result(op)
+    if not has_open_size(op) or x.ndim == y.ndim:
+        return None
+    narrow, wide = (np.dtype(f"u{size}") for size in sorted((x.dtype.itemsize, y.dtype.itemsize)))
+    shifts = hlo.constant(np.arange(0, wide.itemsize, narrow.itemsize) * 8, wide)
+    if x.ndim < y.ndim:
+        parts = hlo.binary("shift_right_logical", indexing.expand(hlo.bitcast(x, wide), x.ndim), shifts)
+        return hlo.bitcast(hlo.convert(parts, narrow), y.dtype)
+    parts = hlo.binary("shift_left", hlo.convert(hlo.bitcast(x, narrow), wide), shifts)
+    return hlo.bitcast(hlo.reduce(parts, "or", (y.ndim,)), y.dtype)
+
+
+@rewrite("reduce_precision")
+def reduce_precision_in_a_map(op: Operation) -> Tensor | None:
+    """This crashes the compiler too, except on scalars."""
+    if not has_open_size(op):
+        return None
+    (x,), scalar = operands(op), Tensor((), result(op).dtype)
+    settings = {name: op.attributes[name] for name in ("exponent_bits", "mantissa_bits")}
+    mapped = regions.operation("map", [x], [x], {"dimensions": mlir.integers(range(x.ndim))}, regions=1)
+    regions.fill(mapped.regions[0], [scalar], lambda xs: [hlo.emit("reduce_precision", xs, (), x.dtype, settings)])
+    return result(mapped)
+
+
+OPEN_SHAPES = (
+    sort_open_by_network,
+    bitcast_by_shifts,
+    reduce_precision_in_a_map,
+    pad_by_loops,
+    gather_by_loops,
+    pool_by_loops,
+    convolve_by_loops,
+    multiply_by_loops,
+)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opkiln.dialects.stablehlo import hlo, indexing, mlir
+from opkiln.dialects.stablehlo import hlo, indexing, mlir, regions
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
@@ -40,24 +40,45 @@ def _comes_first(op: Operation, these: Sequence[Tensor], those: Sequence[Tensor]
     return repeated(end.operands[0])
 
 
+def _exchanged(op: Operation, xs: Sequence[Tensor], axis: int, mask: Tensor) -> list[Tensor]:
+    """One step of the network. The last of `xs` has the places that the values came from."""
+    size = xs[0].shape[axis]
+    places = indexing.count(size)
+    partners = hlo.binary("xor", places, mask)
+    partners = hlo.select(hlo.compare(partners, "LT", indexing.extent(size)), partners, places)
+    others = [hlo.gather(x, (axis,), indexing.expand(partners, 1), axis) for x in xs]
+    is_low = hlo.along(hlo.compare(places, "LT", partners), axis, xs[0].ndim)
+    *lows, low_origin = (hlo.select(is_low, x, other) for x, other in zip(xs, others, strict=True))
+    *highs, high_origin = (hlo.select(is_low, other, x) for x, other in zip(xs, others, strict=True))
+    is_tied_wrongly = hlo.select(_comes_first(op, lows, highs), False, hlo.compare(high_origin, "LT", low_origin))
+    swaps = hlo.binary("or", _comes_first(op, highs, lows), is_tied_wrongly)
+    return [hlo.barrier(hlo.select(swaps, other, x)) for x, other in zip(xs, others, strict=True)]
+
+
+def _in_a_loop(op: Operation, xs: Sequence[Tensor], axis: int) -> list[Tensor]:
+    """The steps of `_masks`, for an open size. Runs of the length `run` are being merged, at the distance `gap`."""
+    size = indexing.extent(xs[0].shape[axis])
+
+    def step(state: list[Tensor]) -> list[Tensor]:
+        run, gap, *xs = state
+        mask, is_last = hlo.select(hlo.compare(gap, "EQ", run), run * 2 - 1, gap), hlo.compare(gap, "EQ", 1)
+        following = hlo.select(is_last, run * 2, run), hlo.select(is_last, run * 2, hlo.binary("divide", gap, 2))
+        return [*following, *_exchanged(op, xs, axis, mask)]
+
+    one = hlo.constant(1, size.dtype)
+    return regions.loop([one, one, *xs], lambda state: [hlo.compare(state[0], "LT", size)], step)[2:]
+
+
 @rewrite("sort", several=True)
-def sort_by_network(op: Operation) -> list[Tensor] | None:
+def sort_by_network(op: Operation) -> list[Tensor]:
     """IREE gives each row to one thread, which bubble-sorts it. This is stable, and takes log(n)^2 parallel steps."""
     xs = operands(op)
     axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % xs[0].ndim
-    if not isinstance(size := xs[0].shape[axis], int):
-        return None
-    places = indexing.count(size)
+    places = indexing.count(size := xs[0].shape[axis])
     xs.append(hlo.broadcast(places, xs[0].shape, (axis,)))
+    if not isinstance(size, int):
+        return _in_a_loop(op, xs, axis)[:-1]
     for mask in _masks(size):
         # Behind a barrier the mask is data, so that all steps share their code.
-        partners = hlo.binary("xor", places, hlo.barrier(hlo.constant(mask, places.dtype)))
-        partners = hlo.select(hlo.compare(partners, "LT", size), partners, places)
-        others = [hlo.gather(x, (axis,), indexing.expand(partners, 1), axis) for x in xs]
-        is_low = hlo.along(hlo.compare(places, "LT", partners), axis, xs[0].ndim)
-        *lows, low_origin = (hlo.select(is_low, x, other) for x, other in zip(xs, others, strict=True))
-        *highs, high_origin = (hlo.select(is_low, other, x) for x, other in zip(xs, others, strict=True))
-        is_tied_wrongly = hlo.select(_comes_first(op, lows, highs), False, hlo.compare(high_origin, "LT", low_origin))
-        swaps = hlo.binary("or", _comes_first(op, highs, lows), is_tied_wrongly)
-        xs = [hlo.barrier(hlo.select(swaps, other, x)) for x, other in zip(xs, others, strict=True)]
+        xs = _exchanged(op, xs, axis, hlo.barrier(hlo.constant(mask, places.dtype)))
     return xs[:-1]
