@@ -9,14 +9,15 @@ from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Pairs
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import every, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import (
     Anything,
     Anythings,
     Float,
+    KnownEdges,
     KnownInt,
     KnownInts,
-    KnownPairs,
     KnownShape,
     alias,
     op,
@@ -39,7 +40,7 @@ from opkiln.errors import UnsupportedError
 def require_paddings(x: Tensor, paddings: Pairs) -> None:
     listed = [list(edge) for edge in paddings]
     require(len(paddings) == x.ndim, f"paddings must have a pair for each axis of {x}, got {listed}")
-    require(all(min(edge) >= 0 for edge in paddings), f"paddings must not be negative, got {listed}")
+    require(every(n >= 0 for edge in paddings for n in edge), f"paddings must not be negative, got {listed}")
 
 
 @op
@@ -66,14 +67,14 @@ def CheckNumerics(tensor: Float, message: str) -> Tensor:
 
 
 @op
-def Pad(input: Anything, paddings: KnownPairs) -> Tensor:
+def Pad(input: Anything, paddings: KnownEdges) -> Tensor:
     """Pad each axis with zeros."""
     require_paddings(input, paddings)
     return hlo.pad(input, paddings)
 
 
 @op
-def PadV2(input: Anything, paddings: KnownPairs, constant_values: Anything) -> Tensor:
+def PadV2(input: Anything, paddings: KnownEdges, constant_values: Anything) -> Tensor:
     """Pad each axis with one value."""
     require_paddings(input, paddings)
     require_rank(0, constant_values=constant_values)
@@ -128,7 +129,7 @@ def ConcatV2(values: Anythings, axis: Axes) -> Tensor:
     first = values[0]
     axis = axis_of(first, axis)
     for x in values:
-        fits = x.ndim == first.ndim and indexing.replaced(x.shape, axis) == indexing.replaced(first.shape, axis)
+        fits = x.ndim == first.ndim and same(indexing.replaced(x.shape, axis), indexing.replaced(first.shape, axis))
         require(fits, f"the values must agree on all sizes but that of axis {axis}, got {first} and {x}")
     return hlo.concatenate(values, axis)
 

@@ -7,6 +7,7 @@ from typing import Any
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Range, equal
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, KnownInts, KnownPairs, op
 from opkiln.dialects.tensorflow.ops import windows
@@ -33,7 +34,7 @@ class Batched(Tensor):
     def one_part(self) -> Tensor:
         """A stand-in for the pixels at one place in each block."""
         sizes = zip(self.image.shape, self.block, strict=True)
-        return Tensor(tuple(size and size // count for size, count in sizes), self.dtype)
+        return Tensor(tuple(size // count for size, count in sizes), self.dtype)
 
     @cached_property
     def _emitted(self) -> Tensor:
@@ -81,8 +82,10 @@ def SpaceToBatchND(input: Anything, block_shape: KnownInts, paddings: KnownPairs
     block, edges = _for_every_axis(input, block_shape, "paddings", paddings)
     padded = hlo.pad(input, edges)
     for axis, count in enumerate(block_shape, 1):
-        size = padded.size(axis)
-        require(size % count == 0, f"axis {axis}, of size {size} when padded, does not divide into blocks of {count}")
+        size = padded.shape[axis]
+        require(
+            equal(size % count, 0), f"axis {axis}, of size {size} when padded, does not divide into blocks of {count}"
+        )
     return Batched(padded, block) if math.prod(block) > 1 else padded
 
 
@@ -99,9 +102,9 @@ def BatchToSpaceND(input: Anything, block_shape: KnownInts, crops: KnownPairs) -
         split = hlo.reshape(input, (*block[1:], batch // count, *sizes))
         moved = hlo.transpose(split, (rank, *(axis for i in range(rank) for axis in (rank + 1 + i, i))))
         image = hlo.reshape(moved, (batch // count, *(a * b for a, b in zip(sizes, block[1:], strict=True))))
-    kept = {axis: range(edge[0], image.size(axis) - edge[1]) for axis, edge in enumerate(edges) if any(edge)}
+    kept = {axis: Range.between(edge[0], image.shape[axis] - edge[1]) for axis, edge in enumerate(edges) if any(edge)}
     for axis, part in kept.items():
-        require(part.start <= part.stop, f"cannot crop {list(edges[axis])} from axis {axis} of {image}")
+        require(part.size >= 0, f"cannot crop {list(edges[axis])} from axis {axis} of {image}")
     return hlo.slice(image, kept)
 
 
@@ -135,7 +138,7 @@ _IN_SPACE, _IN_DEPTH = {"NHWC": "hy wx c", "NCHW": "c hy wx"}, {"NHWC": "h w yxc
 def SpaceToDepth(input: Anything, block_size: int, data_format: DataFormat = "NHWC") -> Tensor:
     """Make each square block of pixels one pixel, with all of their channels."""
     _require_block(input, block_size)
-    height, width, channels = (input.size(data_format.index(letter)) for letter in "HWC")
+    height, width, channels = (input.shape[data_format.index(letter)] for letter in "HWC")
     require(
         height % block_size == width % block_size == 0,
         f"the height and width, {height} and {width}, must be multiples of block_size, {block_size}",
@@ -148,7 +151,7 @@ def SpaceToDepth(input: Anything, block_size: int, data_format: DataFormat = "NH
 def DepthToSpace(input: Anything, block_size: int, data_format: DataFormat = "NHWC") -> Tensor:
     """Undo SpaceToDepth."""
     _require_block(input, block_size)
-    height, width, channels = (input.size(data_format.index(letter)) for letter in "HWC")
+    height, width, channels = (input.shape[data_format.index(letter)] for letter in "HWC")
     area = block_size**2
     require(channels % area == 0, f"the {channels} channels must be a multiple of block_size squared, {area}")
     sizes = {"h": height, "w": width, "c": channels // area, "y": block_size, "x": block_size}

@@ -28,14 +28,14 @@ def _require_output(dy: Tensor, x: Tensor, filter_shape: Ints, forward: Convolut
 
 def _filter_gradient(x: Tensor, filter_shape: Ints, dy: Tensor, forward: Convolution) -> Tensor:
     _require_output(dy, x, filter_shape, forward)
-    if 0 in dy.sizes:
+    if 0 in dy.shape:
         return hlo.full(filter_shape, 0, x.dtype)
     (image, kernel, _), window, edges = forward.dimensions, forward.window, []
     for i, axis in enumerate(image.spatial):
         # Pad or crop to the last pixel that the forward op reads.
-        reach = (dy.size(axis) - 1) * window.strides[i] + window.span(i, filter_shape[i])
+        reach = (dy.shape[axis] - 1) * window.strides[i] + window.span(i, filter_shape[i])
         before = window.padding[i][0]
-        edges.append((before, reach - before - x.size(axis)))
+        edges.append((before, reach - before - x.shape[axis]))
     # The batch is summed over, so it takes the part of the features. Strides and dilations trade places too.
     swapped = Layout(image.feature, image.batch, image.spatial)
     dimensions = ConvDimensions(swapped, swapped, Layout(kernel.feature, kernel.batch, kernel.spatial))
@@ -50,8 +50,8 @@ def _input_gradient(x: Tensor, filter: Tensor, dy: Tensor, forward: Convolution)
         return hlo.full(x.shape, 0, dy.dtype)
     (*taps, depth, outputs), window, edges = filter.sizes, forward.window, []
     for i, axis in enumerate(forward.dimensions.lhs.spatial):
-        before, spread = window.padding[i][0], (dy.size(axis) - 1) * window.strides[i] + 1
-        edges.append((window.span(i, taps[i]) - 1 - before, x.size(axis) + before - spread))
+        before, spread = window.padding[i][0], (dy.shape[axis] - 1) * window.strides[i] + 1
+        edges.append((window.span(i, taps[i]) - 1 - before, x.shape[axis] + before - spread))
     # Within each group, inputs and outputs trade places.
     groups, rank = forward.feature_groups, len(taps)
     split = hlo.reshape(hlo.reverse(filter, tuple(range(rank))), (*taps, depth, groups, outputs // groups))

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import every
 from opkiln.dialects.stablehlo.tensor import Tensor, check_size
-from opkiln.dialects.tensorflow.declare import Anything, Float, KnownInts, KnownPairs, Number, Operand, op
+from opkiln.dialects.tensorflow.declare import Anything, Float, KnownPairs, KnownShape, Number, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.arrays import require_paddings
 from opkiln.dialects.tensorflow.ops.convolutions import Conv2D
@@ -21,9 +22,12 @@ Resizable = Annotated[Tensor, Operand(dtypes("float32 float64 float16"))]
 
 
 def require_resizable(images: Tensor, size: Ints) -> None:
-    require(len(size) == 2 and min(size) >= 1, f"size must be a height and a width of at least 1, got {list(size)}")
-    require(images.size(1) and images.size(2), f"cannot resize an image without pixels, got {images}")
-    if max(*size, images.size(1), images.size(2)) > _MOST_PIXELS:
+    require(
+        len(size) == 2 and every(n >= 1 for n in size),
+        f"size must be a height and a width of at least 1, got {list(size)}",
+    )
+    require(every(n >= 1 for n in images.shape[1:3]), f"cannot resize an image without pixels, got {images}")
+    if max([0, *(n for n in (*size, *images.shape[1:3]) if isinstance(n, int))]) > _MOST_PIXELS:
         raise UnsupportedError(f"cannot resize {images} to {list(size)}: the limit for a side is {_MOST_PIXELS}")
     check_size((images.shape[0], *size, images.shape[3]), images.dtype)
 
@@ -37,10 +41,10 @@ def require_mirrorable(x: Tensor, paddings: Pairs, mode: str) -> list[int]:
     """Gives the axes that are padded."""
     axes = [axis for axis, edge in enumerate(paddings) if any(edge)]
     for axis in axes:
-        most = x.size(axis) - (mode == "REFLECT")
+        most = x.shape[axis] - (mode == "REFLECT")
         require(
             max(paddings[axis]) <= most,
-            f"{mode} padding of axis {axis}, of size {x.shape[axis]}, can be at most {max(most, 0)}, "
+            f"{mode} padding of axis {axis}, of size {x.shape[axis]}, can be at most {most}, "
             f"got {list(paddings[axis])}",
         )
     return axes
@@ -91,7 +95,7 @@ def FusedPadConv2D(
 @op
 def FusedResizeAndPadConv2D(
     input: Resizable,
-    size: KnownInts,
+    size: KnownShape,
     paddings: KnownPairs,
     filter: Resizable,
     mode: MirrorMode,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints, Layout, Window
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape
@@ -40,12 +40,12 @@ class Pool:
         taps = windows.spatial_values("ksize", ksize, image)
         window = windows.window(x, taps, image, strides, padding, explicit_paddings=explicit)
         require(
-            all(max(edge) < count for edge, count in zip(window.padding, taps, strict=True)),
+            not explicit or all(max(edge) < count for edge, count in zip(window.padding, taps, strict=True)),
             f"explicit_paddings {list(explicit)} must be smaller than the window, {list(taps)}",
         )
-        sizes, places = tuple(map(x.size, image.spatial)), windows.extents(x, taps, image, window)
+        sizes, places = tuple(x.shape[i] for i in image.spatial), windows.extents(x, taps, image, window)
         output = windows.arranged(image, x.shape[0], places, x.shape[image.feature])
-        if 0 in places or 0 in sizes:
+        if 0 in places or 0 in sizes or not all(isinstance(n, int) for n in sizes):
             return cls(image, sizes, taps, window, output)
         # Taps that only ever see padding are dropped, so a window costs no more than the image allows.
         kept, edges = [], []
@@ -57,7 +57,7 @@ class Pool:
 
     @property
     def places(self) -> Ints:
-        return tuple(self.output[axis] or 0 for axis in self.image.spatial)
+        return tuple(self.output[axis] for axis in self.image.spatial)
 
     def reduce(self, x: Tensor, combiner: str) -> Tensor:
         strides, taps = (windows.arranged(self.image, 1, values, 1) for values in (self.window.strides, self.taps))
@@ -66,6 +66,18 @@ class Pool:
 
     def shares(self, dtype: DType) -> Tensor:
         """The weight of a pixel in each window's mean: one over how many it has that are not padding."""
+        if not all(isinstance(n, int) for n in self.sizes):
+            total = hlo.constant(1, dtype)
+            for i, axis in enumerate(self.image.spatial):
+                if self.window.padding[i] == (0, 0):
+                    total = total * self.taps[i]
+                    continue
+                starts = resizing.places(self.places[i]) * self.window.strides[i] - resizing.scalar(
+                    self.window.padding[i][0]
+                )
+                inside = hlo.minimum(starts + self.taps[i], resizing.scalar(self.sizes[i])) - hlo.maximum(starts, 0)
+                total = total * hlo.along(hlo.convert(inside, dtype), axis, len(self.output))
+            return 1 / total
         counts = []
         for i, (size, taps) in enumerate(zip(self.sizes, self.taps, strict=True)):
             starts = np.arange(self.places[i]) * self.window.strides[i] - self.window.padding[i][0]

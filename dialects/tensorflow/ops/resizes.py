@@ -10,7 +10,7 @@ from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
+from opkiln.dialects.tensorflow.declare import Float, Float32, KnownShape, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
 from opkiln.signature import FLOATS, Array, dtypes
@@ -81,7 +81,7 @@ def _area_terms(old: int, new: int, align_corners: bool) -> Terms:
 
 @op
 def ResizeBilinear(
-    images: Pixels, size: KnownInts, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Pixels, size: KnownShape, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     """Blend the four nearest pixels. The result is float32."""
     _require_resize(images, size, align_corners, half_pixel_centers)
@@ -91,12 +91,15 @@ def ResizeBilinear(
 
 @op
 def ResizeNearestNeighbor(
-    images: Pixels, size: KnownInts, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Pixels, size: KnownShape, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     """Take the nearest pixel."""
     _require_resize(images, size, align_corners, half_pixel_centers)
     x, repeats = images, [1] * 4
     for axis, new in enumerate(size, 1):
+        if x.is_open and isinstance(k := new // x.shape[axis], int):
+            repeats[axis] = k
+            continue
         old = x.size(axis)
         indices, step = _nearest(old, new, align_corners, half_pixel_centers), max(old // new, 1)
         evenly = range(indices[0], indices[-1] + 1, step)
@@ -111,7 +114,7 @@ def ResizeNearestNeighbor(
 
 @op
 def ResizeBicubic(
-    images: Pixels, size: KnownInts, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Pixels, size: KnownShape, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     """Blend the sixteen nearest pixels. The result is float32."""
     _require_resize(images, size, align_corners, half_pixel_centers)
@@ -120,7 +123,7 @@ def ResizeBicubic(
 
 
 @op
-def ResizeArea(images: Pixels, size: KnownInts, align_corners: bool = False) -> Tensor:
+def ResizeArea(images: Pixels, size: KnownShape, align_corners: bool = False) -> Tensor:
     """The mean of the area that each new pixel covers. The result is float32."""
     _require_resize(images, size, align_corners)
     return _weighted_sums(hlo.convert(images, _FLOAT32), size, partial(_area_terms, align_corners=align_corners))
@@ -147,7 +150,7 @@ def ResizeBilinearGrad(
 
 @op
 def ResizeNearestNeighborGrad(
-    grads: PixelGradients, size: KnownInts, align_corners: bool = False, half_pixel_centers: bool = False
+    grads: PixelGradients, size: KnownShape, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     """The gradient of ResizeNearestNeighbor, for images of `size`."""
     windows.require_rank(4, grads=grads)

@@ -10,7 +10,7 @@ from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape, every
+from opkiln.dialects.stablehlo.sizes import Shape, every, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Known, Operand, Values
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
@@ -63,7 +63,10 @@ def axes_of(x: Tensor, axis: Ints | int) -> Ints:
 
 def require_alike(**tensors: Tensor) -> None:
     shapes = " and ".join(format_shape(x.shape) for x in tensors.values())
-    require(len({x.shape for x in tensors.values()}) == 1, f"{' and '.join(tensors)} must have one shape, got {shapes}")
+    require(
+        every(same(x.shape, next(iter(tensors.values())).shape) for x in tensors.values()),
+        f"{' and '.join(tensors)} must have one shape, got {shapes}",
+    )
 
 
 def require_least_rank(rank: int, **tensors: Tensor) -> None:

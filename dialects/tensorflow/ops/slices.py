@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Range, Shape, larger, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Known, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops.rules import require_sizes
@@ -74,7 +74,14 @@ def _cut(x: Tensor, begin: Ints, end: Shape, strides: Ints, masks: Ints) -> _Cut
         elif step == 1 and (i in from_start or start == 0) and (i in to_end or stop in (x.shape[axis], _ENDLESS)):
             shape.append(x.shape[axis])
         else:
-            _require_fixed(x, axis, stop is None and i not in to_end)
+            if not all(isinstance(n, int) for n in (x.shape[axis], stop)):
+                n = x.shape[axis]
+                lo = 0 if i in from_start else start if start >= 0 else larger(0, n + start)
+                hi = n if i in to_end else n + stop if isinstance(stop, int) and stop < 0 else smaller(stop, n)
+                ranges[axis] = Range.between(lo, hi, step)
+                shape.append(ranges[axis].size)
+                axis += 1
+                continue
             part = range(x.size(axis))[None if i in from_start else start : None if i in to_end else stop : step]
             ranges[axis] = part[:: 1 if step > 0 else -1] if part else range(0)
             backward += [axis] * (step < 0)

@@ -9,7 +9,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, every, larger, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.signature import HALVES, DType, format_shape
 
@@ -27,13 +27,13 @@ def require_rank(rank: int, **tensors: Tensor) -> None:
 
 
 def require_shape(name: str, x: Tensor, meaning: str, shape: Shape) -> None:
-    require(x.shape == shape, f"{name} must have {meaning}, {format_shape(shape)}, got {format_shape(x.shape)}")
+    require(same(x.shape, shape), f"{name} must have {meaning}, {format_shape(shape)}, got {format_shape(x.shape)}")
 
 
 def stand_in(name: str, sizes: Shape, rank: int, dtype: DType) -> Tensor:
     """A tensor with no value, for a gradient op to check the forward op on."""
     require(
-        len(sizes) == rank and all(size is None or size >= 0 for size in sizes),
+        len(sizes) == rank and every(size >= 0 for size in sizes),
         f"{name} must be {rank} sizes, none negative, got {format_shape(sizes)}",
     )
     return Tensor(sizes, dtype)
@@ -75,8 +75,11 @@ def explicit_pairs(name: str, values: Ints, image: Layout) -> tuple[tuple[int, i
 
 
 def same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
-    total = max(0, (-(-size // stride) - 1) * stride + span - size)
-    return total // 2, total - total // 2
+    total = (-(-size // stride) - 1) * stride + span - size
+    if (total <= 0) is True:
+        return 0, 0
+    before = larger(total, 0) // 2
+    return before, total - before
 
 
 def window(
@@ -95,7 +98,7 @@ def window(
         strides=spatial_values("strides", strides, image),
         rhs_dilation=(1,) * len(taps) if dilations is None else spatial_values("dilations", dilations, image),
     )
-    sizes = [x.size(axis) for axis in image.spatial]
+    sizes = [x.shape[axis] for axis in image.spatial]
     spans = [result.span(i, count) for i, count in enumerate(taps)]
     if padding == "EXPLICIT":
         result = replace(result, padding=explicit_pairs("explicit_paddings", explicit_paddings, image))
@@ -106,13 +109,16 @@ def window(
     for i, (name, size, span) in enumerate(zip(("depth", "height", "width")[-len(taps) :], sizes, spans, strict=True)):
         padded = result.padded(i, size)
         # TensorFlow gives an empty result for a window that is at most one stride too large.
-        require(span <= padded + result.strides[i], f"the window spans {span}, but the padded {name} is {padded}")
+        require(
+            span <= padded + result.strides[i] * isinstance(padded, int),
+            f"the window spans {span}, but the padded {name} is {padded}",
+        )
     return result
 
 
 def extents(x: Tensor, taps: Ints, image: Layout, window: Window) -> Ints:
     """How many places the window takes along each spatial axis."""
-    return tuple(window.extent(i, x.size(axis), taps[i]) for i, axis in enumerate(image.spatial))
+    return tuple(window.extent(i, x.shape[axis], taps[i]) for i, axis in enumerate(image.spatial))
 
 
 def arranged(image: Layout, batch: _T, spatial: Sequence[_T], feature: _T) -> tuple[_T, ...]:
@@ -155,5 +161,5 @@ def repeated(x: Tensor, counts: Ints) -> Tensor:
     for size, count in zip(x.shape, counts, strict=True):
         axes.append(len(split))
         split += [size, count] if count > 1 else [size]
-    shape = tuple(x.size(axis) * count if count > 1 else x.shape[axis] for axis, count in enumerate(counts))
+    shape = tuple(x.shape[axis] * count if count > 1 else x.shape[axis] for axis, count in enumerate(counts))
     return hlo.reshape(hlo.broadcast(x, tuple(split), tuple(axes)), shape)
