@@ -230,11 +230,18 @@ def _is_not_negative(size: Size) -> Size:
 
 
 def larger(a: Size, b: Size) -> Size:
-    return a if proves(a >= b) else b if proves(b >= a) else _atom("max", *sorted((a, b), key=text))
+    return a if proves(a >= b) else b if proves(b >= a) else _extreme("max", a, b)
 
 
 def smaller(a: Size, b: Size) -> Size:
-    return b if proves(a >= b) else a if proves(b >= a) else _atom("min", *sorted((a, b), key=text))
+    return b if proves(a >= b) else a if proves(b >= a) else _extreme("min", a, b)
+
+
+def _extreme(name: str, a: Size, b: Size) -> Size:
+    """What the two share is taken out, and so is what they subtract. Then `n + max(9 - n, 0)` is `max(9, n)`."""
+    left, right = _terms(a), _terms(b)
+    shared = _polynomial({m: min(left.get(m, 0), right.get(m, 0)) for m in {*left, *right} if m})
+    return shared + _atom(name, *sorted((a - shared, b - shared), key=text))
 
 
 def _floor_divide(a: Size, b: Size) -> Size:

@@ -96,6 +96,11 @@ def raw(index: Index) -> Value:
     return index.value if isinstance(index, Int) else arith.constant(word_type(), (index + 2**63) % 2**64 - 2**63)
 
 
+def opaque(size: Size) -> Index:
+    """Arithmetic on the result is emitted step by step, where an expression would be multiplied out."""
+    return Int(raw(size)) if isinstance(size, Symbolic) else size
+
+
 class _Extents:
     """Open sizes as run-time integers. Each is worked out once, ahead of all the code that uses it."""
 

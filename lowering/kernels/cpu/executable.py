@@ -143,13 +143,14 @@ class Executable:
                 word = _start_of(value) if i in buffers else Vec.splat(value, dtypes[i], 1)
                 Pointer.at(arguments + 8 * i, word.dtype).store(word)
 
-            items, pool = self.kernel.items, Int(given[places.pool])
+            items, pool = code.opaque(self.kernel.items), Int(given[places.pool])
             group, groups = map(code.from_index, (stream.dispatch_workgroup_id(0), stream.dispatch_workgroup_count(0)))
 
             def together() -> None:
                 # The items that are worth a thread.
-                least = sizes.larger(1, code.ceil_div(items * costs.SHARE_CYCLES, self.cycles))
-                grain = self.kernel.grain * code.ceil_div(least, self.kernel.grain)
+                least = code.larger(1, code.ceil_div(items * costs.SHARE_CYCLES, code.opaque(self.cycles)))
+                grain = code.opaque(self.kernel.grain)
+                grain *= code.ceil_div(least, grain)
                 job = Job(
                     Pointer.at(pool).load_index(), pool, body.address, arguments, own, items, items // least, grain
                 )
