@@ -41,21 +41,26 @@ def scale(old: Size, new: Size, align_corners: bool) -> Tensor:
     return hlo.opaque(indexing.extent(old - ends, _FLOAT32) / indexing.extent(new - ends, _FLOAT32))
 
 
-def positions(old: Size, new: Size, align_corners: bool, half_pixel_centers: bool) -> Tensor:
-    at = places(new, _FLOAT32)
+def positions(
+    old: Size, new: Size, align_corners: bool, half_pixel_centers: bool, pixels: Tensor | None = None
+) -> Tensor:
+    """Where some new pixels lie among the old ones. By default, all of them."""
+    at = hlo.convert(places(new) if pixels is None else pixels, _FLOAT32)
     return (at + 0.5) * scale(old, new, False) - 0.5 if half_pixel_centers else at * scale(old, new, align_corners)
 
 
-def bilinear_samples(old: Size, new: Size, align_corners: bool, half_pixel_centers: bool = False) -> Samples:
-    at = positions(old, new, align_corners, half_pixel_centers)
+def bilinear_samples(
+    old: Size, new: Size, align_corners: bool, half_pixel_centers: bool = False, pixels: Tensor | None = None
+) -> Samples:
+    at = positions(old, new, align_corners, half_pixel_centers, pixels)
     floor, ceiling = (hlo.unary(name, at) for name in ("floor", "ceil"))
     low, high = (hlo.clip(hlo.convert(x, _INT32), 0, scalar(old - 1)) for x in (floor, ceiling))
     return Samples(low, high, at - floor)
 
 
-def mirrored_indices(size: Size, edge: tuple[Size, Size], symmetric: bool) -> Tensor:
-    """For edges that are no longer than what they mirror."""
-    at = places(size + sum(edge)) - scalar(edge[0])
+def mirrored_indices(size: Size, edge: tuple[Size, Size], symmetric: bool, pixels: Tensor | None = None) -> Tensor:
+    """Which pixel each of the padded ones repeats, for edges that are no longer than what they mirror."""
+    at = (places(size + sum(edge)) if pixels is None else pixels) - scalar(edge[0])
     return hlo.minimum(hlo.maximum(at, -int(symmetric) - at), scalar(2 * size - 2 + symmetric) - at)
 
 

@@ -140,6 +140,8 @@ def _call(name: str, a: Index, b: Index = 0) -> Index:
         return (larger if name == "max" else smaller)(a, b)
     if name == "holds":
         return choose(less(a, 0), 0, 1)
+    if name == "div" and isinstance(b, int) and b.bit_count() == 1:
+        return Int(arith.shrsi(raw(a), raw(b.bit_length() - 1)))
     if name == "div":
         divisor = raw(choose(within(b, 1), 1, b))
         quotient, rest = Int(arith.divsi(raw(a), divisor)), arith.remsi(raw(a), divisor)

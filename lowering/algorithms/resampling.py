@@ -11,7 +11,7 @@ from opkiln.dialects.stablehlo.composites import recognised
 from opkiln.dialects.stablehlo.resizing import Samples
 from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.lowering.algorithms.indices import ceil_div
+from opkiln.signature import Array
 
 _NOWHERE = 2**30
 # What rounding in float32 may add to a run of source pixels, at the largest side that can be resized.
@@ -44,43 +44,31 @@ class Resampling:
 
     def samples(self) -> Samples:
         """By [output, tap]. The pixel -1 stands for the zeros of the window's padding."""
-        if self.flags is None:
-            own = Samples(same := resizing.places(self.new), same, resizing.places(self.new, np.dtype(np.float32)) * 0)
-        else:
-            own = resizing.bilinear_samples(self.old, self.new, *self.flags)
         starts = resizing.places(self.outputs) * self.window.strides[0] - resizing.scalar(self.window.padding[0][0])
         at = indexing.expand(starts, 1) + resizing.places(self.taps) * self.window.rhs_dilation[0]
         is_inside = hlo.binary(
             "and", hlo.compare(at, "GE", 0), hlo.compare(at, "LT", resizing.scalar(self.new + sum(self.edge)))
         )
-        mirrored = hlo.take(resizing.mirrored_indices(self.new, self.edge, self.symmetric), at, 0)
-        pairs = zip(own, (-1, -1, 0), strict=True)
-        return Samples(*(hlo.select(is_inside, hlo.take(table, mirrored, 0), zero) for table, zero in pairs))
+        pixels = resizing.mirrored_indices(self.new, self.edge, self.symmetric, at)
+        if self.flags is None:
+            own = Samples(pixels, pixels, hlo.full(at.shape, 0, np.dtype(np.float32)))
+        else:
+            own = resizing.bilinear_samples(self.old, self.new, *self.flags, pixels)
+        return Samples(*(hlo.select(is_inside, table, zero) for table, zero in zip(own, (-1, -1, 0), strict=True)))
 
     def span(self, group: int) -> int | None:
         """The most source pixels that so many neighbouring outputs read. None if that has no bound."""
         if sizes.is_fixed((self.old, self.new, *self.edge, *self.window.padding[0])):
-            first, end = source_ranges(self._fixed_samples, group)
-            return max(1, int((end - first).array.max()))  # type: ignore[union-attr]
+            (lows, ends), starts = self._reach, np.arange(0, sizes.fixed(self.outputs), group)
+            return max(1, int((np.maximum.reduceat(ends, starts) - np.minimum.reduceat(lows, starts)).max()))
         distance = (group - 1) * self.window.strides[0] + sizes.fixed(self.window.span(0, self.taps)) - 1
         return 2 if not distance else distance // self.growth + _SLACK if self.growth else None
 
     @cached_property
-    def _fixed_samples(self) -> Samples:
-        return self.samples()
-
-
-def source_ranges(samples: Samples, group: int) -> tuple[Tensor, Tensor]:
-    """The first source pixel that each `group` of outputs reads, and one past the last."""
-    count, taps = samples.low.shape
-
-    def extreme(x: Tensor, combiner: str, neutral: int) -> Tensor:
-        filled = hlo.pad(x, ((0, -count % group), (0, 0)), neutral)
-        return hlo.reduce(hlo.reshape(filled, (ceil_div(count, group), group * taps)), combiner, (1,))
-
-    end = extreme(samples.high, "maximum", -1) + 1
-    lows = hlo.select(hlo.compare(samples.low, "LT", 0), _NOWHERE, samples.low)
-    return hlo.minimum(extreme(lows, "minimum", _NOWHERE), end), end
+    def _reach(self) -> tuple[Array, Array]:
+        """For each output of a fixed size: the first source pixel that it reads, and one past the last."""
+        low, high, _ = (np.asarray(table.array) for table in self.samples())
+        return np.where(low < 0, _NOWHERE, low).min(1), high.max(1) + 1
 
 
 def resampled(y: Tensor) -> tuple[Tensor, list[Resampling]] | None:

@@ -68,14 +68,14 @@ class Output:
         return self._results[0]
 
     @property
-    def nontemporal(self) -> bool:
-        """Whether results are sure to be stored past the caches."""
-        return proves(self._epilogue.nontemporal > 0)
+    def is_nontemporal(self) -> Size:
+        """Whether results are stored past the caches."""
+        return self._epilogue.nontemporal > 0
 
     @property
     def least_lanes(self) -> int:
         """That are best written at a time, since only whole lines are stored past the caches."""
-        return _PART if self.nontemporal else 1
+        return _PART if proves(self.is_nontemporal) else 1
 
     @property
     def is_flat(self) -> bool:
@@ -85,7 +85,7 @@ class Output:
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         # A non-temporal store branches, which a long vector survives only with a power of two lanes.
         lanes = vector.lanes
-        size = _PART if allows(self._epilogue.nontemporal) and lanes & (lanes - 1) else lanes
+        size = _PART if allows(self.is_nontemporal) and lanes & (lanes - 1) else lanes
         parts = {start: vector.pick(range(start, min(start + size, lanes))) for start in range(0, lanes, size)}
         for start, part in parts.items():
             self._write(part, pixel, channel + start)
@@ -126,7 +126,7 @@ class Output:
             (pointer + element).prefetch_run(lanes)
         for pointer in self._results:
             fetch = partial((pointer + element).prefetch_run, lanes, write=True)
-            code.branch(code.holds(self._epilogue.nontemporal < 1), fetch)
+            code.branch(code.holds(1 - self.is_nontemporal), fetch)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:
         if step.kind in elementwise.CASTS:

@@ -13,8 +13,8 @@ from opkiln.lowering.rewrites.driver import Declined
 _T = TypeVar("_T")
 Sample = Mapping[str, int]
 # From the least to the most that users bring: of a batch alone, of a length, and of each side of an image.
-_RANGES = ((1, 128), (4, 50_000), (20, 1200))
-_COUNT = 16
+_RANGES = ((1, 128), (4, 50_000), (5, 1200))
+_COUNT = 19
 
 
 def _parts(value: Any) -> Iterable[Any]:

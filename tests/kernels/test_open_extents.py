@@ -180,7 +180,7 @@ def test_resizes():
         )
 
     layers = [
-        fused(2, 0),
+        fused(4, 0),
         fused([3, 2], [0, 1]),
         fused(0, [20, 9]),
         lambda ops, x: ops.ResizeBilinear(images=x, size=scaled(ops, x, 3, -2), align_corners=True),

@@ -88,16 +88,19 @@ class Channelwise(Kernel):
         row_axis, (pixels, width) = self._split[1], self._tile(output.least_lanes)
 
         # Going down a band keeps the rows that windows share in the L1 cache. Main memory is better taken in order.
-        outer, is_banded = self._split[0], bool(self._split[0].axes) and not output.nontemporal
-        along = outer.axes[-1] if is_banded else row_axis
-        ahead = outer.tap(outer.taps - 1).offset + along.stride * along.pitch * (1 if is_banded else pixels)
+        outer = self._split[0]
+        is_banded = bool(outer.axes) and 1 - output.is_nontemporal
+        downward = outer.axes[-1].stride * outer.axes[-1].pitch if outer.axes else 0
+        ahead = outer.tap(outer.taps - 1).offset + sizes.choose(
+            is_banded, downward, row_axis.stride * row_axis.pitch * pixels
+        )
 
         def go_down(top: Index, count: Index, first: Index, pattern: Pattern, is_checked: bool = False) -> None:
             for row in loop(top, top + count):
                 for channel, _ in code.cover(self.channels, width):
                     self._emit_tile(_Spot(row, first, channel, pattern, is_checked), ahead, operands, output)
 
-        for top, count in code.blocks(start, stop, _BAND if is_banded else 1):
+        for top, count in code.blocks(start, stop, sizes.choose(is_banded, _BAND, 1)):
             if _is_fixed(row_axis):
                 for pattern, run in _patterns(row_axis, pixels):
                     for first in loop(run[0], run[-1] + 1, pixels):

@@ -144,7 +144,9 @@ def emit_gradient(kernel: Gradient, x: Tensor, dy: Tensor, shape: Sequence[int])
 
 
 def emit_resample(kernel: Resample, x: Tensor, axes: Sequence[Resampling], w: Tensor | None = None) -> Tensor:
-    operands, shape = [x, *kernel.tables(*(axis.samples() for axis in axes))], (x.shape[0], *kernel.result)
+    operands, shape = [x], (x.shape[0], *kernel.result)
+    for low, high, share in (axis.samples() for axis in axes):
+        operands += [low, high, hlo.convert(share, x.dtype)]
     if w is None:
         return call(kernel, operands, shape, x.dtype)
     w = hlo.convert(w, x.dtype)

@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from opkiln.dialects.stablehlo import hlo, indexing, resizing, sizes
-from opkiln.dialects.stablehlo.resizing import Samples
+import numpy as np
+
+from opkiln.dialects.stablehlo import hlo, sizes
 from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.lowering.algorithms.resampling import source_ranges
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.cpu.tile import Tile
 from opkiln.lowering.kernels.cpu.units import VectorUnit
+from opkiln.lowering.kernels.elementwise import ANY_DTYPE, convert
 from opkiln.lowering.kernels.epilogue import Output
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.signature import DType
@@ -26,7 +27,7 @@ from opkiln.signature import DType
 
 @dataclass(frozen=True)
 class Resample(Kernel):
-    """Operands: the image, then those from `tables`, then any from `pack`.
+    """Operands: the image, the `Samples` of the rows and of the columns, and then any from `pack`.
 
     An item is one output row of one strip of columns, for one slab of channels.
     """
@@ -62,7 +63,7 @@ class Resample(Kernel):
     @property
     def scratch_bytes(self) -> int:
         products = (self.product_columns + 1) * self.pixel_pitch if self.tile else 0
-        return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize
+        return (products + (self.ring + 1) * self.row_pitch) * self.dtype.itemsize + 16 * self.strip * self.taps[1]
 
     @cached_property
     def lines(self) -> tuple[Size, int]:
@@ -81,22 +82,6 @@ class Resample(Kernel):
         height = fixed(self.result[0])
         source_rows = min(fixed(self.image[0]), self.ring * height)
         return fixed(self.batch * product(self.lines)) * (source_rows * source_row + height * output_row)
-
-    def tables(self, rows: Samples, columns: Samples) -> list[Tensor]:
-        """By output row, by output column and by strip: where things are. Then the shares of rows and columns."""
-
-        def offsets(at: Tensor, place: Tensor, zeros: int, pitch: int) -> Tensor:
-            return hlo.select(hlo.compare(at, "LT", 0), zeros, hlo.convert(place, code.INT64)) * pitch
-
-        slots = [offsets(at, hlo.binary("remainder", at, self.ring), self.ring, self.row_pitch) for at in rows[:2]]
-        first, end = source_ranges(columns, self.strip)
-        starts = hlo.minimum(first, resizing.scalar(self.image[1] - 1))
-        own = hlo.take(starts, hlo.binary("divide", indexing.expand(resizing.places(self.result[1]), 1), self.strip), 0)
-        places = [offsets(at, at - own, self.product_columns, self.pixel_pitch) for at in columns[:2]]
-        by_row = [*slots, *(hlo.convert(indexing.expand(x, 1), code.INT64) for x in source_ranges(rows, 1))]
-        by_strip = hlo.convert(indexing.stack([starts, end - starts], 1), code.INT64)
-        shares = [hlo.convert(samples.share, self.dtype) for samples in (rows, columns)]
-        return [hlo.concatenate(by_row, 1), hlo.concatenate(places, 1), by_strip, *shares]
 
     def pack(self, weights: Tensor) -> list[Tensor]:
         assert self.tile
@@ -124,6 +109,7 @@ class Resample(Kernel):
         body = self.body(operands, output)
         for index, first, end in code.rows(start, stop, self.result[0]):
             line = _Line(self, *code.unravel(index, self.lines))
+            body.begin(line)
             for row in loop(first, end):
                 # The rows that the last output row read are still in the ring.
                 low, high = body.source_rows(row)
@@ -153,7 +139,11 @@ class _Line:
 class ResampleBody:
     def __init__(self, plan: Resample, operands: Sequence[Pointer], output: Output) -> None:
         self.plan, self.output = plan, output
-        self.image, self.rows, self.columns, self.strips, self.row_shares, self.column_shares, *self.weights = operands
+        self.image, self.rows, self.columns, self.weights = operands[0], operands[1:4], operands[4:7], operands[7:]
+        # For the strip in hand: where each tap of each column finds its two sources, and the range of those.
+        self.places = output.scratch.take(2 * plan.strip * plan.taps[1], code.INT64)
+        self.start: Index = 0
+        self.count: Index = 0
         self.ring = self.products = output.scratch.take((plan.ring + 1) * plan.row_pitch, self.image.dtype)
         if plan.tile:
             self.products = output.scratch.take((plan.product_columns + 1) * plan.pixel_pitch, self.image.dtype)
@@ -161,10 +151,19 @@ class ResampleBody:
             code.fill(self.ring + plan.ring * plan.row_pitch, plan.row_pitch, 0, lanes)
             code.fill(self.products + plan.product_columns * plan.pixel_pitch, plan.pixel_pitch, 0, lanes)
 
+    def begin(self, line: _Line) -> None:
+        plan, taps = self.plan, self.plan.taps[1]
+        first = line.first * taps
+        self.start, end = _source_range(self.columns, first, line.columns * taps)
+        self.count = end - self.start
+        for i in loop(0, line.columns * taps):
+            for side in (0, 1):
+                at = _pixel(self.columns[side] + (first + i))
+                place = code.choose(code.less(at, 0), plan.product_columns, at - self.start)
+                (self.places + (2 * i + side)).store_index(place * plan.pixel_pitch)
+
     def source_rows(self, row: Index) -> tuple[Index, Index]:
-        taps = self.plan.taps[0]
-        entry = self.rows + (row * (2 * taps + 2) + 2 * taps)
-        return entry.load_index(), (entry + 1).load_index()
+        return _source_range(self.rows, row * self.plan.taps[0], self.plan.taps[0])
 
     def blend(self, pairs: Sequence[tuple[Pointer, Pointer, Pointer]], offset: Index, width: int) -> Vec:
         """The sum over taps, each with its two sources and the place of its share."""
@@ -177,26 +176,18 @@ class ResampleBody:
 
     def blend_columns(self, line: _Line, source: Index) -> None:
         plan, (height, width, channels) = self.plan, self.plan.image
-        start = (self.strips + 2 * line.strip).load_index()
-        row = self.image + (line.image * height + source) * (width * channels)
+        start, row = self.start, self.image + (line.image * height + source) * (width * channels)
         if plan.tile:
-            # With an open width, the span is only a bound.
-            count = (
-                plan.product_columns if isinstance(width, int) else (self.strips + (2 * line.strip + 1)).load_index()
-            )
-            self.multiply(plan.tile, row, start, code.larger(count, 0), line.slab)
+            self.multiply(plan.tile, row, start, self.count, line.slab)
         products = self.products if plan.tile else row + (start * channels + line.channel)
         taps, size = plan.taps[1], plan.taps[0] * plan.slab
         ring = self.ring + source % plan.ring * plan.row_pitch
         for column in loop(0, line.columns):
-            entry, shares = (
-                self.columns + (line.first + column) * (2 * taps),
-                self.column_shares + (line.first + column) * taps,
-            )
+            entry, shares = self.places + column * (2 * taps), self.columns[2] + (line.first + column) * taps
             pairs = [
                 (
-                    products + i * size + (entry + i).load_index(),
-                    products + i * size + (entry + taps + i).load_index(),
+                    products + i * size + (entry + 2 * i).load_index(),
+                    products + i * size + (entry + (2 * i + 1)).load_index(),
                     shares + i,
                 )
                 for i in range(taps)
@@ -216,12 +207,14 @@ class ResampleBody:
 
     def blend_rows(self, line: _Line, row: Index) -> None:
         plan, taps = self.plan, self.plan.taps[0]
-        entry, shares = self.rows + row * (2 * taps + 2), self.row_shares + row * taps
-        rings = [self.ring + i * plan.slab for i in range(taps)]
-        pairs = [
-            (ring + (entry + i).load_index(), ring + (entry + taps + i).load_index(), shares + i)
-            for i, ring in enumerate(rings)
-        ]
+
+        def slot(side: int, tap: int) -> Pointer:
+            at = _pixel(self.rows[side] + (row * taps + tap))
+            return self.ring + (
+                code.choose(code.less(at, 0), plan.ring, at % plan.ring) * plan.row_pitch + tap * plan.slab
+            )
+
+        pairs = [(slot(0, tap), slot(1, tap), self.rows[2] + (row * taps + tap)) for tap in range(taps)]
         first = code.ravel([line.image, row, line.first], plan.result[:2])
         for column in loop(0, line.columns):
             for offset, lanes in code.cover(plan.slab, self._span(plan.slab)):
@@ -232,3 +225,21 @@ class ResampleBody:
         """Elements to take at a time: a few registers, in even parts."""
         lanes = self.plan.unit.lanes(self.plan.dtype)
         return code.round_up(code.even_part(count, 4 * lanes), lanes)
+
+
+def _pixel(entry: Pointer) -> Index:
+    return convert(entry.load(1), code.INT64).first()
+
+
+def _source_range(tables: Sequence[Pointer], first: Index, count: Index) -> tuple[Index, Index]:
+    """The first pixel that so many entries read, and one past the last. Both are 0 if they read only padding."""
+    unsigned = np.dtype(np.uint32)
+
+    def step(i: Index, state: list[Vec]) -> list[Vec]:
+        # Without its sign, the -1 of padding is never the least.
+        low, high = (tables[0] + (first + i)).load(1).bitcast(unsigned), (tables[1] + (first + i)).load(1)
+        return [ANY_DTYPE["minimum"](state[0], low), ANY_DTYPE["maximum"](state[1], high)]
+
+    extremes = code.fold(0, count, [Vec.full(2**31 - 1, unsigned, 1), Vec.full(-1, tables[1].dtype, 1)], step)
+    low, high = (convert(x, code.INT64).first() for x in extremes)
+    return smaller(low, high + 1), high + 1
