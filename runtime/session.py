@@ -39,7 +39,7 @@ class _Binding(NamedTuple):
     result_shapes: Shapes
     workspace_bytes: list[int]  # Empty until the first call has asked.
     # The whole call, where all of its arrays are staged.
-    invoke: Callable[[], None] | None
+    invoke: Callable[[], None] | None = None
 
 
 class CpuSession:
@@ -78,12 +78,14 @@ class CpuSession:
         manifest = self._manifest
         results = self._result_shapes(open_sizes(manifest.inputs, shapes)[1])
         inputs = list(map(self._staging, shapes, manifest.inputs, self._element_types))
-        outputs, invoke = list(map(self._staging, results, manifest.outputs)), None
-        if all(inputs + outputs) and not manifest.workspace:
-            invoke = partial(self._invoke, _variants([s.ref for s in inputs + outputs if s]), rt.VmVariantList(0))
+        binding = _Binding(inputs, list(map(self._staging, results, manifest.outputs)), results, [])
+        refs = [staging.ref for staging in binding.inputs + binding.outputs if staging]
+        if len(refs) == len(shapes + results):
+            refs += [self._workspace_for(binding, refs).ref] if manifest.workspace else []
+            binding = binding._replace(invoke=partial(self._invoke, _variants(refs), rt.VmVariantList(0)))
         if len(self._bindings) >= _MOST_BINDINGS:
             del self._bindings[next(iter(self._bindings))]
-        return self._bindings.setdefault(shapes, _Binding(inputs, outputs, results, [], invoke))
+        return self._bindings.setdefault(shapes, binding)
 
     def _run_in_place(self, arrays: Sequence[Array], binding: _Binding) -> list[Array]:
         # `bound` keeps copies alive: a buffer view does not hold the array under it.
@@ -120,6 +122,8 @@ class CpuSession:
             binding.workspace_bytes.append(answer.get_variant(0))
         size = max([1, *binding.workspace_bytes])
         if self._workspace is None or size > len(self._workspace.array):
+            # Those that are bound to the old one would keep it.
+            self._bindings.clear()
             array = aligned_empty([size], np.dtype(np.uint8))
             self._workspace = _Staging(array, self._import(array, _MEMORY | int(rt.MemoryType.DEVICE_LOCAL), _USAGE))
         return self._workspace

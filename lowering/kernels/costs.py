@@ -35,3 +35,5 @@ FEW_CHANNELS = 16
 LEAST_ELEMENTS = 1024
 # With open sizes, one more version of a kernel has to gain this much, since it adds code and weights.
 LEAST_VERSION_GAIN = 1.06
+# Bytes of weights from which a version for very few pixels is worth its code.
+LEAST_WEIGHTS_FOR_SHORT_TILE = 512 << 10

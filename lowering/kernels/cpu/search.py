@@ -123,7 +123,24 @@ def convolution_versions(
     # Weights that arrive at run time would be packed at each call for every version.
     most = 1 if job.weights.making else _MOST_VERSIONS
     places = samples([image, job.geometry.outputs], job)
-    return choose_versions(best_at, job.weights.total, places, job.plain.batch * job.geometry.pixels, most)
+    pixels = job.plain.batch * job.geometry.pixels
+    versions = choose_versions(best_at, job.weights.total, places, pixels, most)
+    first, is_taken = versions[0]
+    if (
+        most == 1
+        or type(first) is not Direct
+        or first.weight_bytes < costs.LEAST_WEIGHTS_FOR_SHORT_TILE
+        or first.tile.rows < 4
+    ):
+        return versions
+    # Deep layers of small images have fewer pixels than a tile has rows. A shorter tile can share the packed weights.
+    short = replace(first, tile=replace(first.tile, rows=first.tile.rows // 2), by_rows=False)
+    is_short = is_taken * (pixels <= short.tile.rows)
+    return [
+        version
+        for version in (Version(short, is_short), Version(first, is_taken - is_short), *versions[1:])
+        if version.is_taken != 0
+    ]
 
 
 def _for_job(kernel: Direct | Winograd, job: Job) -> Direct | Winograd:
