@@ -11,15 +11,13 @@ from iree.compiler.dialects import tensor as tensor_dialect
 
 from opkiln.dialects.stablehlo import hlo, mlir, size_floats, size_rules, tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation, Value
-from opkiln.dialects.stablehlo.sizes import Shape, Size, Symbolic
+from opkiln.dialects.stablehlo.sizes import Shape, Size, Symbolic, proves
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import entry_points
 from opkiln.lowering.algorithms import indices
 from opkiln.lowering.algorithms.indices import Index, Int
 from opkiln.lowering.rewrites import driver
 from opkiln.signature import DType
-
-_SHAPE_OPERANDS = {"real_dynamic_slice": (1, 2, 3), "dynamic_broadcast_in_dim": (1,), "dynamic_iota": (0,)}
 
 
 def _dimension(x: Tensor, axis: int) -> Int:
@@ -38,49 +36,68 @@ def on_host() -> Iterator[None]:
 
 def index_of(size: Size) -> Value:
     """A size as a value of type `index`, for the ops of IREE and MLIR."""
+    if proves(size >= 0):
+        return natural(size)
+    with on_host():
+        return indices.to_index(size)
+
+
+def natural(size: Size) -> Value:
+    """The same for a size that the rules keep from being negative, such as that of an axis."""
     with on_host():
         index = indices.to_index(size)
     if not isinstance(size, Symbolic) or size.text.isidentifier():
         return index
-    # IREE would copy the arithmetic into each kernel, and then fail to count its workgroups. This op it leaves outside.
-    nothing = ir.ArrayAttr.get([ir.ArrayAttr.get([ir.Attribute.parse("#util.int.assumption<>")])])
-    hidden: Value = mlir.create("util.assume.int", index.type, index, assumptions=nothing)
-    return hidden
+    # Without a range, IREE takes offsets in a loop's buffers for 0. This op also keeps the arithmetic out of kernels.
+    bounds = ir.ArrayAttr.get([ir.Attribute.parse(f"#util.int.assumption<umin = 0, umax = {2**53 - 1}>")])
+    bounded: Value = mlir.create("util.assume.int", index.type, index, assumptions=ir.ArrayAttr.get([bounds]))
+    return bounded
 
 
 def open_dimensions(shape: Shape) -> list[Value]:
-    return [index_of(size) for size in shape if isinstance(size, Symbolic)]
+    return [natural(size) for size in shape if isinstance(size, Symbolic)]
 
 
 def compute_on_host(module: Module) -> None:
     """Make each tensor of open sizes from scalars. IREE would use kernels for it, and then wait for them."""
     for op in list(driver.ops(driver.body(module), nested=True)):
-        if driver.kind(op) in _SHAPE_OPERANDS:
+        if driver.kind(op) in ("dynamic_broadcast_in_dim", "dynamic_iota"):
             with ir.InsertionPoint(op), op.location:
-                for place in _SHAPE_OPERANDS[driver.kind(op)]:
-                    op.operands[place] = _as_indices(Tensor.of(op.operands[place]))
+                op.operands[len(op.operands) - 1] = _as_indices(driver.operands(op)[-1])
     driver.drop_dead_ops(module)
+    has_control_flow = any(
+        driver.kind(op) in tensor.CONTROL_FLOW for op in driver.ops(driver.body(module), nested=False)
+    )
     for op in list(driver.ops(driver.body(module), nested=True)):
         if tensor.VALUES in op.attributes:
             x = driver.result(op)
             assert x.symbolic is not None
             with ir.InsertionPoint(op), op.location, on_host():
                 elements = [_as_element(Int(indices.raw(size)), x.dtype) for size in x.symbolic.flat]
-                # IREE stores each element over as many places as the tensor has axes.
-                flat = mlir.tensor_type((len(elements),) if x.ndim else (), x.dtype)
-                made = tensor_dialect.from_elements(flat, elements)
-                op.result.replace_all_uses_with(
-                    flow.tensor_reshape(op.result.type, made, [], []) if x.ndim > 1 else made
-                )
+                made = _from_scalars(elements, op.result.type)
+                # IREE makes such a tensor again for each use, and forgets to schedule some of those that follow a loop.
+                op.result.replace_all_uses_with(_hidden(made) if has_control_flow else made)
             op.erase()
     driver.drop_dead_ops(module)
+
+
+def _hidden(value: Value) -> Any:
+    return mlir.create("util.optimization_barrier", value.type, value)
+
+
+def _from_scalars(elements: list[Value], type_: Any) -> Any:
+    if len(elements) == 1:
+        return flow.tensor_splat(type_, elements[0], [])
+    # It stores each element over as many places as the tensor has axes.
+    flat = tensor_dialect.from_elements(ir.RankedTensorType.get([len(elements)], type_.element_type), elements)
+    return flow.tensor_reshape(type_, flat, [], [])
 
 
 def _as_indices(x: Tensor) -> Value:
     listed = x.as_sizes()
     assert listed is not None
     vector = ir.RankedTensorType.get(x.shape, ir.IndexType.get())
-    made: Value = tensor_dialect.from_elements(vector, list(map(index_of, listed.tolist())))
+    made: Value = tensor_dialect.from_elements(vector, list(map(natural, listed.tolist())))
     return made
 
 
@@ -117,8 +134,7 @@ def add_checks(module: Module) -> None:
 def _fail_unless(condition: indices.Condition, message: str) -> None:
     assert isinstance(condition, indices.Flag)
     # IREE fails to compile a check that it finds, late, to hold always.
-    hidden = mlir.create("util.optimization_barrier", condition.value.type, condition.value)
-    entry_points.fail_unless(hidden, entry_points.INVALID_ARGUMENT, message)
+    entry_points.fail_unless(_hidden(condition.value), entry_points.INVALID_ARGUMENT, message)
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from opkiln.dialects.stablehlo import attributes, hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import product, proves
-from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
+from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt, producer
 from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
-from opkiln.lowering.rewrites.open_shapes import clamp_vectors
+from opkiln.lowering.rewrites.open_shapes import clamp_vectors, has_open_size
 from opkiln.signature import FLOATS
 
 _LONG = 256
@@ -213,6 +213,45 @@ def reshape_in_flow(op: Operation) -> Tensor:
     return hlo.bitcast(adopt(reshaped, y.shape), y.dtype)
 
 
+@rewrite("real_dynamic_slice")
+def slice_by_known_sizes(op: Operation) -> Tensor | None:
+    """IREE would work out the sizes from narrow integers, and then fail to count workgroups, or to bound offsets."""
+    if (found := driver.slicing(op)) is None:
+        return None
+    x, y, (starts, steps) = operands(op)[0], result(op), found
+    signless, dynamic = hlo.bitcast(x, mlir.signed(x.dtype)), ir.ShapedType.get_dynamic_size()
+    places = [[n if isinstance(n, int) else dynamic for n in row] for row in (starts, y.shape)]
+    offsets, sizes = map(open_sizes.open_dimensions, (tuple(starts), y.shape))
+    part = tensor.extract_slice(
+        mlir.tensor_type(y.shape, signless.dtype), signless.value, offsets, sizes, [], *places, steps
+    )
+    return hlo.bitcast(adopt(part, y.shape), y.dtype)
+
+
+def _tied(x: Tensor) -> Tensor:
+    if not x.is_open:
+        return x
+    signless = hlo.bitcast(x, mlir.signed(x.dtype))
+    tied = flow.tensor_tie_shape(signless.value, open_sizes.open_dimensions(x.shape))
+    return hlo.bitcast(adopt(tied, x.shape), x.dtype)
+
+
+@rewrite(*CONTROL_FLOW, several=True)
+def tie_carried_shapes(op: Operation) -> list[Tensor] | None:
+    """IREE would carry open sizes through the loop too, and crashes if it needs one inside but not afterwards."""
+    if _DONE in op.attributes or not has_open_size(op):
+        return None
+    copy = op.clone()
+    copy.attributes[_DONE] = ir.UnitAttr.get()
+    for block in (region.blocks[0] for region in copy.regions):
+        with ir.InsertionPoint.at_block_begin(block):
+            for argument in block.arguments:
+                uses, tied = list(argument.uses), _tied(Tensor.of(argument))
+                for use in uses:
+                    use.owner.operands[use.operand_number] = tied.value
+    return [_tied(Tensor.of(value)) for value in copy.results]
+
+
 @rewrite("optimization_barrier")
 def fence_without_waiting(op: Operation) -> Tensor | None:
     """At a barrier the caller waits, and an open size is lost. A clone stops fusion too, and IREE drops the copy."""
@@ -240,7 +279,7 @@ CPU_FAULTS = [
     concatenate_many_by_copies,
     *MATH_FAULTS,
 ]
-# Last of all, since the others look for barriers.
-FENCES = (fence_without_waiting,)
+# Last of all, since the others look for barriers and slices.
+FENCES = (fence_without_waiting, slice_by_known_sizes, tie_carried_shapes)
 # Those that bring float64 into a program without it, which many GPUs lack.
 WIDENING_FAULTS = (long_sums_in_float64, power_in_float64)
