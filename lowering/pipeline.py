@@ -74,7 +74,7 @@ def passes(target: Target, unit: VectorUnit | None) -> list[Pass]:
     found = [
         Pass("gather-checks", _gather_checks),
         _rewriting("algebra", [*ALGEBRA, *SHRINKING, *target.first]),
-        _rewriting("canonicalize", [_canonical_unless_gradient if unit else channels_last]),
+        _rewriting("canonicalize", [channels_last_but_gradients if unit else channels_last]),
         Pass("select-layers", _select_layers),
     ]
     if unit:
@@ -108,7 +108,7 @@ def _gather_checks(state: Compilation) -> None:
 
 
 @driver.rewrite("convolution")
-def _canonical_unless_gradient(op: Operation) -> Tensor | Sequence[Tensor] | None:
+def channels_last_but_gradients(op: Operation) -> Tensor | Sequence[Tensor] | None:
     """A filter's gradient has a kernel of its own, which sums over the batch where it lies."""
     return None if is_filter_gradient(op) else channels_last.replace(op)
 

@@ -65,6 +65,18 @@ def test_every_format_still_opens(version, expected, tmp_path):
         )
 
 
+def test_format_4_still_opens():
+    """Never write this file again either."""
+    path = ROOT / "tests/data/format4.vmfb"
+    assert module_file.read(path).version == 4
+    if processor.machine() != "x86_64":
+        pytest.skip("the stored module holds x86-64 code")
+    module = opkiln.load(path, threads=3)
+    assert np.array_equal(module(np.ones((2, 301, 70, 2), np.float32)), np.full((2, 300, 70, 1), 10))
+    with pytest.raises(opkiln.Error, match="the window spans 2, but the padded height is 1"):
+        module(np.ones((1, 1, 2, 2), np.float32))
+
+
 def test_a_workspace_grows_with_the_batch():
     def layers(ops, x):
         return ops.MatMul(a=ops.Tanh(x=ops.MatMul(a=x, b=normal(8, 300))), b=normal(300, 5))
