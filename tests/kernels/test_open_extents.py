@@ -136,6 +136,15 @@ def test_windows_that_keep_channels_apart(channels):
     serve_images([depthwise(3, 1), depthwise(5, 2), depthwise(3, 1, dilation=4), *pools], channels)
 
 
+@pytest.mark.parametrize("length", [None, 5000])
+def test_a_long_lone_row_is_shared_out(length):
+    def layer(ops, x):
+        return ops.DepthwiseConv2dNative(input=x, filter=normal(1, 7, 20, 1), strides=ONES, padding="SAME")
+
+    lengths = [length] if length else [3, 1024, 1025, 5000]
+    serve([layer], [opkiln.TensorSpec((2, 1, length, 20))], [[normal(2, 1, n, 20)] for n in lengths])
+
+
 def test_transposed_convolutions():
     def layer(taps, depth, stride):
         def transposed(ops, x):

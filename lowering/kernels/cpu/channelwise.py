@@ -4,7 +4,7 @@ A tile is a few neighbouring pixels of one output row, which share the columns t
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
@@ -22,6 +22,7 @@ from opkiln.signature import DType
 # The most taps, or padded columns, along a row that are worth unrolling.
 _MOST_UNROLLED = 16
 _BAND = 16  # Rows.
+_SEGMENT = 1024  # Outputs of a lone row, as in a 1-D layer, that make an item.
 _MOST_SUMS = 14  # Registers.
 # Where the row's length is open, narrow tiles waste less at its end.
 _OPEN_PIXELS = 4
@@ -82,14 +83,19 @@ class Channelwise(Kernel):
 
     @property
     def items(self) -> Size:
-        return self.batch * self._split[0].pixels
+        return self.batch * self._split[0].pixels * self._segments
+
+    @property
+    def _segments(self) -> Size:
+        outer, row = self._split
+        return ceil_div(row.outputs, _SEGMENT) if outer.pixels == 1 else 1
 
     def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         row_axis, (pixels, width) = self._split[1], self._tile(output.least_lanes)
 
         # Going down a band keeps the rows that windows share in the L1 cache. Main memory is better taken in order.
         outer = self._split[0]
-        is_banded = bool(outer.axes) and 1 - output.is_nontemporal
+        is_banded = bool(outer.axes) and self._segments == 1 and 1 - output.is_nontemporal
         downward = outer.axes[-1].stride * outer.axes[-1].pitch if outer.axes else 0
         ahead = outer.tap(outer.taps - 1).offset + sizes.choose(
             is_banded, downward, row_axis.stride * row_axis.pitch * pixels
@@ -100,15 +106,23 @@ class Channelwise(Kernel):
                 for channel, _ in code.cover(self.channels, width):
                     self._emit_tile(_Spot(row, first, channel, pattern, is_checked), ahead, operands, output)
 
-        for top, count in code.blocks(start, stop, sizes.choose(is_banded, _BAND, 1)):
+        def tiles(segment: Index, first: Size, end: Size) -> Iterator[Index]:
+            """Loop over the first outputs of the tiles from `first` to `end` that start in a segment."""
+            if self._segments == 1:
+                return loop(first, end, pixels)
+            begin = ceil_div(segment * _SEGMENT, pixels) * pixels
+            return loop(code.larger(first, begin), code.smaller(end, (segment + 1) * _SEGMENT), pixels)
+
+        for item, count in code.blocks(start, stop, sizes.choose(is_banded, _BAND, 1)):
+            top, segment = code.unravel(item, [self._segments])
             if _is_fixed(row_axis):
                 for pattern, run in _patterns(row_axis, pixels):
-                    for first in loop(run[0], run[-1] + 1, pixels):
+                    for first in tiles(segment, run[0], run[-1] + 1):
                         go_down(top, count, first, pattern)
                 continue
             taps = range(0, row_axis.taps * row_axis.dilation, row_axis.dilation)
             whole = tuple(tuple(pixel * row_axis.stride + tap for tap in taps) for pixel in range(pixels))
-            for first in loop(0, row_axis.outputs, pixels):
+            for first in tiles(segment, 0, row_axis.outputs):
                 left = first * row_axis.stride - row_axis.before
                 fits = code.within(left, row_axis.size) & code.less(left + whole[-1][-1], row_axis.size)
                 emit = partial(go_down, top, count, first, whole)

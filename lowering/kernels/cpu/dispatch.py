@@ -139,7 +139,11 @@ def _estimate(kernel: Kernel, tensors: Sequence[Tensor]) -> Size:
     """The kernel's cycles. With open sizes, they are taken to grow with the bytes that it reads and writes."""
     if not variables_in(kernel):
         return max(1, math.ceil(kernel.cycles))
-    total, places = _bytes(tensors), samples([x.shape for x in tensors], kernel)
+    total = _bytes(tensors)
+    try:
+        places = samples([x.shape for x in tensors], kernel)
+    except driver.Declined:
+        return total + 1
     rate = max(
         specialised(kernel, at).cycles / fixed(specialised(total, at)) for at in (places[len(places) // 3], places[-1])
     )
