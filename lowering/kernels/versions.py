@@ -29,6 +29,7 @@ def choose_versions(
     best_at: Callable[[Sample], _K], cost: Callable[[_K], float], samples: Sequence[Sample], measure: Size, most: int
 ) -> list[Version[_K]]:
     """Up to `most` kernels that between them are nearly the best at every sample. A call picks one by `measure`."""
+    samples = sorted(samples, key=lambda sample: fixed(specialised(measure, sample)))
     options = list(dict.fromkeys(map(best_at, samples[::-_SEARCH_STEP])))
     # A difference that is small beside a dispatch does not show.
     times = {k: [cost(specialised(k, sample)) + costs.DISPATCH_CYCLES for sample in samples] for k in options}

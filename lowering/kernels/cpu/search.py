@@ -136,11 +136,8 @@ def convolution_versions(
     # Deep layers of small images have fewer pixels than a tile has rows. A shorter tile can share the packed weights.
     short = replace(first, tile=replace(first.tile, rows=first.tile.rows // 2), by_rows=False)
     is_short = is_taken * (pixels <= short.tile.rows)
-    return [
-        version
-        for version in (Version(short, is_short), Version(first, is_taken - is_short), *versions[1:])
-        if version.is_taken != 0
-    ]
+    versions[:1] = [Version(short, is_short), Version(first, is_taken - is_short)]
+    return [version for version in versions if version.is_taken != 0]
 
 
 def _for_job(kernel: Direct | Winograd, job: Job) -> Direct | Winograd:
