@@ -48,7 +48,7 @@ def natural(size: Size) -> Value:
         index = indices.to_index(size)
     if not isinstance(size, Symbolic) or size.text.isidentifier():
         return index
-    # Without a range, IREE takes offsets in a loop's buffers for 0. This op also keeps the arithmetic out of kernels.
+    # IREE would copy the arithmetic into each kernel, and then fail to count its workgroups. This op it leaves outside.
     bounds = ir.ArrayAttr.get([ir.Attribute.parse(f"#util.int.assumption<umin = 0, umax = {2**53 - 1}>")])
     bounded: Value = mlir.create("util.assume.int", index.type, index, assumptions=ir.ArrayAttr.get([bounds]))
     return bounded

@@ -6,10 +6,10 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
-from opkiln.dialects.stablehlo import attributes, hlo, mlir
+from opkiln.dialects.stablehlo import attributes, hlo, mlir, regions
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.stablehlo.sizes import product, proves
+from opkiln.dialects.stablehlo.sizes import Shape, product, proves
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt, producer
 from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
@@ -228,28 +228,31 @@ def slice_by_known_sizes(op: Operation) -> Tensor | None:
     return hlo.bitcast(adopt(part, y.shape), y.dtype)
 
 
-def _tied(x: Tensor) -> Tensor:
-    if not x.is_open:
-        return x
-    signless = hlo.bitcast(x, mlir.signed(x.dtype))
-    tied = flow.tensor_tie_shape(signless.value, open_sizes.open_dimensions(x.shape))
-    return hlo.bitcast(adopt(tied, x.shape), x.dtype)
+def _in_own_buffer(x: Tensor, shape: Shape) -> Tensor:
+    source, dimensions = hlo.bitcast(x, mlir.signed(x.dtype)).value, open_sizes.open_dimensions(shape)
+    corner = [open_sizes.natural(0)] * x.ndim
+    copy = flow.tensor_update(flow.tensor_empty(source.type, dimensions), dimensions, corner, source, dimensions)
+    held = mlir.create("util.optimization_barrier", copy.type, copy)
+    return hlo.bitcast(adopt(flow.tensor_tie_shape(held, dimensions), shape), x.dtype)
 
 
 @rewrite(*CONTROL_FLOW, several=True)
-def tie_carried_shapes(op: Operation) -> list[Tensor] | None:
-    """IREE would carry open sizes through the loop too, and crashes if it needs one inside but not afterwards."""
+def carry_own_buffers(op: Operation) -> list[Tensor] | None:
+    """Open tensors that leave a block share a buffer, and IREE takes their offsets for 0 if it cannot bound them.
+
+    It also crashes on a loop unless it computes each size in the same way before and after a step.
+    """
     if _DONE in op.attributes or not has_open_size(op):
         return None
     copy = op.clone()
     copy.attributes[_DONE] = ir.UnitAttr.get()
-    for block in (region.blocks[0] for region in copy.regions):
-        with ir.InsertionPoint.at_block_begin(block):
-            for argument in block.arguments:
-                uses, tied = list(argument.uses), _tied(Tensor.of(argument))
-                for use in uses:
-                    use.owner.operands[use.operand_number] = tied.value
-    return [_tied(Tensor.of(value)) for value in copy.results]
+    ends = [list(region.blocks[0])[-1] for region in copy.regions]
+    for giver in [copy, ends[1]] if driver.kind(op) == "while" else ends:
+        for place, like in enumerate(regions.results(op)):
+            if like.is_open:
+                with ir.InsertionPoint(giver):
+                    giver.operands[place] = _in_own_buffer(Tensor.of(giver.operands[place]), like.shape).value
+    return regions.results(copy)
 
 
 @rewrite("optimization_barrier")
@@ -280,6 +283,6 @@ CPU_FAULTS = [
     *MATH_FAULTS,
 ]
 # Last of all, since the others look for barriers and slices.
-FENCES = (fence_without_waiting, slice_by_known_sizes, tie_carried_shapes)
+FENCES = (fence_without_waiting, slice_by_known_sizes, carry_own_buffers)
 # Those that bring float64 into a program without it, which many GPUs lack.
 WIDENING_FAULTS = (long_sums_in_float64, power_in_float64)

@@ -125,10 +125,7 @@ def _dispatch_op(
             list(map(code.raw, variables)), code.raw(offset), pool, numbers, [x.value for x in inputs], []
         )
         workload = [executable.load(executable.WORKERS), *map(code.to_index, variables)]
-        dimensions = [
-            [code.to_index(size) for x in side for size in x.shape if not isinstance(size, int)]
-            for side in (inputs, outputs)
-        ]
+    dimensions = [[n for x in side for n in open_sizes.open_dimensions(x.shape)] for side in (inputs, outputs)]
     entry = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
     op: Operation = flow.DispatchOp([y.value.type for y in outputs], workload, entry, arguments.flat(), *dimensions)
     tensor.annotate(op, [y.shape for y in outputs])
