@@ -1,16 +1,13 @@
 """Another producer's StableHLO ops, made again by our own builders. Each function gives None for what it leaves."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-from iree.compiler import ir
-
 from opkiln.dialects.importer import windows
-from opkiln.dialects.stablehlo import attributes, fourier, hlo, indexing, mlir, regions, scattering
+from opkiln.dialects.stablehlo import attributes, fourier, hlo, indexing, regions, scattering
 from opkiln.dialects.stablehlo.attributes import (
     ConvDimensions,
     Convolution,
@@ -21,7 +18,7 @@ from opkiln.dialects.stablehlo.attributes import (
 )
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, equal, every, fixed
+from opkiln.dialects.stablehlo.sizes import Range, Shape, equal, every, fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.ops import pool_gradients
 from opkiln.dialects.tensorflow.ops.casts import Cast
@@ -109,12 +106,12 @@ def moved(op: Operation, kind: str, xs: list[Tensor], dtype: DType) -> Tensor | 
 def indexed(op: Operation, kind: str, xs: list[Tensor]) -> Tensor | None:
     """The ops that are copied as they are if their types fix all sizes."""
     if kind == "dynamic_update_slice":
-        return _updated_by_selecting(*xs)
+        return indexing.updated_at(xs[0], xs[1], xs[2:])
     if kind not in ("gather", "dynamic_gather", "dynamic_slice"):
         return None
     shape = shape_in(xs[2]) if kind == "dynamic_gather" else tuple(op.attributes["slice_sizes"])
     if kind == "dynamic_slice":
-        return _window_at(xs[0], xs[1:], shape)
+        return indexing.window_at(xs[0], xs[1:], shape)
     return scattering.gather(xs[0], xs[1], GatherDimensions.from_text(str(op.attributes["dimension_numbers"])), shape)
 
 
@@ -123,24 +120,7 @@ def slice_at(x: Tensor, starts: Tensor, lengths: Tensor | None, strides: Tensor,
     shape: Any = spec.shape if lengths is None else shape_in(lengths)
     if None in shape or set(sizes_in(strides)) != {1}:
         raise UnsupportedError("has a shape that depends on the values of a tensor")
-    return _window_at(x, [indexing.pick(starts, 0, axis) for axis in range(x.ndim)], shape)
-
-
-def _clamped_start(start: Tensor, x: Tensor, axis: int, size: Size) -> Tensor:
-    require(size <= x.shape[axis], f"{size} elements do not fit axis {axis} of {x}")
-    start = hlo.convert(start, _INT32 if np.can_cast(start.dtype, _INT32) else _INT64)
-    return hlo.clip(start, 0, indexing.extent(x.shape[axis] - size, start.dtype))
-
-
-def _window_at(x: Tensor, starts: Sequence[Tensor], shape: Shape) -> Tensor:
-    for axis, size in enumerate(shape):
-        if size != x.shape[axis]:
-            start = _clamped_start(starts[axis], x, axis, size)
-            if start.as_sizes() is None:
-                x = hlo.take(x, start + indexing.count(size, start.dtype), axis)
-            else:
-                x = hlo.slice(x, {axis: Range(sizes_in(start), size)})
-    return x
+    return indexing.window_at(x, [indexing.pick(starts, 0, axis) for axis in range(x.ndim)], shape)
 
 
 def top_k(x: Tensor, k: Tensor) -> list[Tensor]:
@@ -148,26 +128,7 @@ def top_k(x: Tensor, k: Tensor) -> list[Tensor]:
     require(x.ndim and not k.ndim, f"takes a tensor and a scalar, got {x} and {k}")
     last, (count,) = x.ndim - 1, shape_in(hlo.reshape(k, (1,)))
     require(count <= x.shape[last], f"cannot take the {count} largest of {x}")
-    xs = [x, hlo.broadcast(indexing.count(x.shape[last]), x.shape, (last,))]
-    op = regions.operation("sort", xs, xs, {"dimension": mlir.integer(last), "is_stable": ir.BoolAttr.get(True)}, 1)
-    order = {"comparison_direction": attributes.enum("comparison_direction", "GT")}
-    order |= {"compare_type": attributes.enum("comparison_type", "TOTALORDER")} if x.dtype in FLOATS else {}
-    pairs = regions.scalars([x.dtype, x.dtype, _INT32, _INT32])
-    regions.fill(op.regions[0], pairs, lambda ys: [hlo.emit("compare", ys[:2], (), _BOOL, order)])
-    return [hlo.slice(y, {last: Range(0, count)}) for y in regions.results(op)]
-
-
-def _updated_by_selecting(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
-    if 0 in update.shape:
-        return x
-    is_inside = hlo.constant(True)
-    for axis, size in enumerate(update.shape):
-        if size != x.shape[axis]:
-            start = _clamped_start(starts[axis], x, axis, size)
-            places = indexing.count(x.shape[axis], start.dtype) - start
-            is_inside = hlo.binary("and", is_inside, hlo.along(indexing.is_within(places, size), axis, x.ndim))
-            update = update if size == 1 else hlo.take(update, places, axis)
-    return hlo.select(is_inside, update, x)
+    return indexing.largest_by_sorting(x, count)
 
 
 def reduced(op: Operation, kind: str, xs: list[Tensor], dtype: DType) -> Tensor | None:

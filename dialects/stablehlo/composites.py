@@ -11,6 +11,7 @@ from opkiln.dialects.stablehlo.tensor import Tensor, producer
 
 RESIZE, MIRROR_PAD, BLEND = "opkiln.resize_bilinear", "opkiln.mirror_pad", "opkiln.blend"
 MAX_GRADIENT, TOP_K = "opkiln.max_pool_gradient", "opkiln.top_k"
+SPACE_TO_BATCH, BATCH_TO_SPACE = "opkiln.space_to_batch", "opkiln.batch_to_space"
 
 
 def composite(name: str, xs: Sequence[Tensor], settings: Mapping[str, Any], meaning: Callable[..., Tensor]) -> Tensor:

@@ -115,7 +115,7 @@ def unary(name: str, x: Tensor) -> Tensor:
 
 
 def binary(name: str, a: Any, b: Any) -> Tensor:
-    """Operands broadcast as in NumPy, and one of them may be a Python number."""
+    """Operands broadcast as in NumPy, and one of them may be a Python number or a size."""
     a, b = _alike(name, a, b)
     return _elementwise(name, [a, b], a.dtype, BINARY[name])
 
@@ -170,6 +170,7 @@ def barrier(x: Tensor) -> Tensor:
 
 def _alike(name: str, a: Any, b: Any) -> list[Tensor]:
     dtype = (a if isinstance(a, Tensor) else b).dtype
+    a, b = (convert(of_sizes(x, np.dtype(np.int64)), dtype) if isinstance(x, Symbolic) else x for x in (a, b))
     a, b = (x if isinstance(x, Tensor) else constant(np.array(as_array(x, dtype))) for x in (a, b))
     if a.dtype != b.dtype:
         raise InvalidTypeError(f"cannot {name} {a} and {b}: the dtypes must be equal")

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from opkiln.dialects.stablehlo import attributes, hlo, mlir, tensor
+from opkiln.dialects.stablehlo import attributes, hlo, mlir, regions, tensor
 from opkiln.dialects.stablehlo.composites import TOP_K, composite
+from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, Symbolic, fixed, is_fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.signature import Array, DType, dtypes
+from opkiln.signature import FLOATS, Array, DType, dtypes
 
 # The name of a binary op, None to keep the new value, or a function of the old and the new scalar.
 Combine = str | Callable[[Tensor, Tensor], Tensor] | None
-INT32, INT64 = dtypes("int32 int64")
+BOOL, INT32, INT64 = dtypes("bool int32 int64")
 # A repetition with more elements is left to run time, where it costs no memory.
 _SMALL = 4096
 _GROUP = 32
@@ -123,6 +124,38 @@ def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
     return hlo.select(condition, x, hlo.constant(0, x.dtype))
 
 
+def _clamped_start(start: Tensor, x: Tensor, axis: int, size: Size) -> Tensor:
+    require(size <= x.shape[axis], f"{size} elements do not fit axis {axis} of {x}")
+    start = hlo.convert(start, INT32 if np.can_cast(start.dtype, INT32) else INT64)
+    return hlo.clip(start, 0, extent(x.shape[axis] - size, start.dtype))
+
+
+def window_at(x: Tensor, starts: Sequence[Tensor], shape: Shape) -> Tensor:
+    """What `dynamic_slice` gives, for sizes that may be open."""
+    for axis, size in enumerate(shape):
+        if size != x.shape[axis]:
+            start = _clamped_start(starts[axis], x, axis, size)
+            if (known := start.as_sizes()) is None:
+                x = hlo.take(x, start + count(size, start.dtype), axis)
+            else:
+                x = hlo.slice(x, {axis: Range(known.item(), size)})
+    return x
+
+
+def updated_at(x: Tensor, update: Tensor, starts: Sequence[Tensor]) -> Tensor:
+    """What `dynamic_update_slice` gives, for sizes that may be open."""
+    if 0 in update.shape:
+        return x
+    is_inside = hlo.constant(True)
+    for axis, size in enumerate(update.shape):
+        if size != x.shape[axis]:
+            start = _clamped_start(starts[axis], x, axis, size)
+            places = count(x.shape[axis], start.dtype) - start
+            is_inside = hlo.binary("and", is_inside, hlo.along(is_within(places, size), axis, x.ndim))
+            update = update if size == 1 else hlo.take(update, places, axis)
+    return hlo.select(is_inside, update, x)
+
+
 def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
     """An element's place in the order is the number of those that come before it."""
     last, index = keys.ndim - 1, count(keys.size(-1))
@@ -133,8 +166,22 @@ def _largest_by_counting(keys: Tensor, k: int) -> Tensor:
     return hlo.total(hlo.select(hlo.compare(expand(place, last), "EQ", expand(count(k), 1)), index, 0), (last + 1,))
 
 
-def top_k(keys: Tensor, k: int) -> Tensor:
+def largest_by_sorting(x: Tensor, k: Size) -> list[Tensor]:
+    """The k largest values along the last axis, and their indices. Any size may be open."""
+    last = x.ndim - 1
+    xs = [x, hlo.broadcast(count(x.shape[last]), x.shape, (last,))]
+    op = regions.operation("sort", xs, xs, {"dimension": mlir.integer(last), "is_stable": ir.BoolAttr.get(True)}, 1)
+    order = {"comparison_direction": attributes.enum("comparison_direction", "GT")}
+    order |= {"compare_type": attributes.enum("comparison_type", "TOTALORDER")} if x.dtype in FLOATS else {}
+    pairs = regions.scalars([x.dtype, x.dtype, INT32, INT32])
+    regions.fill(op.regions[0], pairs, lambda ys: [hlo.emit("compare", ys[:2], (), BOOL, order)])
+    return [hlo.slice(y, {last: Range(0, k)}) for y in regions.results(op)]
+
+
+def top_k(keys: Tensor, k: Size) -> Tensor:
     """The indices of the k largest integers along the last axis, from the largest. Ties keep their order."""
+    if isinstance(k, Symbolic):
+        return largest_by_sorting(keys, k)[1]
     if not k:
         return hlo.full((*keys.shape[:-1], 0), 0, INT32)
     return composite(TOP_K, [keys], {}, lambda keys: _largest_in_groups(keys, k))
@@ -145,6 +192,8 @@ def _largest_in_groups(keys: Tensor, k: int) -> Tensor:
     outer, last, width = keys.shape[:-1], keys.ndim - 1, max(4 * k, _GROUP)
     if keys.array is not None:
         return hlo.constant(np.argsort(~keys.array, kind="stable")[..., :k], INT32)
+    if isinstance(keys.shape[-1], Symbolic):
+        return largest_by_sorting(keys, k)[1]
     if keys.size(-1) <= 2 * width:
         return _largest_by_counting(keys, k)
     groups, spare = -(-keys.size(-1) // width), -keys.size(-1) % width

@@ -13,7 +13,7 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.passmanager import PassManager
 
-from opkiln.dialects.stablehlo import hlo, mlir, program
+from opkiln.dialects.stablehlo import hlo, mlir, program, tensor
 from opkiln.dialects.stablehlo.sizes import Shape
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.signature import DType, TensorSpec, dtypes
@@ -76,13 +76,13 @@ def quantize(real: Tensor, scheme: Scheme) -> Tensor:
     """The nearest codes, halves to even."""
     if 0 in real.shape:
         return hlo.full(real.shape, 0, scheme.dtype)
-    return _plain(_create("uniform_quantize", [real.value], _type(real.shape, scheme)), scheme.dtype)
+    return _plain(_create("uniform_quantize", [real.value], _type(real.shape, scheme)), real.shape, scheme.dtype)
 
 
 def dequantize(codes: Tensor, scheme: Scheme) -> Tensor:
     if 0 in codes.shape:
         return hlo.full(codes.shape, 0, _FLOAT32)
-    return Tensor.of(_create("uniform_dequantize", [_typed(codes, scheme)], mlir.tensor_type(codes.shape, _FLOAT32)))
+    return Tensor.of(tensor.create("uniform_dequantize", [_typed(codes, scheme)], codes.shape, _FLOAT32, {}))
 
 
 def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme], in_floats: bool = False) -> Tensor:
@@ -98,7 +98,9 @@ def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme], in_floats
     name, attrs = op.name.removeprefix("stablehlo."), {key: op.attributes[key] for key in op.attributes}
     if in_floats:
         return quantize(hlo.emit(name, [dequantize(*pair) for pair in operands], sums.shape, _FLOAT32, attrs), scheme)
-    return _plain(_create(name, [_typed(*pair) for pair in operands], _type(sums.shape, scheme), **attrs), _INT32)
+    return _plain(
+        _create(name, [_typed(*pair) for pair in operands], _type(sums.shape, scheme), **attrs), sums.shape, _INT32
+    )
 
 
 def _offset(dtype: DType) -> int:
@@ -132,10 +134,8 @@ def _typed(codes: Tensor, scheme: Scheme) -> Any:
     )
 
 
-def _plain(value: Any, dtype: DType) -> Tensor:
-    codes = Tensor.of(
-        _create("bitcast_convert", [value], mlir.tensor_type(mlir.shape_of(value.type), mlir.signed(dtype)))
-    )
+def _plain(value: Any, shape: Shape, dtype: DType) -> Tensor:
+    codes = Tensor.of(tensor.create("bitcast_convert", [value], shape, mlir.signed(dtype), {}))
     if offset := _offset(dtype):
         codes = hlo.bitcast(hlo.binary("xor", codes, -offset), dtype)
     origins = _origins.get()

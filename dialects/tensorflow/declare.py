@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing, program, size_rules
+from opkiln.dialects.stablehlo import hlo, indexing, program, size_folding, size_rules
 from opkiln.dialects.stablehlo.attributes import Ints, Pairs
-from opkiln.dialects.stablehlo.sizes import Edges, OpenSizeError, Shape, Symbolic
+from opkiln.dialects.stablehlo.sizes import Edges, OpenSizeError, Shape, Size, Symbolic
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import Error, InvalidTypeError, InvalidValueError, blame, require, suggestion
 from opkiln.signature import DTYPES, FLOATS, NUMBERS, Array, DType, as_array, as_dtype, is_typed
@@ -44,7 +44,7 @@ class Known:
     saturates: bool = False
 
     def _read(self, value: Any) -> tuple[Any, dict[int, Symbolic]]:
-        """The value with a 1 for each open size, and those sizes by their flat places."""
+        """The value with a placeholder for each open size, and those sizes by their flat places."""
         if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in program.flatten(value)):
             value = _stacked(value)
         if not isinstance(value, Tensor):
@@ -53,11 +53,11 @@ class Known:
             return value.array, {}
         if value.symbolic is None:
             raise InvalidValueError("fixes shapes, so it must be known at compile time")
-        if not self.open or value.dtype.kind != "i":
+        if not self.open:
             raise OpenSizeError("must be known at compile time, but depends on an open size")
         opens = {i: size for i, size in enumerate(value.symbolic.flat) if isinstance(size, Symbolic)}
         numbers = [1 if i in opens else size for i, size in enumerate(value.symbolic.flat)]
-        return np.array(numbers).astype(value.dtype).reshape(value.sizes), opens
+        return size_folding.from_sizes(np.array(numbers, object), value.dtype).reshape(value.sizes), opens
 
     def __call__(self, value: Any) -> Hashable:
         value, opens = self._read(value)
@@ -132,6 +132,7 @@ Float32 = Annotated[Tensor, Operand((_FLOAT32,))]
 KnownInt = Annotated[int, Known((0,))]
 KnownInts = Annotated[Ints, Known((1,))]
 KnownPairs = Annotated[Pairs, Known((2,))]
+KnownSize = Annotated[Size, Known((0,), open=True)]
 KnownShape = Annotated[Shape, Known((1,), open=True)]
 KnownEdges = Annotated[Edges, Known((2,), open=True)]
 

@@ -11,7 +11,8 @@ from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Edges, Size, larger, proves
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
+from opkiln.lowering.rewrites.space_to_batch import SPACE_TO_BATCH_REWRITES
 from opkiln.signature import FLOATS, HALVES
 
 
@@ -21,12 +22,6 @@ def edge_padding(x: Tensor) -> tuple[Tensor, Edges, Tensor] | None:
         return None
     (source, pad_value, *_), (edges, gaps) = operands(op), driver.padding(op)
     return (source, edges, pad_value) if not any(gaps) and all(proves(n >= 0) for edge in edges for n in edge) else None
-
-
-def with_operands(op: Operation, xs: list[Tensor], like: Tensor) -> Tensor:
-    """The same op on other operands, giving the shape and dtype of `like`."""
-    attributes = {name: op.attributes[name] for name in op.attributes}
-    return hlo.emit(driver.kind(op), xs, like.shape, like.dtype, attributes)
 
 
 @rewrite("composite")
@@ -146,6 +141,7 @@ def power_as_product(op: Operation) -> Tensor | None:
 
 
 ALGEBRA = [
+    *SPACE_TO_BATCH_REWRITES,
     dilate_after_one_tap,
     power_as_product,
     crop_into_convolution,

@@ -130,6 +130,12 @@ def result(op: Operation) -> Tensor:
     return Tensor.of(op.result)
 
 
+def with_operands(op: Operation, xs: list[Tensor], like: Tensor) -> Tensor:
+    """The same op on other operands, giving the shape and dtype of `like`."""
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    return hlo.emit(kind(op), xs, like.shape, like.dtype, attributes)
+
+
 def users(value: Any) -> list[Any]:
     return [use.owner.operation for use in value.uses]
 

@@ -11,9 +11,8 @@ from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.algebra import with_operands
 from opkiln.lowering.rewrites.canonical import canonical_convolution
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
 from opkiln.lowering.rewrites.gpu_algebra import as_product, padded
 from opkiln.lowering.rewrites.iree_faults import joined_by_copies, pooled_after_padding
 from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH

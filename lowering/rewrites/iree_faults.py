@@ -13,8 +13,7 @@ from opkiln.dialects.stablehlo.sizes import Shape, product, proves
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt, producer
 from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.algebra import with_operands
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
 from opkiln.lowering.rewrites.open_shapes import clamp_vectors, has_open_size
 from opkiln.signature import FLOATS

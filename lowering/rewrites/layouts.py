@@ -12,8 +12,7 @@ from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Shape, product
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.algebra import with_operands
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
 
 
 def _redone(op: Operation, shape: Shape, undo: Callable[[Tensor], Tensor | None]) -> Tensor | None:

@@ -10,8 +10,7 @@ from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Range, product
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.rewrites import driver
-from opkiln.lowering.rewrites.algebra import with_operands
-from opkiln.lowering.rewrites.driver import operands, result, rewrite
+from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
 from opkiln.signature import FLOATS, HALVES
 
 # How many elementwise ops a sampling is carried through. Requantising a sum takes about a dozen.

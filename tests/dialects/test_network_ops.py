@@ -1,5 +1,7 @@
 """What single conformance cases cannot show of convolutions, pools, resizes and normalizations."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import ONES, GraphWriter, assert_close, check, normal
@@ -35,10 +37,48 @@ def dilated_layers(ops, x):
     ]
 
 
-def test_a_convolution_in_blocks_is_one_dilated_convolution():
-    text = lowered(dilated_layers, X).stablehlo
-    assert text.count("rhs_dilate = [2, 3]") == 2 and "transpose" not in text
-    check(dilated_layers, X, specs=[OPEN])
+def after_algebra(function, spec, folder):
+    """The StableHLO ops that move data or convolve, once the rewrites for all targets are done."""
+    lowered(function, spec).compile(dump_passes=folder)
+    (dump,) = folder.glob("*algebra*")
+    main = dump.read_text().partition("@main(")[2].partition("func.func")[0]
+    return re.findall(r"stablehlo\.(convolution|composite|transpose|pad|slice|real_dynamic_slice)\b", main)
+
+
+@pytest.mark.parametrize("spec", [X, OPEN], ids=["fixed", "open"])
+def test_a_convolution_in_blocks_is_one_dilated_convolution(spec, tmp_path):
+    assert after_algebra(dilated_layers, spec, tmp_path) == ["convolution"] * 2
+    check(dilated_layers, X, specs=[spec])
+
+
+def keras_conv1d(ops, x):
+    """With a dilation of 4 and SAME padding, and the arithmetic of `required_space_to_batch_paddings`."""
+    length = ops.Slice(input=ops.Shape(input=x), begin=[1], size=[1])
+    extra = ops.FloorMod(x=ops.Sub(x=4, y=ops.FloorMod(x=ops.AddV2(x=length, y=8), y=4)), y=4)
+    paddings, crops = (ops.Pack(values=[np.int32([n]), ops.AddV2(x=extra, y=n)], axis=1) for n in (4, 0))
+    parts = ops.ExpandDims(input=ops.SpaceToBatchND(input=x, block_shape=[4], paddings=paddings), axis=-3)
+    y = ops.Squeeze(input=ops.Conv2D(input=parts, filter=W[:1], strides=ONES, padding="VALID"), axis=[-3])
+    return ops.BatchToSpaceND(input=y, block_shape=[4], crops=crops)
+
+
+@pytest.mark.parametrize("shape", [(2, 10, 4), (None, None, 4)])
+def test_a_dilated_conv1d_moves_no_data(shape, tmp_path):
+    assert after_algebra(keras_conv1d, TensorSpec(shape), tmp_path) == ["convolution"]
+    module = check(keras_conv1d, X[:, 0], specs=[TensorSpec(shape)])
+    for x in (X[:1, 0, :1], X[:, 0, :8]) if None in shape else ():
+        assert_close(module(x), keras_conv1d(reference, x))
+
+
+def test_elementwise_ops_may_stand_among_the_blocks(tmp_path):
+    def layer(ops, x):
+        def activated(parts):
+            y = ops.Conv2D(input=parts, filter=W, strides=ONES, padding="VALID")
+            return ops.Relu6(features=ops.BiasAdd(value=y, bias=W[0, 0, 0]))
+
+        return in_blocks(ops, x, activated)
+
+    assert not {"composite", "transpose"} & set(after_algebra(layer, OPEN, tmp_path))
+    check(layer, X, specs=[OPEN])
 
 
 def test_a_graph_in_blocks_takes_an_open_batch(tmp_path):
@@ -58,16 +98,16 @@ def test_blocks_are_made_where_they_are_needed():
     def layers(ops, x):
         parts = ops.SpaceToBatchND(input=x, block_shape=[2, 2], paddings=NO_EDGES)
         y = ops.Conv2D(input=parts, filter=W, strides=ONES, padding="VALID")
+        strided = ops.Conv2D(input=parts, filter=W, strides=TWOS, padding="SAME")
         return [
             y,
             ops.BatchToSpaceND(input=y, block_shape=[4, 1], crops=NO_EDGES),
-            ops.Conv2D(input=parts, filter=W, strides=TWOS, padding="SAME"),
+            ops.BatchToSpaceND(input=strided, block_shape=[2, 2], crops=NO_EDGES),
             ops.Conv2D(input=parts, filter=W[:2, :2], strides=ONES, padding="SAME", data_format="NCHW"),
         ]
 
     check(layers, normal(2, 8, 10, 4))
-    with pytest.raises(opkiln.Error, match=r"SpaceToBatchND can multiply an open batch only .* give the batch a size"):
-        lowered(layers, OPEN)
+    check(layers, normal(2, 8, 10, 4), specs=[OPEN])
 
 
 def test_a_transposed_convolution_takes_its_batch_from_a_shape():

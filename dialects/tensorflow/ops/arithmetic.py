@@ -1,15 +1,17 @@
 """Elementwise arithmetic, and the product of two matrices."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Annotated
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import equal, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Number, Numbers, Operand, op, table
-from opkiln.dialects.tensorflow.ops.rules import SIGNED, Inexact, Real, Wide, require_alike, widened
+from opkiln.dialects.tensorflow.ops.rules import SIGNED, Inexact, Real, Wide, has_shape, require_alike, widened
 from opkiln.dialects.tensorflow.ops.windows import DataFormat, require_rank, sum_dtype
 from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes
 
@@ -51,6 +53,9 @@ def _signs_differ(remainder: Tensor, y: Tensor) -> Tensor:
 
 
 def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    # In Python's own form, a quotient of open sizes cancels with its remainder.
+    if x.dtype in INTEGERS and (known := hlo.on_sizes(operator.floordiv, [x, y], x.dtype)) is not None:
+        return known
     quotient = _divide(x, y)
     if x.dtype not in INTEGERS:
         return hlo.unary("floor", quotient)
@@ -58,6 +63,8 @@ def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _floor_remainder(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype in INTEGERS and (known := hlo.on_sizes(operator.mod, [x, y], x.dtype)) is not None:
+        return known
     remainder = _remainder(x, y)
     return hlo.select(_signs_differ(remainder, y), remainder + y, remainder)
 
@@ -88,7 +95,7 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
     return hlo.binary("power", x, y)
 
 
-def _whole(name: str) -> Callable[[Tensor], Tensor]:
+def _rounding(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: x if x.dtype in INTEGERS else hlo.unary(name, x)
 
 
@@ -131,16 +138,16 @@ table(
     {
         "Abs": (lambda x: hlo.unary("abs", x), "The magnitude of x."),
         "Sign": (lambda x: hlo.unary("sign", x), "-1, 0 or 1. A NaN stays a NaN."),
-        "Round": (_whole("round_nearest_even"), "The nearest whole number. Halves go to the even one."),
+        "Round": (_rounding("round_nearest_even"), "The nearest whole number. Halves go to the even one."),
         "Pow": (widened(_power), "x to the power of y."),
     },
 )
 table(
     Float,
     {
-        "Floor": (_whole("floor"), "x, rounded down."),
-        "Ceil": (_whole("ceil"), "x, rounded up."),
-        "Rint": (_whole("round_nearest_even"), "Round, for floats."),
+        "Floor": (_rounding("floor"), "x, rounded down."),
+        "Ceil": (_rounding("ceil"), "x, rounded up."),
+        "Rint": (_rounding("round_nearest_even"), "Round, for floats."),
         "Xlogy": (widened(lambda x, y: unless_zero(x, x * hlo.unary("log", y))), "x log(y), or 0 where x is 0."),
         "Xlog1py": (
             widened(lambda x, y: unless_zero(x, x * hlo.unary("log_plus_one", y))),
@@ -172,7 +179,7 @@ def AddN(inputs: Numbers) -> Tensor:
 def ClipByValue(t: Real, clip_value_min: Real, clip_value_max: Real) -> Tensor:
     """Keep t between two bounds, each a scalar or of its shape."""
     for name, bound in (("clip_value_min", clip_value_min), ("clip_value_max", clip_value_max)):
-        require(bound.shape in ((), t.shape), f"{name} must be a scalar or have the shape of t, {t}, got {bound}")
+        require(has_shape(bound, (), t.shape), f"{name} must be a scalar or have the shape of t, {t}, got {bound}")
     return hlo.maximum(hlo.minimum(t, clip_value_max), clip_value_min)
 
 
@@ -182,7 +189,7 @@ def BiasAdd(value: Number, bias: Number, data_format: DataFormat = "NHWC") -> Te
     require(value.ndim >= 2, f"value must have rank 2 or more, got {value}")
     axis = 1 if data_format == "NCHW" else value.ndim - 1
     require(
-        bias.shape == (value.size(axis),),
+        same(bias.shape, (value.shape[axis],)),
         f"bias must have a value for each of {value.shape[axis]} channels, got {bias}",
     )
     return value + hlo.along(bias, axis, value.ndim)
@@ -197,13 +204,10 @@ def BiasAddV1(value: Number, bias: Number) -> Tensor:
 def checked_matmul(a: Tensor, b: Tensor, dtype: DType, transpose_a: bool, transpose_b: bool) -> Tensor:
     require_rank(2, a=a, b=b)
     columns, rows = a.shape[not transpose_a], b.shape[transpose_b]
-    if columns != rows:
-        columns, rows = a.size(not transpose_a), b.size(transpose_b)
     require(
-        columns == rows,
+        equal(columns, rows),
         f"a {a} and b {b} must agree on the size that is summed over, got {columns} and {rows}",
     )
-    b.size(not transpose_b)  # The result has room for only one open size.
     return hlo.matmul(a, b, dtype, transpose_a, transpose_b)
 
 

@@ -6,10 +6,9 @@ import math
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.attributes import Pairs
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import every, same
+from opkiln.dialects.stablehlo.sizes import Edges, Range, Size, equal, every, larger, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import (
     Anything,
@@ -34,10 +33,9 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_sizes,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank
-from opkiln.errors import UnsupportedError
 
 
-def require_paddings(x: Tensor, paddings: Pairs) -> None:
+def require_paddings(x: Tensor, paddings: Edges) -> None:
     listed = [list(edge) for edge in paddings]
     require(len(paddings) == x.ndim, f"paddings must have a pair for each axis of {x}, got {listed}")
     require(every(n >= 0 for edge in paddings for n in edge), f"paddings must not be negative, got {listed}")
@@ -107,19 +105,12 @@ def Tile(input: Anything, multiples: KnownShape) -> Tensor:
     require(len(multiples) == input.ndim, f"multiples must have a value for each axis of {input}, got {len(multiples)}")
     require_sizes("multiples", multiples)
     # Each axis that is both long and repeated is two for the time being.
-    narrow, wide, shape = list[int | None](), list[int | None](), list[int | None]()
-    for axis, (times, size) in enumerate(zip(multiples, input.shape, strict=True)):
-        if 1 in (times, size):
-            narrow.append(size)
-            wide.append(times if size == 1 else size)
-            shape.append(wide[-1])
-        elif times is None:
-            raise UnsupportedError(f"cannot repeat axis {axis} of {input} for an open batch; give the batch a size")
-        else:
-            narrow += [1, size]
-            wide += [times, size]
-            shape.append(times * input.size(axis))
-    return hlo.reshape(indexing.broadcast_to(hlo.reshape(input, tuple(narrow)), tuple(wide)), tuple(shape))
+    narrow, wide = list[Size](), list[Size]()
+    for times, size in zip(multiples, input.shape, strict=True):
+        narrow += [size] if 1 in (times, size) else [1, size]
+        wide += [times * size] if 1 in (times, size) else [times, size]
+    shape = tuple(times * size for times, size in zip(multiples, input.shape, strict=True))
+    return hlo.reshape(indexing.broadcast_to(hlo.reshape(input, tuple(narrow)), tuple(wide)), shape)
 
 
 @op
@@ -152,7 +143,7 @@ def Pack(values: Anythings, axis: int = 0) -> Tensor:
 def Unpack(value: Anything, num: int, axis: int = 0) -> list[Tensor]:
     """The slices along an axis, without that axis."""
     axis = axis_of(value, axis)
-    require(num == value.size(axis), f"num must be the size of axis {axis} of {value}, got {num}")
+    require(equal(num, value.shape[axis]), f"num must be the size of axis {axis} of {value}, got {num}")
     require_parts("num", num)
     return [indexing.pick(value, axis, i) for i in range(num)]
 
@@ -165,23 +156,39 @@ def Split(axis: KnownInt, value: Anything, num_split: int) -> list[Tensor]:
     require_parts("num_split", num_split)
     if num_split == 1:
         return [value]
-    require(value.size(axis) % num_split == 0, f"axis {axis} of {value} does not divide into {num_split} equal parts")
-    return SplitV(value, (value.size(axis) // num_split,) * num_split, axis, num_split)
+    size = value.shape[axis]
+    require(equal(size % num_split, 0), f"axis {axis} of {value} does not divide into {num_split} equal parts")
+    return _parts(value, axis, [size // num_split] * num_split)
+
+
+def _parts(x: Tensor, axis: int, sizes: list[Size]) -> list[Tensor]:
+    starts = itertools.accumulate(sizes[:-1], initial=0)
+    return [hlo.slice(x, {axis: Range(start, size)}) for start, size in zip(starts, sizes, strict=True)]
 
 
 @op
-def SplitV(value: Anything, size_splits: KnownInts, axis: Axes, num_split: int) -> list[Tensor]:
+def SplitV(value: Anything, size_splits: KnownShape, axis: Axes, num_split: int) -> list[Tensor]:
     """Cut an axis into parts of the given sizes, one of which may be -1."""
     axis, sizes = axis_of(value, axis), list(size_splits)
     require(len(sizes) == num_split >= 1, f"size_splits must have num_split values, {num_split}, got {sizes}")
     require_parts("num_split", num_split)
     if -1 in sizes:
-        sizes[sizes.index(-1)] = value.size(axis) - sum(sizes) - 1
+        sizes[sizes.index(-1)] = value.shape[axis] - sum(sizes) - 1
     require(
-        min(sizes) >= 0 and sum(sizes) == value.size(axis) and size_splits.count(-1) <= 1,
+        every(size >= 0 for size in sizes) * equal(sum(sizes), value.shape[axis]),
         f"size_splits must add up to the size of axis {axis} of {value}, with at most one -1, got {list(size_splits)}",
     )
-    return [hlo.slice(value, {axis: range(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    return _parts(value, axis, sizes)
+
+
+def _rolled(x: Tensor, amount: int, axis: int) -> Tensor:
+    size = x.shape[axis]
+    first = -amount % larger(size, 1)
+    if isinstance(size, int):
+        return hlo.concatenate(_parts(x, axis, [first, size - first])[::-1], axis)
+    # A call could leave one of the two parts empty, which an open size must not be.
+    sources = indexing.count(size) + first
+    return hlo.take(x, hlo.select(hlo.compare(sources, "LT", size), sources, sources - size), axis)
 
 
 @op
@@ -190,8 +197,5 @@ def Roll(input: Anything, shift: Axes, axis: Axes) -> Tensor:
     require_least_rank(1, input=input)
     require(np.shape(shift) == np.shape(axis), f"shift and axis must be equally long, got {shift} and {axis}")
     for amount, along in zip(listed(shift), listed(axis), strict=True):
-        along = axis_of(input, along)
-        size = input.size(along)
-        cut = -amount % max(size, 1)
-        input = hlo.concatenate([hlo.slice(input, {along: part}) for part in (range(cut, size), range(cut))], along)
+        input = _rolled(input, amount, axis_of(input, along))
     return input

@@ -6,6 +6,7 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
@@ -67,7 +68,7 @@ def Bitcast(input: Annotated[Tensor, Operand(FLOATS + INTEGERS)], type: DType) -
     if old > new:
         whole = indexing.expand(hlo.bitcast(input, wide), input.ndim)
         return hlo.bitcast(hlo.convert(hlo.binary("shift_right_logical", whole, shifts), narrow), type)
-    require(input.shape[-1:] == shifts.shape, f"to become {type}, the last size must be {new // old}, got {input}")
+    require(same(input.shape[-1:], shifts.shape), f"to become {type}, the last size must be {new // old}, got {input}")
     parts = hlo.binary("shift_left", hlo.convert(hlo.bitcast(input, narrow), wide), shifts)
     return hlo.bitcast(hlo.reduce(parts, "or", (input.ndim - 1,)), type)
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInt, Operand, op
+from opkiln.dialects.tensorflow.declare import Float, Float32, KnownSize, Operand, op
 from opkiln.dialects.tensorflow.ops.reductions import reduce
 from opkiln.dialects.tensorflow.ops.rules import (
     FLOAT32,
@@ -73,7 +74,7 @@ def SoftmaxCrossEntropyWithLogits(features: Float, labels: Float) -> CrossEntrop
 
 
 def _require_a_class_for_each_row(scores: Tensor, name: str, classes: Tensor) -> None:
-    require(classes.shape == scores.shape[:1], f"{name} must have a class for each row of {scores}, got {classes}")
+    require(same(classes.shape, scores.shape[:1]), f"{name} must have a class for each row of {scores}, got {classes}")
 
 
 def _is_chosen(scores: Tensor, classes: Tensor) -> Tensor:
@@ -85,7 +86,7 @@ def SparseSoftmaxCrossEntropyWithLogits(features: Float, labels: Index) -> Cross
     """Each row's loss against one class, and the gradient of that loss."""
     require_rank(2, features=features)
     _require_a_class_for_each_row(features, "labels", labels)
-    require(features.shape[1] != 0, f"there must be at least one class, got features {features}")
+    require(features.shape[1] >= 1, f"there must be at least one class, got features {features}")
     require_within("labels", labels, features.shape[1])
     shifted, powers, total = _softmax_parts(hlo.convert(features, sum_dtype(features.dtype)))
     chosen = _is_chosen(features, labels)
@@ -104,11 +105,11 @@ def _keys(x: Tensor) -> Tensor:
 
 
 @op
-def TopKV2(input: Real, k: KnownInt, sorted: bool = True, index_type: DType = INT32) -> Top:
+def TopKV2(input: Real, k: KnownSize, sorted: bool = True, index_type: DType = INT32) -> Top:
     """The k largest values along the last axis, from the largest, and their indices. Ties keep their order."""
     require_least_rank(1, input=input)
     require_dtype("index_type", index_type, dtypes("int32 int64 int16"))
-    require(0 <= k <= input.size(-1), f"k must be from 0 to the last size of {input}, got {k}")
+    require((k >= 0) * (k <= input.shape[-1]), f"k must be from 0 to the last size of {input}, got {k}")
     indices = indexing.top_k(_keys(input), k)
     return Top(indexing.take_along(input, indices, input.ndim - 1, input.ndim - 1), hlo.convert(indices, index_type))
 
@@ -120,11 +121,11 @@ def TopK(input: Real, k: int, sorted: bool = True) -> Top:
 
 
 @op
-def NthElement(input: Real, n: KnownInt, reverse: bool = False) -> Tensor:
+def NthElement(input: Real, n: KnownSize, reverse: bool = False) -> Tensor:
     """The value that sorting the last axis would put at place n."""
     require_least_rank(1, input=input)
-    require(0 <= n < input.size(-1), f"n must be an index into the last axis of {input}, got {n}")
-    larger = n if reverse else input.size(-1) - 1 - n
+    require((n >= 0) * (n < input.shape[-1]), f"n must be an index into the last axis of {input}, got {n}")
+    larger = n if reverse else input.shape[-1] - 1 - n
     return indexing.pick(TopKV2(input, larger + 1).values, input.ndim - 1, larger)
 
 

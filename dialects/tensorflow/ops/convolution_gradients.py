@@ -50,8 +50,8 @@ def _input_gradient(x: Tensor, filter: Tensor, dy: Tensor, forward: Convolution)
         return hlo.full(x.shape, 0, dy.dtype)
     (*taps, depth, outputs), window, edges = filter.sizes, forward.window, []
     for i, axis in enumerate(forward.dimensions.lhs.spatial):
-        before, spread = window.padding[i][0], (dy.shape[axis] - 1) * window.strides[i] + 1
-        edges.append((window.span(i, taps[i]) - 1 - before, x.shape[axis] + before - spread))
+        before, dilated = window.padding[i][0], (dy.shape[axis] - 1) * window.strides[i] + 1
+        edges.append((window.span(i, taps[i]) - 1 - before, x.shape[axis] + before - dilated))
     # Within each group, inputs and outputs trade places.
     groups, rank = forward.feature_groups, len(taps)
     split = hlo.reshape(hlo.reverse(filter, tuple(range(rank))), (*taps, depth, groups, outputs // groups))
@@ -61,9 +61,9 @@ def _input_gradient(x: Tensor, filter: Tensor, dy: Tensor, forward: Convolution)
     return windows.convolve(dy, weights, replace(forward, window=backward))
 
 
-def _outline(name: str, sizes: Shape, rank: int, **operands: Tensor) -> Tensor:
+def _checked_placeholder(name: str, sizes: Shape, rank: int, **operands: Tensor) -> Tensor:
     windows.require_rank(rank, **operands)
-    return windows.stand_in(name, sizes, rank, operands["out_backprop"].dtype)
+    return windows.placeholder(name, sizes, rank, operands["out_backprop"].dtype)
 
 
 @op
@@ -79,7 +79,7 @@ def Conv2DBackpropFilter(
     dilations: Ints = UNDILATED,
 ) -> Tensor:
     """The gradient of Conv2D with respect to its filter."""
-    _outline("filter_sizes", filter_sizes, 4, input=input, out_backprop=out_backprop)
+    _checked_placeholder("filter_sizes", filter_sizes, 4, input=input, out_backprop=out_backprop)
     forward = windows.convolution(input, filter_sizes, data_format, strides, padding, dilations, explicit_paddings)
     return _filter_gradient(input, filter_sizes, out_backprop, forward)
 
@@ -101,7 +101,7 @@ def Conv2DBackpropInput(
     sizes = input_sizes
     if len(sizes) == 2:
         sizes = windows.arranged(windows.layout(data_format), out_backprop.shape[0], sizes, filter.shape[2])
-    x = windows.stand_in("input_sizes", sizes, 4, filter.dtype)
+    x = windows.placeholder("input_sizes", sizes, 4, filter.dtype)
     forward = windows.convolution(x, filter.sizes, data_format, strides, padding, dilations, explicit_paddings)
     return _input_gradient(x, filter, out_backprop, forward)
 
@@ -117,7 +117,7 @@ def Conv3DBackpropFilterV2(
     dilations: Ints = UNDILATED_3D,
 ) -> Tensor:
     """The gradient of Conv3D with respect to its filter."""
-    _outline("filter_sizes", filter_sizes, 5, input=input, out_backprop=out_backprop)
+    _checked_placeholder("filter_sizes", filter_sizes, 5, input=input, out_backprop=out_backprop)
     forward = windows.convolution(input, filter_sizes, data_format, strides, padding, dilations, ())
     return _filter_gradient(input, filter_sizes, out_backprop, forward)
 
@@ -133,7 +133,7 @@ def Conv3DBackpropInputV2(
     dilations: Ints = UNDILATED_3D,
 ) -> Tensor:
     """The gradient of Conv3D with respect to its input."""
-    x = _outline("input_sizes", input_sizes, 5, filter=filter, out_backprop=out_backprop)
+    x = _checked_placeholder("input_sizes", input_sizes, 5, filter=filter, out_backprop=out_backprop)
     forward = windows.convolution(x, filter.sizes, data_format, strides, padding, dilations, ())
     return _input_gradient(x, filter, out_backprop, forward)
 
@@ -150,7 +150,7 @@ def DepthwiseConv2dNativeBackpropFilter(
     dilations: Ints = UNDILATED,
 ) -> Tensor:
     """The gradient of DepthwiseConv2dNative with respect to its filter."""
-    _outline("filter_sizes", filter_sizes, 4, input=input, out_backprop=out_backprop)
+    _checked_placeholder("filter_sizes", filter_sizes, 4, input=input, out_backprop=out_backprop)
     grouped = depthwise_as_groups(input, filter_sizes, strides, data_format)
     forward = windows.convolution(input, grouped, data_format, strides, padding, dilations, explicit_paddings)
     return hlo.reshape(_filter_gradient(input, grouped, out_backprop, forward), filter_sizes)
@@ -168,7 +168,7 @@ def DepthwiseConv2dNativeBackpropInput(
     dilations: Ints = UNDILATED,
 ) -> Tensor:
     """The gradient of DepthwiseConv2dNative with respect to its input."""
-    x = _outline("input_sizes", input_sizes, 4, filter=filter, out_backprop=out_backprop)
+    x = _checked_placeholder("input_sizes", input_sizes, 4, filter=filter, out_backprop=out_backprop)
     grouped = depthwise_as_groups(x, filter.sizes, strides, data_format)
     forward = windows.convolution(x, grouped, data_format, strides, padding, dilations, explicit_paddings)
     return _input_gradient(x, hlo.reshape(filter, grouped), out_backprop, forward)

@@ -1,16 +1,14 @@
 """Floating-point convolutions."""
 
-import math
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.attributes import Convolution, Ints
+from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
-from opkiln.dialects.tensorflow.ops.blocks import Batched
 from opkiln.dialects.tensorflow.ops.windows import (
     UNDILATED,
     UNDILATED_3D,
@@ -27,26 +25,8 @@ Convolvable = Annotated[Tensor, Operand(FLOATS + dtypes("int32"))]
 def _convolve(
     x: Tensor, filter: Tensor, data_format: str, strides: Ints, padding: str, dilations: Ints, explicit: Ints = ()
 ) -> Tensor:
-    conv = windows.convolution(_outline(x), filter.sizes, data_format, strides, padding, dilations, explicit)
-    if isinstance(x, Batched) and (dilated := _dilated(conv, x.block)):
-        return Batched(windows.convolve(x.image, filter, dilated), x.block)
+    conv = windows.convolution(x, filter.sizes, data_format, strides, padding, dilations, explicit)
     return windows.convolve(x, filter, conv)
-
-
-def _outline(x: Tensor) -> Tensor:
-    """What to check a convolution's input by, without making it."""
-    return x.one_part if isinstance(x, Batched) else x
-
-
-def _dilated(conv: Convolution, block: Ints) -> Convolution | None:
-    """What does to a whole image as `conv` does to the parts that SpaceToBatchND cuts it into."""
-    image, window = conv.dimensions.lhs, conv.window
-    if block[image.feature] > 1 or set(window.strides) != {1}:
-        return None
-    steps = [block[axis] for axis in image.spatial]
-    padding = tuple((before * n, after * n) for (before, after), n in zip(window.padding, steps, strict=True))
-    dilations = tuple(dilation * n for dilation, n in zip(window.rhs_dilation, steps, strict=True))
-    return replace(conv, window=replace(window, padding=padding, rhs_dilation=dilations))
 
 
 def depthwise_as_groups(x: Tensor, filter_shape: Ints, strides: Ints, data_format: str) -> Ints:
@@ -101,7 +81,7 @@ def DepthwiseConv2dNative(
 ) -> Tensor:
     """Convolve each channel on its own, with a filter [height, width, channels, multiplier]."""
     windows.require_rank(4, input=input, filter=filter)
-    grouped = hlo.reshape(filter, depthwise_as_groups(_outline(input), filter.sizes, strides, data_format))
+    grouped = hlo.reshape(filter, depthwise_as_groups(input, filter.sizes, strides, data_format))
     return _convolve(input, grouped, data_format, strides, padding, dilations, explicit_paddings)
 
 
@@ -124,8 +104,7 @@ def Conv(
     letters = "DHW"[5 - filter.ndim :]
     order = f"N{letters}C" if data_format == "CHANNELS_LAST" else f"NC{letters}"
     batch = input.shape[:batch_dims]
-    count = batch[0] if batch_dims == 1 else math.prod(map(input.size, range(batch_dims)))
-    x = hlo.reshape(input, (count, *input.shape[batch_dims:]))
+    x = hlo.reshape(input, (product(batch), *input.shape[batch_dims:]))
     channels, depth = x.size(order.index("C")), filter.size(-2)
     require(
         groups * depth == channels,

@@ -67,7 +67,7 @@ def FakeQuantWithMinMaxVarsPerChannel(
 ) -> Tensor:
     """FakeQuantWithMinMaxVars, with a range for each place on the last axis."""
     require(
-        inputs.ndim and min.shape == max.shape == (inputs.size(-1),),
+        inputs.ndim and min.sizes == max.sizes == (inputs.size(-1),),
         f"min and max must have a value for each place on the last axis of {inputs}, got {min} and {max}",
     )
     return _fake_quant(inputs, min, max, num_bits, narrow_range)
@@ -80,7 +80,7 @@ def _range(x: Tensor, low: Tensor, high: Tensor, is_given: bool, axis: int) -> c
         others = tuple(i for i in range(x.ndim) if i != axis)
         return hlo.reduce(x, "minimum", others), hlo.reduce(x, "maximum", others)
     require(
-        low.shape == high.shape == shape,
+        low.sizes == high.sizes == shape,
         f"input_min and input_max must have shape {list(shape)} for axis {axis} of {x}, got {low} and {high}",
     )
     require_all(hlo.compare(low, "LE", high), "input_min must not exceed input_max", low, high)

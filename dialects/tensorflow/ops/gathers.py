@@ -11,9 +11,18 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import Anything, Anythings, KnownInt, KnownValues, Operand, Values, op
+from opkiln.dialects.tensorflow.declare import (
+    Anything,
+    Anythings,
+    KnownInt,
+    KnownSize,
+    KnownValues,
+    Operand,
+    Values,
+    op,
+)
 from opkiln.dialects.tensorflow.ops.rules import (
     BOOL,
     INT32,
@@ -42,12 +51,13 @@ def GatherV2(params: Anything, indices: AnyIndex, axis: KnownInt, batch_dims: in
     axis, shared = axis_of(params, axis), batch_dims + indices.ndim * (batch_dims < 0)
     require(0 <= shared <= min(axis, indices.ndim), f"batch_dims {batch_dims} does not fit axis {axis} and {indices}")
     require(
-        params.shape[:shared] == indices.shape[:shared],
+        same(params.shape[:shared], indices.shape[:shared]),
         f"params and indices must agree on their first {shared} axes, got {params} and {indices}",
     )
     indices = wide_indices(indices)
+    indices = hlo.conform(indices, params.shape[:shared] + indices.shape[shared:])
     require_within("indices", indices, params.shape[axis])
-    if indices.array is not None and not indices.ndim and params.shape[axis] is not None:
+    if indices.array is not None and not indices.ndim:
         return indexing.pick(params, axis, int(indices.array))
     return indexing.take_along(params, indices, axis, shared)
 
@@ -91,7 +101,7 @@ def GatherNd(params: Anything, indices: AnyIndex, bad_indices_policy: BadIndices
 @op
 def OneHot(
     indices: Annotated[Tensor, Operand(dtypes("int32 int64 int8 uint8"))],
-    depth: KnownInt,
+    depth: KnownSize,
     on_value: Anything,
     off_value: Anything,
     axis: int = -1,
@@ -113,12 +123,12 @@ def ReverseSequence(input: Anything, seq_lengths: Index, seq_dim: int, batch_dim
         f"seq_dim and batch_dim must be two axes of {input}, got {seq_dim} and {batch_dim}",
     )
     require(
-        seq_lengths.shape == (input.shape[batch_dim],),
+        same(seq_lengths.shape, (input.shape[batch_dim],)),
         f"seq_lengths must have a length for each of {input.shape[batch_dim]} sequences, got {seq_lengths}",
     )
-    require_within("seq_lengths", seq_lengths, input.size(seq_dim) + 1)
+    require_within("seq_lengths", seq_lengths, input.shape[seq_dim] + 1)
     order = [batch_dim, seq_dim, *(axis for axis in range(input.ndim) if axis not in (batch_dim, seq_dim))]
-    places, lengths = indexing.count(input.size(seq_dim), seq_lengths.dtype), indexing.expand(seq_lengths, 1)
+    places, lengths = indexing.count(input.shape[seq_dim], seq_lengths.dtype), indexing.expand(seq_lengths, 1)
     sources = hlo.select(hlo.compare(places, "LT", lengths), lengths - 1 - places, places)
     picked = indexing.take_along(hlo.transpose(input, order), sources, 1, 1)
     return hlo.transpose(picked, [order.index(axis) for axis in range(input.ndim)])
@@ -128,9 +138,9 @@ def ReverseSequence(input: Anything, seq_lengths: Index, seq_dim: int, batch_dim
 def InvertPermutation(x: Index) -> Tensor:
     """The place of each number in x."""
     require_rank(1, x=x)
-    places = indexing.count(x.size(0), x.dtype)
-    require_within("x", x, x.size(0))
-    blank, rows = hlo.full((x.size(0), 1), 0, x.dtype), hlo.clip(x, 0, x.size(0) - 1)
+    places = indexing.count(x.shape[0], x.dtype)
+    require_within("x", x, x.shape[0])
+    blank, rows = hlo.full((x.shape[0], 1), 0, x.dtype), hlo.clip(x, 0, x.shape[0] - 1)
     inverse = indexing.scatter_rows(blank, indexing.expand(rows, 1), indexing.expand(places, 1), None)
     inverse = hlo.reshape(inverse, x.shape)
     is_only = hlo.compare(indexing.take_along(inverse, rows, 0, 0), "EQ", places)
@@ -144,7 +154,7 @@ def DynamicStitch(indices: Annotated[list[Values], KnownValues((), dtypes=(INT32
     require(len(indices) == len(data), f"indices and data must be equally long, got {len(indices)} and {len(data)}")
     row, parts = data[0].shape[len(indices[0].shape) :], []
     for part, x in zip(indices, data, strict=True):
-        require(x.shape == part.shape + row, f"data {x} must have shape {format_shape(part.shape + row)}")
+        require(same(x.shape, part.shape + row), f"data {x} must have shape {format_shape(part.shape + row)}")
         parts.append(hlo.reshape(x, (len(part.flat), *row)))
     targets = [target for part in indices for target in part.flat]
     require(min(targets, default=0) >= 0, f"indices must not be negative, got {min(targets, default=0)}")

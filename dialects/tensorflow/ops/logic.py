@@ -7,9 +7,10 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import is_fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Float, alias, op, table
-from opkiln.dialects.tensorflow.ops.rules import Bool, Integer, Real, require_alike
+from opkiln.dialects.tensorflow.ops.rules import Bool, Integer, Real, has_shape, require_alike
 
 
 def _comparison(direction: str) -> Callable[..., Tensor]:
@@ -67,7 +68,8 @@ table(
 
 def _equality(name: str, direction: str, doc: str) -> None:
     def emit(x: Anything, y: Anything, incompatible_shape_error: bool = True) -> Tensor:
-        clash = any(len({a, b} - {1, None}) > 1 for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
+        pairs = zip(x.shape[::-1], y.shape[::-1], strict=False)
+        clash = any(is_fixed(pair) and len(set(pair) - {1}) > 1 for pair in pairs)
         if clash and not incompatible_shape_error:
             return hlo.constant(direction == "NE")
         return hlo.compare(x, direction, y)
@@ -97,7 +99,7 @@ def Select(condition: Bool, x: Anything, y: Anything) -> Tensor:
     """x where the condition holds and y elsewhere. A vector of conditions chooses whole rows."""
     require_alike(x=x, y=y)
     require(
-        condition.shape in ((), x.shape[:1], x.shape),
+        has_shape(condition, (), x.shape[:1], x.shape),
         f"condition must be a scalar, or have a value for each row or each element of {x}, got {condition}",
     )
     return hlo.select(hlo.along(condition, 0, x.ndim) if condition.ndim == 1 else condition, x, y)

@@ -1,13 +1,12 @@
 """Diagonals and bands of the matrices that lie along the last two axes."""
 
-import math
 from typing import Literal, NamedTuple
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, Size, choose, every, larger, product, same, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor, check_size
-from opkiln.dialects.tensorflow.declare import Anything, KnownInt, op
+from opkiln.dialects.tensorflow.declare import Anything, KnownSize, op
 from opkiln.dialects.tensorflow.ops.rules import Axes, Real, Wide, listed, require_alike, require_least_rank, widened
 from opkiln.dialects.tensorflow.ops.windows import require_rank
 from opkiln.signature import format_shape
@@ -19,21 +18,21 @@ Align = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 class _Band(NamedTuple):
     """The diagonals from `low` to `high` of a matrix. Packed, they are rows, from the highest."""
 
-    rows: int
-    columns: int
+    rows: Size
+    columns: Size
     low: int
     high: int
     align: str
 
     @classmethod
-    def of(cls, rows: int, columns: int, k: tuple[int, int], align: str) -> "_Band":
-        fits = all(-rows < diagonal < columns or diagonal == 0 for diagonal in k)
+    def of(cls, rows: Size, columns: Size, k: tuple[int, int], align: str) -> "_Band":
+        fits = every((diagonal > -rows) * (diagonal < columns) for diagonal in k if diagonal)
         require(fits, f"k {list(k)} is out of range for {rows} rows and {columns} columns")
         return cls(rows, columns, *k, align)
 
     @property
-    def longest(self) -> int:
-        return min(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
+    def longest(self) -> Size:
+        return smaller(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
 
     @property
     def packed(self) -> Shape:
@@ -55,13 +54,13 @@ class _Band(NamedTuple):
         picked = hlo.gather(source, (len(batch), len(batch) + 1), place, len(batch))
         return hlo.select(indexing.is_within(diagonal - self.low, self.high - self.low + 1), picked, others)
 
-    def pack(self, x: Tensor, filler: Tensor) -> Tensor:
+    def pack(self, x: Tensor, padding_value: Tensor) -> Tensor:
         diagonal = indexing.expand(self.high - indexing.count(self.high - self.low + 1), 1)
         start, length = self._start(diagonal)
         step = indexing.count(self.longest) - start
         place = indexing.stack([step - hlo.minimum(diagonal, 0), step + hlo.maximum(diagonal, 0)], 2)
         exists = hlo.binary("and", hlo.compare(step, "GE", 0), hlo.compare(step, "LT", length))
-        picked = hlo.select(exists, hlo.gather(x, (x.ndim - 2, x.ndim - 1), place, x.ndim - 2), filler)
+        picked = hlo.select(exists, hlo.gather(x, (x.ndim - 2, x.ndim - 1), place, x.ndim - 2), padding_value)
         return hlo.reshape(picked, (*x.shape[:-2], *self.packed))
 
 
@@ -75,8 +74,8 @@ def _bounds(k: tuple[int, ...] | int) -> tuple[int, int]:
 def MatrixDiagV3(
     diagonal: Anything,
     k: Axes,
-    num_rows: KnownInt,
-    num_cols: KnownInt,
+    num_rows: KnownSize,
+    num_cols: KnownSize,
     padding_value: Anything,
     align: Align = "RIGHT_LEFT",
 ) -> Tensor:
@@ -84,12 +83,12 @@ def MatrixDiagV3(
     low, high = _bounds(k)
     require_least_rank(1 + (low < high), diagonal=diagonal)
     require_rank(0, padding_value=padding_value)
-    least = (diagonal.size(-1) - min(high, 0), diagonal.size(-1) + max(low, 0))
+    least = (diagonal.shape[-1] - min(high, 0), diagonal.shape[-1] + max(low, 0))
     if num_rows == num_cols == -1:
-        num_rows = num_cols = max(least)
+        num_rows = num_cols = larger(*least)
     band = _Band(least[0] if num_rows == -1 else num_rows, least[1] if num_cols == -1 else num_cols, low, high, align)
     require(
-        diagonal.shape[-len(band.packed) :] == band.packed,
+        same(diagonal.shape[-len(band.packed) :], band.packed),
         f"diagonals {low} to {high} of {band.rows} rows and {band.columns} columns "
         f"have shape {format_shape(band.packed)}, got {diagonal}",
     )
@@ -101,22 +100,22 @@ def MatrixDiagPartV3(input: Anything, k: Axes, padding_value: Anything, align: A
     """Some diagonals of each matrix. The shorter ones are filled up with `padding_value`."""
     require_least_rank(2, input=input)
     require_rank(0, padding_value=padding_value)
-    return _Band.of(input.size(-2), input.size(-1), _bounds(k), align).pack(input, padding_value)
+    return _Band.of(input.shape[-2], input.shape[-1], _bounds(k), align).pack(input, padding_value)
 
 
 @op
 def MatrixSetDiagV3(input: Anything, diagonal: Anything, k: Axes, align: Align = "RIGHT_LEFT") -> Tensor:
     """A copy, with some diagonals of each matrix replaced."""
     require_least_rank(2, input=input)
-    band = _Band.of(input.size(-2), input.size(-1), _bounds(k), align)
+    band = _Band.of(input.shape[-2], input.shape[-1], _bounds(k), align)
     shape = (*input.shape[:-2], *band.packed)
-    require(diagonal.shape == shape, f"diagonal must have shape {format_shape(shape)}, got {diagonal}")
+    require(same(diagonal.shape, shape), f"diagonal must have shape {format_shape(shape)}, got {diagonal}")
     return band.unpack(diagonal, input)
 
 
 @op
 def MatrixDiagV2(
-    diagonal: Anything, k: Axes, num_rows: KnownInt, num_cols: KnownInt, padding_value: Anything
+    diagonal: Anything, k: Axes, num_rows: KnownSize, num_cols: KnownSize, padding_value: Anything
 ) -> Tensor:
     """MatrixDiagV3, aligned LEFT_LEFT."""
     return MatrixDiagV3(diagonal, k, num_rows, num_cols, padding_value, "LEFT_LEFT")
@@ -156,27 +155,27 @@ def MatrixSetDiag(input: Anything, diagonal: Anything) -> Tensor:
 def Diag(diagonal: Wide) -> Tensor:
     """A tensor of twice the rank, which is zero unless both halves of an index are equal."""
     require_least_rank(1, diagonal=diagonal)
-    return hlo.reshape(MatrixDiag(hlo.reshape(diagonal, (math.prod(diagonal.sizes),))), diagonal.shape * 2)
+    return hlo.reshape(MatrixDiag(hlo.reshape(diagonal, (product(diagonal.shape),))), diagonal.shape * 2)
 
 
 @op
 def DiagPart(input: Wide) -> Tensor:
     """Undo Diag."""
-    half = input.sizes[: input.ndim // 2]
-    require(half and input.shape == half * 2, f"the shape must be the same sizes twice over, got {input}")
-    return hlo.reshape(MatrixDiagPart(hlo.reshape(input, (math.prod(half),) * 2)), half)
+    half = input.shape[: input.ndim // 2]
+    require(half and same(input.shape, half * 2), f"the shape must be the same sizes twice over, got {input}")
+    return hlo.reshape(MatrixDiagPart(hlo.reshape(input, (product(half),) * 2)), half)
 
 
 @op
-def MatrixBandPart(input: Anything, num_lower: KnownInt, num_upper: KnownInt) -> Tensor:
+def MatrixBandPart(input: Anything, num_lower: KnownSize, num_upper: KnownSize) -> Tensor:
     """Zeros beyond so many diagonals below and above the main one. A negative number keeps them all."""
     require_least_rank(2, input=input)
-    rows, columns = input.size(-2), input.size(-1)
+    rows, columns = input.shape[-2:]
     require(
-        num_lower <= rows and num_upper <= columns,
+        (num_lower <= rows) * (num_upper <= columns),
         f"num_lower and num_upper can be at most {rows} and {columns}, got {num_lower} and {num_upper}",
     )
-    below, above = rows if num_lower < 0 else num_lower, columns if num_upper < 0 else num_upper
+    below, above = choose(num_lower < 0, rows, num_lower), choose(num_upper < 0, columns, num_upper)
     diagonal = indexing.count(columns) - indexing.expand(indexing.count(rows), 1)
     return indexing.zero_unless(indexing.is_within(diagonal + below, below + above + 1), input)
 
@@ -185,7 +184,7 @@ def MatrixBandPart(input: Anything, num_lower: KnownInt, num_upper: KnownInt) ->
 def Cross(a: Real, b: Real) -> Tensor:
     """The cross products of vectors that lie along the last axis."""
     require_alike(a=a, b=b)
-    require(a.shape[-1:] == (3,), f"the last size must be 3, got {a}")
+    require(same(a.shape[-1:], (3,)), f"the last size must be 3, got {a}")
     last = a.ndim - 1
 
     def cross(a: Tensor, b: Tensor) -> Tensor:

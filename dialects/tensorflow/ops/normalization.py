@@ -1,14 +1,14 @@
 """Batch normalization and local response normalization, and their gradients."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Ints, Window
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
@@ -76,13 +76,12 @@ class _Channels:
     @property
     def count(self) -> Tensor:
         """How many values each channel has."""
-        batch = hlo.of_sizes(self.x.shape[0])
-        return hlo.convert(batch, _FLOAT32) * float(math.prod(map(self.x.size, self._others[1:])))
+        return indexing.extent(product(self.x.shape[axis] for axis in self._others), _FLOAT32)
 
     def total(self, values: Tensor) -> Tensor:
         return hlo.total(values, self._others)
 
-    def spread(self, vector: Tensor) -> Tensor:
+    def broadcast(self, vector: Tensor) -> Tensor:
         return hlo.along(vector, self.axis, self.x.ndim)
 
     def normalized(self, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tensor:
@@ -90,7 +89,7 @@ class _Channels:
         wide = windows.sum_dtype(self.x.dtype)
         x, scale, offset, mean, variance = (hlo.convert(v, wide) for v in (self.x, scale, offset, mean, variance))
         factor = scale * hlo.unary("rsqrt", variance + epsilon)
-        return hlo.convert(x * self.spread(factor) + self.spread(offset - mean * factor), self.x.dtype)
+        return hlo.convert(x * self.broadcast(factor) + self.broadcast(offset - mean * factor), self.x.dtype)
 
 
 @op
@@ -116,9 +115,9 @@ def FusedBatchNormV3(
     values, gain, shift = (hlo.convert(v, _FLOAT32) for v in (x, scale, offset))
     count = channels.count
     centre = channels.total(values) / count
-    centred = values - channels.spread(centre)
+    centred = values - channels.broadcast(centre)
     biased = channels.total(centred * centred) / count
-    y = centred * channels.spread(gain * hlo.unary("rsqrt", biased + epsilon)) + channels.spread(shift)
+    y = centred * channels.broadcast(gain * hlo.unary("rsqrt", biased + epsilon)) + channels.broadcast(shift)
     running = [centre, biased * (count / hlo.maximum(count - 1, 1))]
     for i, old in enumerate(given.values()):
         running[i] = hlo.convert(old, _FLOAT32) * (1 - rate) + running[i] * rate
@@ -187,12 +186,12 @@ def FusedBatchNormGradV3(
     )
     windows.require_shape("y_backprop", y_backprop, "the shape of x", x.shape)
     dy, inverse = hlo.convert(y_backprop, _FLOAT32), hlo.unary("rsqrt", reserve_space_2 + epsilon)
-    normalized = (hlo.convert(x, _FLOAT32) - channels.spread(reserve_space_1)) * channels.spread(inverse)
+    normalized = (hlo.convert(x, _FLOAT32) - channels.broadcast(reserve_space_1)) * channels.broadcast(inverse)
     d_scale, d_offset = channels.total(dy * normalized), channels.total(dy)
     if is_training:
         count = channels.count
-        dy = dy - channels.spread(d_offset / count) - normalized * channels.spread(d_scale / count)
-    dx, unused = hlo.convert(dy * channels.spread(scale * inverse), x.dtype), hlo.full((0,), 0, _FLOAT32)
+        dy = dy - channels.broadcast(d_offset / count) - normalized * channels.broadcast(d_scale / count)
+    dx, unused = hlo.convert(dy * channels.broadcast(scale * inverse), x.dtype), hlo.full((0,), 0, _FLOAT32)
     return BatchNormGradientsV3(dx, d_scale, d_offset, unused, unused)
 
 

@@ -12,6 +12,7 @@ from opkiln.dialects.stablehlo import hlo, quantized_types
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.quantized_types import Scheme
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Op, Operand, Parameter
 from opkiln.dialects.tensorflow.ops import codes, windows, zero_points
@@ -32,7 +33,7 @@ def _weight_range(name: str, ranges: dict[str, Tensor], channels: int) -> Range:
     """The weights' range alone may have a value for each output channel."""
     low, high = ranges[f"min_{name}"], ranges[f"max_{name}"]
     require(
-        low.shape == high.shape and low.shape in ((), (1,), (channels,)),
+        low.sizes == high.sizes and low.sizes in ((), (1,), (channels,)),
         f"min_{name} and max_{name} must both be scalars or both have {channels} values, got {low} and {high}",
     )
     return low, high
@@ -40,7 +41,7 @@ def _weight_range(name: str, ranges: dict[str, Tensor], channels: int) -> Range:
 
 def _check_bias(bias: Tensor | None, channels: int) -> None:
     if bias is not None:
-        require(bias.shape == (channels,), f"bias must have a value for each of {channels} channels, got {bias}")
+        require(same(bias.shape, (channels,)), f"bias must have a value for each of {channels} channels, got {bias}")
 
 
 def _unit(output: Scheme) -> Tensor | int:
@@ -108,7 +109,7 @@ def convolution(
     sums, step = zero_points.convolution(input, filter, conv, lhs, rhs), lhs.scale * rhs.scale
     if summand is not None:
         require(
-            summand.shape == sums.shape,
+            same(summand.shape, sums.shape),
             f"summand must have the output's shape, {format_shape(sums.shape)}, got {format_shape(summand.shape)}",
         )
     if out_type == INT32:

@@ -8,6 +8,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Ints, Window
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Range, Size
 from opkiln.dialects.stablehlo.tensor import Tensor, check_size
 from opkiln.dialects.tensorflow.declare import Anything, op
 from opkiln.dialects.tensorflow.ops import windows
@@ -15,17 +16,17 @@ from opkiln.dialects.tensorflow.ops.rules import Real, require_parts
 from opkiln.dialects.tensorflow.ops.windows import Padding
 
 
-def _under_tap(x: Tensor, window: Window, i: int, tap: int, count: int) -> Tensor:
+def _under_tap(x: Tensor, window: Window, i: int, tap: int, count: Size) -> Tensor:
     """What one tap sees along spatial axis `i` of a padded image, at each of `count` places."""
     start, stride = tap * window.rhs_dilation[i], window.strides[i]
-    return hlo.slice(x, {1 + i: range(start, start + count * stride, stride)})
+    return hlo.slice(x, {1 + i: Range(start, count, stride)})
 
 
-def _unfolded(x: Tensor, window: Window, i: int, taps: int, count: int) -> Tensor:
+def _unfolded(x: Tensor, window: Window, i: int, taps: int, count: Size) -> Tensor:
     """Spatial axis `i` of a padded image as two: the window's places, and its taps."""
     head, tail = x.shape[: 1 + i], x.shape[2 + i :]
     if window.rhs_dilation[i] == 1 and (count == 1 or window.strides[i] == taps):
-        return hlo.reshape(hlo.slice(x, {1 + i: range(count * taps)}), (*head, count, taps, *tail))
+        return hlo.reshape(hlo.slice(x, {1 + i: Range(0, count * taps)}), (*head, count, taps, *tail))
     require_parts("the window's size along one axis", taps)
     seen = [hlo.reshape(_under_tap(x, window, i, tap, count), (*head, count, 1, *tail)) for tap in range(taps)]
     return hlo.concatenate(seen, 2 + i)
@@ -76,7 +77,7 @@ def Dilation2D(input: Real, filter: Real, strides: Ints, rates: Ints, padding: P
     best = hlo.full((input.shape[0], rows, columns, depth), lowest, input.dtype)
     if 0 in best.shape:
         return best
-    is_real = hlo.full((1, input.size(1), input.size(2), 1), True, np.dtype(np.bool_))
+    is_real = hlo.full((1, *input.shape[1:3], 1), True, np.dtype(np.bool_))
     padded = [hlo.pad(x, ((0, 0), *window.padding, (0, 0))) for x in (input, is_real)]
     unfolded = [_unfolded(x, window, 1, width, columns) for x in padded]
     for row in range(height):

@@ -11,9 +11,10 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
-from opkiln.dialects.stablehlo.attributes import ConvDimensions, Ints, Pairs, Window
+from opkiln.dialects.stablehlo.attributes import ConvDimensions, Ints, Window
 from opkiln.dialects.stablehlo.composites import MAX_GRADIENT, composite
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Edges, Range, Shape, Size, product, proves
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, KnownInts, KnownShape, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
@@ -35,7 +36,7 @@ def _steps(pool: Pool) -> Ints:
     return tuple(k if n == 1 else s for n, k, s in zip(pool.places, pool.taps, pool.window.strides, strict=True))
 
 
-def _pad(x: Tensor, edges: Pairs, value: float = 0) -> Tensor:
+def _pad(x: Tensor, edges: Edges, value: Tensor | int = 0) -> Tensor:
     return hlo.pad(x, ((0, 0), *edges, (0, 0)), value)
 
 
@@ -56,7 +57,7 @@ class _Tiles:
         return reach
 
     @cached_property
-    def edges(self) -> Pairs:
+    def edges(self) -> Edges:
         axes = zip(
             self.pool.sizes, self.pool.window.padding, self.pool.places, self.reach, _steps(self.pool), strict=True
         )
@@ -65,19 +66,20 @@ class _Tiles:
     @cached_property
     def numbers(self) -> Tensor:
         """Each pixel's number in row-major order, and `nowhere` for padding."""
-        dtype = INT32 if self.nowhere < 2**31 else INT64
+        dtype = INT64 if proves(self.nowhere >= 2**31) else INT32
+        require(dtype == INT64 or self.nowhere < 2**31, f"the limit is 2**31 - 1 pixels, got {self.nowhere}")
         grid = hlo.reshape(indexing.count(self.nowhere, dtype), (1, *self.pool.sizes, 1))
-        return self._cut(_pad(grid, self.edges, self.nowhere))
+        return self._cut(_pad(grid, self.edges, indexing.extent(self.nowhere, dtype)))
 
     @property
-    def nowhere(self) -> int:
-        return math.prod(self.pool.sizes)
+    def nowhere(self) -> Size:
+        return product(self.pool.sizes)
 
     def _shifts(self) -> Iterator[Ints]:
         return itertools.product(*map(range, self.reach))
 
     def _cut(self, padded: Tensor) -> Tensor:
-        split = (n for i, step in enumerate(_steps(self.pool)) for n in (padded.size(1 + i) // step, step))
+        split = (n for i, step in enumerate(_steps(self.pool)) for n in (padded.shape[1 + i] // step, step))
         return hlo.reshape(padded, (padded.shape[0], *split, padded.shape[-1]))
 
     def _per_tile(self, y: Tensor) -> Tensor:
@@ -88,8 +90,8 @@ class _Tiles:
         """What each window covers of the tile that lies `shift` tiles from its first."""
         ranges = {}
         for i, (j, step) in enumerate(zip(shift, _steps(self.pool), strict=True)):
-            ranges[1 + 2 * i] = range(j, j + self.pool.places[i])
-            ranges[2 + 2 * i] = range(min(step, self.pool.taps[i] - j * step))
+            ranges[1 + 2 * i] = Range(j, self.pool.places[i])
+            ranges[2 + 2 * i] = Range(0, min(step, self.pool.taps[i] - j * step))
         return hlo.slice(tiles, ranges)
 
     def first_maxima(self, x: Tensor, maxima: Tensor) -> Tensor:
@@ -135,7 +137,7 @@ def max_gradient(pool: Pool, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
 
 
 def _average_gradient(shape: Shape, dy: Tensor, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Tensor:
-    x = windows.stand_in("orig_input_shape", shape, len(data_format), dy.dtype)
+    x = windows.placeholder("orig_input_shape", shape, len(data_format), dy.dtype)
     pool, wide = Pool.over(x, ksize, strides, padding, data_format), windows.sum_dtype(dy.dtype)
     windows.require_shape("grad", dy, "the forward output's shape", pool.output)
     if 0 in dy.shape or 0 in shape:
@@ -151,7 +153,7 @@ def _average_gradient(shape: Shape, dy: Tensor, ksize: Ints, strides: Ints, padd
         sums = hlo.reduce_window(sums, "add", taps, window)
     dx = windows.repeated(hlo.convert(sums, dy.dtype), windows.arranged(image, 1, cells, 1))
     axes = zip(image.spatial, pool.sizes, pool.window.padding, strict=True)
-    edges = [(-before, size + before - dx.size(axis)) for axis, size, (before, _) in axes]
+    edges = [(-before, size + before - dx.shape[axis]) for axis, size, (before, _) in axes]
     return hlo.pad(dx, windows.arranged(image, (0, 0), edges, (0, 0)))
 
 
@@ -172,8 +174,8 @@ def MaxPoolWithArgmax(
         return Maxima(maxima, hlo.full(maxima.shape, 0, Targmax))
     pixels = hlo.convert(_Tiles(pool).first_maxima(input, maxima), Targmax)
     if include_batch_in_index:
-        pixels += indexing.places(input.shape, 0, Targmax) * math.prod(pool.sizes)
-    return Maxima(maxima, pixels * input.size(3) + indexing.places(input.shape, 3, Targmax))
+        pixels += indexing.places(input.shape, 0, Targmax) * product(pool.sizes)
+    return Maxima(maxima, pixels * input.shape[3] + indexing.places(input.shape, 3, Targmax))
 
 
 @op

@@ -1,20 +1,17 @@
 """Pooling."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Annotated
-
-import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints, Layout, Window
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, every, fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, scalar_range
-from opkiln.dialects.tensorflow.ops.rules import Real
+from opkiln.dialects.tensorflow.ops.rules import INT32, Real
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
 from opkiln.signature import HALVES, DType, dtypes
 
@@ -28,7 +25,7 @@ class Pool:
     """A checked pooling window over images of one shape."""
 
     image: Layout
-    sizes: Ints
+    sizes: Shape
     taps: Ints
     window: Window
     output: Shape
@@ -40,23 +37,26 @@ class Pool:
         taps = windows.spatial_values("ksize", ksize, image)
         window = windows.window(x, taps, image, strides, padding, explicit_paddings=explicit)
         require(
-            not explicit or all(max(edge) < count for edge, count in zip(window.padding, taps, strict=True)),
+            not explicit or every(n < count for edge, count in zip(window.padding, taps, strict=True) for n in edge),
             f"explicit_paddings {list(explicit)} must be smaller than the window, {list(taps)}",
         )
         sizes, places = tuple(x.shape[i] for i in image.spatial), windows.extents(x, taps, image, window)
         output = windows.arranged(image, x.shape[0], places, x.shape[image.feature])
-        if 0 in places or 0 in sizes or not all(isinstance(n, int) for n in sizes):
-            return cls(image, sizes, taps, window, output)
-        # Taps that only ever see padding are dropped, so a window costs no more than the image allows.
-        kept, edges = [], []
-        for i, (before, after) in enumerate(window.padding):
-            head, tail = max(0, before - (places[i] - 1) * window.strides[i]), max(0, taps[i] - before - sizes[i])
-            kept.append(taps[i] - head - tail)
-            edges.append((before - head, after - tail))
-        return cls(image, sizes, tuple(kept), replace(window, padding=tuple(edges)), output)
+        pool = cls(image, sizes, taps, window, output)
+        return pool if 0 in places or 0 in sizes else pool._trimmed()
+
+    def _trimmed(self) -> "Pool":
+        """Without the taps that only ever see padding, so that a window costs no more than the image allows."""
+        taps, edges = list(self.taps), list(self.window.padding)
+        for i, (size, (before, after)) in enumerate(zip(self.sizes, self.window.padding, strict=True)):
+            if isinstance(size, int):
+                head = max(0, fixed(before - (self.places[i] - 1) * self.window.strides[i]))
+                tail = max(0, fixed(taps[i] - before - size))
+                taps[i], edges[i] = taps[i] - head - tail, (before - head, after - tail)
+        return replace(self, taps=tuple(taps), window=replace(self.window, padding=tuple(edges)))
 
     @property
-    def places(self) -> Ints:
+    def places(self) -> Shape:
         return tuple(self.output[axis] for axis in self.image.spatial)
 
     def reduce(self, x: Tensor, combiner: str) -> Tensor:
@@ -64,27 +64,31 @@ class Pool:
         edges, ones = windows.arranged(self.image, (0, 0), self.window.padding, (0, 0)), (1,) * x.ndim
         return hlo.reduce_window(x, combiner, taps, Window(strides, edges, ones, ones))
 
+    def _counts_along(self, i: int) -> Tensor:
+        """One number stands for all places, if each window is known to lie inside the image."""
+        taps, edge = self.taps[i], self.window.padding[i]
+        if edge != (0, 0):
+            starts = resizing.places(self.places[i]) * self.window.strides[i] - resizing.scalar(edge[0])
+            inside = hlo.minimum(starts + taps, resizing.scalar(self.sizes[i])) - hlo.maximum(starts, 0)
+            if inside.array is None or (inside.array != taps).any():
+                return inside
+        return hlo.constant([taps], INT32)
+
+    def counts(self, dtype: DType) -> Tensor:
+        """How many pixels that are not padding each window has, shaped to broadcast over the output."""
+        total = hlo.full((1,) * len(self.output), 1, dtype)
+        for i, axis in enumerate(self.image.spatial):
+            factor = hlo.along(hlo.convert(self._counts_along(i), dtype), axis, total.ndim)
+            # The builders would leave a large product of small constants to run time.
+            if total.array is not None and factor.array is not None:
+                total = hlo.constant(total.array * factor.array)
+            else:
+                total = total * factor
+        return total
+
     def shares(self, dtype: DType) -> Tensor:
-        """The weight of a pixel in each window's mean: one over how many it has that are not padding."""
-        if not all(isinstance(n, int) for n in self.sizes):
-            total = hlo.constant(1, dtype)
-            for i, axis in enumerate(self.image.spatial):
-                if self.window.padding[i] == (0, 0):
-                    total = total * self.taps[i]
-                    continue
-                starts = resizing.places(self.places[i]) * self.window.strides[i] - resizing.scalar(
-                    self.window.padding[i][0]
-                )
-                inside = hlo.minimum(starts + self.taps[i], resizing.scalar(self.sizes[i])) - hlo.maximum(starts, 0)
-                total = total * hlo.along(hlo.convert(inside, dtype), axis, len(self.output))
-            return 1 / total
-        counts = []
-        for i, (size, taps) in enumerate(zip(self.sizes, self.taps, strict=True)):
-            starts = np.arange(self.places[i]) * self.window.strides[i] - self.window.padding[i][0]
-            inside = np.minimum(starts + taps, size) - np.maximum(starts, 0)
-            counts.append(inside[:1] if (inside == taps).all() else inside)
-        shares = 1 / functools.reduce(np.multiply.outer, counts)
-        return hlo.constant(shares.reshape(windows.arranged(self.image, 1, shares.shape, 1)), dtype)
+        """The weight of a pixel in each window's mean."""
+        return 1 / self.counts(dtype)
 
     def average(self, x: Tensor) -> Tensor:
         if 0 in self.output:

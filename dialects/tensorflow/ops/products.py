@@ -5,6 +5,7 @@ from typing import Annotated
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import DotDimensions
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Size, equal, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Number, Numbers, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
@@ -22,8 +23,9 @@ def _contract(x: Tensor, x_labels: Labels, y: Tensor, y_labels: Labels, out: Lab
     """Sum the products over the labels that `out` lacks, all of which both operands have."""
     x_sizes, y_sizes = dict(zip(x_labels, x.shape, strict=True)), dict(zip(y_labels, y.shape, strict=True))
     # An operand that is only repeated along an axis does without it, so weights are never copied.
-    for label in [label for label in x_labels if label in y_sizes and x_sizes[label] != y_sizes[label]]:
-        del (x_sizes if x_sizes[label] == 1 else y_sizes)[label]
+    for label in [label for label in x_labels if isinstance(label, int) and label in y_sizes]:
+        if (x_sizes[label] == 1) != (y_sizes[label] == 1):
+            del (x_sizes if x_sizes[label] == 1 else y_sizes)[label]
     x, y = hlo.reshape(x, tuple(x_sizes.values())), hlo.reshape(y, tuple(y_sizes.values()))
     shared = [label for label in x_sizes if label in y_sizes]
     batch, summed = [label for label in shared if label in out], [label for label in shared if label not in out]
@@ -37,7 +39,9 @@ def _batch_matmul(x: Tensor, y: Tensor, adj_x: bool, adj_y: bool, dtype: DType) 
     require_least_rank(2, x=x, y=y)
     rank = len(hlo.broadcast_shape(x.shape[:-2], y.shape[:-2]))
     columns, rows = x.shape[-2 if adj_x else -1], y.shape[-1 if adj_y else -2]
-    require(columns == rows, f"x {x} and y {y} must agree on the size that is summed over, got {columns} and {rows}")
+    require(
+        equal(columns, rows), f"x {x} and y {y} must agree on the size that is summed over, got {columns} and {rows}"
+    )
     x_labels: Labels = [*range(2 - x.ndim, 0), *("ki" if adj_x else "ik")]
     y_labels: Labels = [*range(2 - y.ndim, 0), *("jk" if adj_y else "kj")]
     x, y = conjugate(x) if adj_x else x, conjugate(y) if adj_y else y
@@ -49,7 +53,7 @@ def BatchMatMul(
     x: Wide, y: Wide, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
 ) -> Tensor:
     """MatMul on the last two axes. The others must be equal."""
-    require(x.shape[:-2] == y.shape[:-2], f"x and y must agree on all but their last two axes, got {x} and {y}")
+    require(same(x.shape[:-2], y.shape[:-2]), f"x and y must agree on all but their last two axes, got {x} and {y}")
     return _batch_matmul(x, y, adj_x, adj_y, x.dtype)
 
 
@@ -108,9 +112,9 @@ def Einsum(inputs: Numbers, equation: str) -> Tensor:
     labels = [_labels(text, f"input {x}", x.ndim) for text, x in zip(left.split(","), inputs, strict=True)]
     axes = [list(zip(names, x.shape, strict=True)) for names, x in zip(labels, inputs, strict=True)]
     rank = len(hlo.broadcast_shape(*(tuple(n for label, n in pairs if isinstance(label, int)) for pairs in axes)))
-    sizes: dict[str | int, int | None] = {}
+    sizes: dict[str | int, Size] = {}
     for label, size in (pair for pairs in axes for pair in pairs if isinstance(pair[0], str)):
-        require(sizes.setdefault(label, size) == size, f"label {label!r} has sizes {sizes[label]} and {size}")
+        require(equal(sizes.setdefault(label, size), size), f"label {label!r} has sizes {sizes[label]} and {size}")
     out = _labels(right, "the output", len(right.replace("...", "")) + rank)
     require(len(set(out)) == len(out), f"the output of {equation!r} must not repeat a label")
     require(all(label in sizes for label in right.replace("...", "")), f"the output of {equation!r} has a new label")

@@ -60,7 +60,7 @@ def _ranges(x: Tensor, low: Tensor, high: Tensor, mode: str, axis: int) -> tuple
     require(axis < 0 or mode != "MIN_FIRST", f"mode MIN_FIRST takes one range, so axis must be -1, got {axis}")
     shape = (x.size(axis),) if axis >= 0 else ()
     for name, bound in (("min_range", low), ("max_range", high)):
-        fits = bound.shape == shape or {bound.shape, shape} == {(), (1,)}
+        fits = bound.sizes == shape or {bound.shape, shape} == {(), (1,)}
         require(fits, f"{name} must have shape {list(shape)} for axis {axis} of {x}, got {bound}")
     return hlo.reshape(low, shape), hlo.reshape(high, shape)
 

@@ -9,12 +9,11 @@ from opkiln.dialects.stablehlo import hlo, resizing
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import OPS, Float32, Known, KnownInt, KnownInts, Operand, op
+from opkiln.dialects.tensorflow.declare import OPS, Float32, KnownInt, KnownShape, Operand, op
 from opkiln.dialects.tensorflow.ops import codes, onednn, windows, zero_points
 from opkiln.dialects.tensorflow.ops.arrays import ConcatV2
 from opkiln.dialects.tensorflow.ops.codes import (
     FLOAT32,
-    FLOAT64,
     INT8,
     INT32,
     INT64,
@@ -27,7 +26,7 @@ from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bili
 from opkiln.dialects.tensorflow.ops.pools import Pool
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, Requantized
 from opkiln.dialects.tensorflow.ops.quantized_math import Bytes, BytesOrSums
-from opkiln.dialects.tensorflow.ops.shapes import Reshape, Sizes
+from opkiln.dialects.tensorflow.ops.shapes import LooseShape, Reshape
 from opkiln.dialects.tensorflow.ops.windows import UNDILATED, Padding
 from opkiln.signature import DType
 
@@ -83,7 +82,7 @@ def QuantizedConv2D(
 def _average(x: Tensor, ksize: Ints, strides: Ints, padding: str, to_even: bool) -> Tensor:
     """In integers, since a GPU's float division can miss an exact half."""
     pool, least = Pool.over(x, ksize, strides, padding, "NHWC"), np.iinfo(x.dtype).min
-    counts = hlo.convert(codes.round_even(1 / pool.shares(FLOAT64)), INT32)
+    counts = pool.counts(INT32)
     sums = pool.reduce(hlo.convert(x, INT32), "add") - counts * least
     means = hlo.binary("divide", sums, counts)
     if to_even:
@@ -113,7 +112,7 @@ OPS["QuantizedAvgPool"].onednn_emitter = _onednn_average
 @op
 def QuantizedResizeBilinear(
     images: Annotated[Tensor, Operand((UINT8, INT32, FLOAT32))],
-    size: KnownInts,
+    size: KnownShape,
     min: Float32,
     max: Float32,
     align_corners: bool = False,
@@ -130,11 +129,9 @@ def QuantizedResizeBilinear(
     wide, unit = (INT32, 2**7) if images.dtype == UINT8 else (INT64, 2**30)
 
     def neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-        low, high, share = [
-            t.array for t in resizing.bilinear_samples(x.size(axis), size[axis - 1], align_corners, half_pixel_centers)
-        ]
+        low, high, share = resizing.bilinear_samples(x.shape[axis], size[axis - 1], align_corners, half_pixel_centers)
         first, second = (hlo.convert(hlo.take(x, at, axis), wide) for at in (low, high))
-        return first, second - first, hlo.along(hlo.constant(share * unit, wide), axis, 4)
+        return first, second - first, hlo.along(hlo.convert(share * unit, wide), axis, 4)
 
     # TensorFlow reads a qint32 through float32.
     source = codes.saturate(hlo.convert(images, FLOAT32), INT32) if images.dtype == INT32 else images
@@ -147,7 +144,7 @@ def QuantizedResizeBilinear(
 @op
 def QuantizedReshape(
     tensor: BytesOrSums,
-    shape: Annotated[Sizes | int, Known((1, 0), open=True)],
+    shape: LooseShape,
     input_min: Float32,
     input_max: Float32,
 ) -> Requantized:
@@ -167,7 +164,7 @@ def QuantizedConcat(
     require(len(set(counts)) == 1, f"values, input_mins and input_maxes must be equally long, got {counts}")
     require(0 <= concat_dim < values[0].ndim, f"concat_dim must be an axis of {values[0]}, got {concat_dim}")
     for bound in (*input_mins, *input_maxes):
-        require(set(bound.shape) <= {1}, f"each of input_mins and input_maxes must be one number, got {bound}")
+        require(set(bound.sizes) <= {1}, f"each of input_mins and input_maxes must be one number, got {bound}")
     lows, highs = ([hlo.reshape(bound, ()) for bound in bounds] for bounds in (input_mins, input_maxes))
     low, high = hlo.minimum(reduce(hlo.minimum, lows), 0), reduce(hlo.maximum, highs)
     if values[0].dtype == INT32:

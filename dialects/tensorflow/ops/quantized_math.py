@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Size, allows, equal, product, proves, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import codes, zero_points
@@ -19,6 +20,7 @@ from opkiln.dialects.tensorflow.ops.codes import (
     stock_scheme,
 )
 from opkiln.dialects.tensorflow.ops.quantize import Codes8, QuantizedProduct
+from opkiln.dialects.tensorflow.ops.rules import BOOL
 from opkiln.signature import DType
 
 Bytes = Annotated[Tensor, Operand((UINT8,))]
@@ -96,18 +98,19 @@ def QuantizedAdd(
     x_range, y_range = _open_range("x", min_x, max_x), _open_range("y", min_y, max_y)
     top = hlo.maximum(codes.magnitude(*x_range), codes.magnitude(*y_range)) * 2**14
 
-    def widened(term: Tensor, bounds: Range, is_single: bool) -> Tensor:
+    def widened(term: Tensor, bounds: Range, is_single: Size) -> Tensor:
         def exactly(code: Tensor) -> Tensor:
             return clamped(code_of(codes.real_of(code, *bounds), INT32, -top, top), INT32)
 
-        if is_single:
+        if proves(is_single):
             return exactly(term)
         # TensorFlow goes on from codes 0 and 1 in whole steps.
         first, second = (exactly(hlo.constant(code, UINT8)) for code in (0, 1))
-        return hlo.convert(term, INT32) * (second - first) + first
+        stepped = hlo.convert(term, INT32) * (second - first) + first
+        return hlo.select(hlo.of_sizes(is_single, BOOL), exactly(term), stepped) if allows(is_single) else stepped
 
-    x_is_single, y_is_single = (set(term.shape) <= {1} for term in (x, y))
-    return Combined(widened(x, x_range, x_is_single) + widened(y, y_range, y_is_single and not x_is_single), -top, top)
+    x_is_single, y_is_single = (equal(product(term.shape), 1) for term in (x, y))
+    return Combined(widened(x, x_range, x_is_single) + widened(y, y_range, y_is_single * (1 - x_is_single)), -top, top)
 
 
 @op
@@ -124,7 +127,9 @@ def QuantizedBiasAdd(
     require_dtype("out_type", out_type, (INT32,))
     require(input.ndim >= 2, f"input must have rank 2 or more, got {input}")
     channels = input.size(-1)
-    require(channels and bias.shape == (channels,), f"bias must have a value for each channel of {input}, got {bias}")
+    require(
+        channels and same(bias.shape, (channels,)), f"bias must have a value for each channel of {input}, got {bias}"
+    )
     scalar_range("input", min_input, max_input), scalar_range("bias", min_bias, max_bias)
     top = hlo.maximum(hlo.maximum(max_input, -min_input), hlo.maximum(max_bias, -min_bias)) * 2**17
     wide_input, wide_bias = (

@@ -6,7 +6,7 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, KnownInt, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import FLOAT32, require_parts
@@ -35,7 +35,7 @@ class GRUStep(NamedTuple):
 
 def _require_shapes(**expected: tuple[Tensor, Shape]) -> None:
     for name, (x, shape) in expected.items():
-        require(x.shape == shape, f"{name} must have shape {format_shape(shape)}, got {x}")
+        require(same(x.shape, shape), f"{name} must have shape {format_shape(shape)}, got {x}")
 
 
 def _gates(x: Tensor, h: Tensor, weights: Tensor, bias: Tensor, count: int) -> list[Tensor]:

@@ -1,13 +1,13 @@
 """Ops that combine the values along axes."""
 
-import math
 from typing import Annotated, Any
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import hlo, indexing, regions
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, KnownInt, Number, Operand, alias, op
 from opkiln.dialects.tensorflow.ops.rules import (
@@ -55,7 +55,7 @@ def Mean(input: Number, axis: Axes, keep_dims: bool = False) -> Tensor:
     """The mean over some axes. For integers it is rounded toward zero."""
     axes = axes_of(input, axis)
     wide = np.dtype(f"{input.dtype.kind}8") if input.dtype in INTEGERS else sum_dtype(input.dtype)
-    count = math.prod((indexing.extent(input.shape[i], INT64) for i in axes), start=hlo.constant(1, INT64))
+    count = indexing.extent(product(input.shape[i] for i in axes), INT64)
     divisor = hlo.convert(hlo.maximum(count, 1) if input.dtype in INTEGERS else count, wide)
     total = reduce(hlo.convert(input, wide), "add", axes)
     mean = hlo.convert(hlo.binary("divide", total, divisor), input.dtype)
@@ -84,7 +84,7 @@ def BiasAddGrad(out_backprop: Number, data_format: DataFormat = "NHWC") -> Tenso
 
 def _place_of(combiner: str, x: Tensor, dimension: int, output_type: DType) -> Tensor:
     axis = axis_of(x, dimension, "dimension")
-    require(x.shape[axis] != 0, f"axis {axis} of {x} is empty")
+    require(x.shape[axis] >= 1, f"axis {axis} of {x} is empty")
     x = hlo.convert(x, INT32 if x.dtype == BOOL else sum_dtype(x.dtype))
     if x.dtype in FLOATS:
         # A NaN never wins.
@@ -108,22 +108,43 @@ def ArgMin(input: Ordered, dimension: KnownInt, output_type: DType = INT64) -> T
     return _place_of("minimum", input, dimension, output_type)
 
 
+def _scan_unrolled(x: Tensor, combiner: str, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    """Each step doubles the run of values that an element has combined."""
+    size = x.size(axis)
+
+    def shifted(y: Tensor, by: int) -> Tensor:
+        rest = hlo.slice(y, {axis: range(by, size) if reverse else range(size - by)})
+        blank = hlo.full(indexing.replaced(y.shape, axis, by), hlo.identity_of(combiner, y.dtype), y.dtype)
+        return hlo.concatenate([rest, blank] if reverse else [blank, rest], axis)
+
+    y = shifted(x, 1) if exclusive and size else x
+    for step in range(max(size - 1, 0).bit_length()):
+        y = hlo.binary(combiner, y, shifted(y, 1 << step))
+    return y
+
+
+def _scan_in_a_loop(x: Tensor, combiner: str, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    """The same steps, where an open size decides how many there are."""
+    size, one = x.shape[axis], hlo.constant(1, INT32)
+
+    def shifted(y: Tensor, by: Tensor) -> Tensor:
+        sources = indexing.count(size) + (by if reverse else -by)
+        exists = hlo.along(indexing.is_within(sources, size), axis, y.ndim)
+        return hlo.select(exists, hlo.take(y, sources, axis), hlo.identity_of(combiner, y.dtype))
+
+    def step(state: list[Tensor]) -> list[Tensor]:
+        run, y = state
+        return [run * 2, hlo.binary(combiner, y, shifted(y, run))]
+
+    initial = [one, shifted(x, one) if exclusive else x]
+    return regions.loop(initial, lambda state: [hlo.compare(state[0], "LT", size)], step)[1]
+
+
 def _scan(name: str, combiner: str, doc: str) -> None:
     def emit(x: Number, axis: KnownInt, exclusive: bool = False, reverse: bool = False) -> Tensor:
         axis = axis_of(x, axis)
-        size, y = x.size(axis), hlo.convert(x, sum_dtype(x.dtype))
-
-        def shifted(y: Tensor, by: int) -> Tensor:
-            rest = hlo.slice(y, {axis: range(by, size) if reverse else range(size - by)})
-            blank = hlo.full(indexing.replaced(y.shape, axis, by), hlo.identity_of(combiner, y.dtype), y.dtype)
-            return hlo.concatenate([rest, blank] if reverse else [blank, rest], axis)
-
-        if exclusive and size:
-            y = shifted(y, 1)
-        # Each step doubles the run of values that an element has combined.
-        for step in range(max(size - 1, 0).bit_length()):
-            y = hlo.binary(combiner, y, shifted(y, 1 << step))
-        return hlo.convert(y, x.dtype)
+        scan = _scan_unrolled if isinstance(x.shape[axis], int) else _scan_in_a_loop
+        return hlo.convert(scan(hlo.convert(x, sum_dtype(x.dtype)), combiner, axis, exclusive, reverse), x.dtype)
 
     alias(name, emit, doc)
 

@@ -81,7 +81,7 @@ def QuantizeDownAndShrinkRange(input: Codes32, input_min: Float32, input_max: Fl
 def _channel_steps(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     windows.require_rank(4, input=x)
     require(
-        low.shape == high.shape == (x.size(3),),
+        low.sizes == high.sizes == (x.size(3),),
         f"input_min and input_max must have a value for each of {x.shape[3]} channels, got {low} and {high}",
     )
     return magnitude(low, high) / 2.0**31

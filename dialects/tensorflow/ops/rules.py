@@ -10,7 +10,7 @@ from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape, every, same
+from opkiln.dialects.stablehlo.sizes import Shape, Size, every, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Known, Operand, Values
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
@@ -61,6 +61,11 @@ def axes_of(x: Tensor, axis: Ints | int) -> Ints:
     return axes
 
 
+def has_shape(x: Tensor, *options: Shape) -> Size:
+    """The condition that `x` has one of these shapes."""
+    return sum(same(x.shape, shape) for shape in set(options)) >= 1
+
+
 def require_alike(**tensors: Tensor) -> None:
     shapes = " and ".join(format_shape(x.shape) for x in tensors.values())
     require(
@@ -102,9 +107,10 @@ def common_dtype(**operands: Values) -> DType:
     return typed[0] if typed else FLOAT32 if has_floats else INT32
 
 
-def require_within(name: str, indices: Tensor, size: int | None) -> None:
-    limit = "the batch size" if size is None else size
-    require_all(indexing.is_within(indices, size), f"{name} must be at least 0 and below {limit}", indices)
+def require_within(name: str, indices: Tensor, size: Size) -> None:
+    # An open limit is shown as a second value, after the index.
+    limit, shown = (size, []) if isinstance(size, int) else ("the open size", [indexing.extent(size, INT64)])
+    require_all(indexing.is_within(indices, size), f"{name} must be at least 0 and below {limit}", indices, *shown)
 
 
 def float_limits(dtype: DType) -> Any:

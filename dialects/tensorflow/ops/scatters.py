@@ -8,8 +8,18 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing, scattering
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import Size, equal, product, proves, same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import Anything, Float, KnownInt, KnownInts, Number, alias, op
+from opkiln.dialects.tensorflow.declare import (
+    Anything,
+    Float,
+    KnownInts,
+    KnownShape,
+    KnownSize,
+    Number,
+    alias,
+    op,
+)
 from opkiln.dialects.tensorflow.ops.gathers import BadIndices, all_within, checked_vectors, wide_indices
 from opkiln.dialects.tensorflow.ops.rules import (
     INT32,
@@ -28,10 +38,13 @@ from opkiln.signature import Array, format_shape
 def _scatter(x: Tensor, vectors: Tensor, updates: Tensor, combiner: str | None) -> Tensor:
     """Each index vector names a slice of `x`."""
     depth, wide = vectors.size(-1), sum_dtype(x.dtype) if combiner else x.dtype
-    rows, width = math.prod(x.sizes[:depth]), math.prod(x.sizes[depth:])
-    count = vectors.shape[0] if vectors.ndim == 2 else math.prod(vectors.sizes[:-1])
-    vectors = hlo.reshape(hlo.convert(vectors, INT64) if rows > np.iinfo(INT32).max else vectors, (count, depth))
-    steps = hlo.constant([math.prod(x.sizes[axis + 1 : depth]) for axis in range(depth)], vectors.dtype)
+    rows, width, count = map(product, (x.shape[:depth], x.shape[depth:], vectors.shape[:-1]))
+    if proves(rows > np.iinfo(INT32).max):
+        vectors = hlo.convert(vectors, INT64)
+    else:
+        require(rows <= np.iinfo(INT32).max, f"cannot scatter into {rows} places; the limit is 2**31 - 1")
+    vectors = hlo.reshape(vectors, (count, depth))
+    steps = hlo.of_sizes([product(x.shape[axis + 1 : depth]) for axis in range(depth)], vectors.dtype)
     numbers = hlo.select(all_within(vectors, x.shape[:depth]), hlo.total(vectors * steps, (1,)), rows)
     matrix, updates = (hlo.reshape(hlo.convert(y, wide), (n, width)) for y, n in ((x, rows), (updates, count)))
     result = scattering.into_rows(matrix, indexing.expand(numbers, 1), updates, combiner)
@@ -42,12 +55,12 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | Non
     require_least_rank(1, tensor=x, indices=indices, updates=updates)
     vectors = checked_vectors(x, indexing.expand(indices, 1) if indices.ndim == 1 else indices, policy)
     shape = (*vectors.shape[:-1], *x.shape[vectors.size(-1) :])
-    require(updates.shape == shape, f"updates must have shape {format_shape(shape)}, got {updates}")
+    require(same(updates.shape, shape), f"updates must have shape {format_shape(shape)}, got {updates}")
     return _scatter(x, vectors, updates, combiner)
 
 
 @op
-def ScatterNd(indices: AnyIndex, updates: Number, shape: KnownInts, bad_indices_policy: BadIndices = "") -> Tensor:
+def ScatterNd(indices: AnyIndex, updates: Number, shape: KnownShape, bad_indices_policy: BadIndices = "") -> Tensor:
     """Zeros, with the updates added at the index vectors."""
     require_sizes("shape", shape)
     return _scatter_nd(hlo.full(shape, 0, updates.dtype), indices, updates, "add", bad_indices_policy)
@@ -67,20 +80,21 @@ _tensor_scatter("Max", "maximum", Real, "A copy, raised to the updates at the in
 _tensor_scatter("Min", "minimum", Real, "A copy, lowered to the updates at the index vectors.")
 
 
-def _segments(data: Tensor, ids: Tensor, count: int, combiner: str, start: Any) -> Tensor:
+def _segments(data: Tensor, ids: Tensor, count: Size, combiner: str, start: Any) -> Tensor:
     blank = hlo.full((count, *data.shape[ids.ndim :]), start, data.dtype)
     return _scatter(blank, indexing.expand(wide_indices(ids), ids.ndim), data, combiner)
 
 
 def _segment_ops(name: str, combiner: str, operand: Any, what: str) -> None:
-    def unsorted(data: operand, segment_ids: AnyIndex, num_segments: KnownInt) -> Tensor:
+    def unsorted(data: operand, segment_ids: AnyIndex, num_segments: KnownSize) -> Tensor:
         require(num_segments >= 0, f"num_segments must not be negative, got {num_segments}")
         require(
-            data.shape[: segment_ids.ndim] == segment_ids.shape,
+            same(data.shape[: segment_ids.ndim], segment_ids.shape),
             f"the shape of data must start with that of segment_ids, got {data} and {segment_ids}",
         )
         ids = wide_indices(segment_ids)
-        require_all(hlo.compare(ids, "LT", num_segments), f"segment_ids must be below {num_segments}", ids)
+        limit = num_segments if isinstance(num_segments, int) else "num_segments"
+        require_all(hlo.compare(ids, "LT", num_segments), f"segment_ids must be below {limit}", ids)
         start = hlo.identity_of(combiner, data.dtype)
         if math.isinf(start):
             start = math.copysign(float_limits(data.dtype).max, start)
@@ -100,7 +114,7 @@ def _segment_ops(name: str, combiner: str, operand: Any, what: str) -> None:
 
 def _segment_sizes(data: Tensor, ids: tuple[int, ...]) -> Array:
     require_least_rank(1, data=data)
-    require(len(ids) == data.size(0), f"segment_ids must have an id for each row of {data}, got {len(ids)}")
+    require(equal(len(ids), data.shape[0]), f"segment_ids must have an id for each row of {data}, got {len(ids)}")
     require(min(ids, default=0) >= 0 and list(ids) == sorted(ids), "segment_ids must be in order, and not negative")
     require_rows("segment_ids", max(ids, default=-1) + 1)
     return np.bincount(np.array(ids, INT64))

@@ -6,6 +6,7 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import KnownInt, KnownValues, Values, op
 from opkiln.dialects.tensorflow.ops.rules import INDICES, INT32, INT64, common_dtype, require_dtype
@@ -51,7 +52,7 @@ def ConcatOffset(concat_dim: KnownInt, shape: Annotated[list[Values], _SHAPE]) -
     axis = concat_dim % len(first)
     for sizes in (part.flat for part in shape):
         require(
-            len(sizes) == len(first) and indexing.replaced(sizes, axis) == indexing.replaced(first, axis),
+            len(sizes) == len(first) and same(indexing.replaced(sizes, axis), indexing.replaced(first, axis)),
             f"the shapes must agree but on axis {axis}, got {format_shape(first)} and {format_shape(sizes)}",
         )
         offsets.append(hlo.select(hlo.compare(indexing.count(len(first)), "EQ", axis), start, 0))

@@ -1,6 +1,5 @@
 """Ops that read shapes, change them, or make tensors from them."""
 
-import math
 from collections.abc import Hashable, Iterable
 from typing import Annotated, Any
 
@@ -8,7 +7,9 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing, sizes
 from opkiln.dialects.stablehlo.attributes import Ints
+from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import OpenSizeError, Symbolic
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import (
     Anything,
@@ -16,8 +17,8 @@ from opkiln.dialects.tensorflow.declare import (
     Float,
     GraphName,
     Known,
-    KnownInt,
     KnownShape,
+    KnownSize,
     KnownValues,
     Numbers,
     Values,
@@ -31,14 +32,16 @@ from opkiln.dialects.tensorflow.ops.rules import (
     Axes,
     axis_of,
     common_dtype,
+    has_shape,
     require_dtype,
     require_sizes,
 )
 from opkiln.dialects.tensorflow.ops.windows import require_rank, sum_dtype
-from opkiln.errors import UnsupportedError
-from opkiln.signature import FLOATS, INTEGERS, DType, as_array, format_shape, is_typed
+from opkiln.signature import FLOATS, INTEGERS, Array, DType, as_array, format_shape, is_typed
 
-Sizes = tuple[sizes.Size, ...]
+# A shape, or one size that TensorFlow takes for a list of one.
+LooseShape = Annotated[sizes.Shape | sizes.Size, Known((1, 0), open=True)]
+Step = Annotated[Values, KnownValues((0,), dtypes=INTEGERS + FLOATS)]
 Bound = Annotated[Values, KnownValues((0,), open=True, dtypes=INTEGERS + FLOATS)]
 
 
@@ -72,7 +75,7 @@ def Size(input: Anything, out_type: DType = INT32) -> Tensor:
 
 
 @op
-def Reshape(tensor: Anything, shape: Annotated[Sizes | sizes.Size, Known((1, 0), open=True)]) -> Tensor:
+def Reshape(tensor: Anything, shape: LooseShape) -> Tensor:
     """The same elements in another shape, in which one size may be -1."""
     wanted = list(shape) if isinstance(shape, tuple) else [shape]
     wish = f"cannot reshape {tensor} to {format_shape(wanted)}"
@@ -91,9 +94,10 @@ def Reshape(tensor: Anything, shape: Annotated[Sizes | sizes.Size, Known((1, 0),
 def Squeeze(input: Anything, axis: Annotated[Ints, GraphName("squeeze_dims")] = ()) -> Tensor:
     """Drop the given axes of size 1, or all of them."""
     axes = {axis_of(input, i) for i in axis} if axis else {i for i, size in enumerate(input.shape) if size == 1}
-    # Without `axis`, the rank would depend on whether an open batch is 1.
-    for i in axes if axis else range(input.ndim):
-        require(input.size(i) == 1 or not axis, f"cannot squeeze axis {i} of {input}: its size is not 1")
+    if input.is_open and not axis:
+        raise OpenSizeError(f"needs `axis` for {input}, since the rank would depend on which open sizes are 1")
+    for i in axes:
+        require(sizes.equal(input.shape[i], 1), f"cannot squeeze axis {i} of {input}: its size is not 1")
     return hlo.reshape(input, tuple(size for i, size in enumerate(input.shape) if i not in axes))
 
 
@@ -104,11 +108,11 @@ def ExpandDims(input: Anything, axis: Axes) -> Tensor:
 
 
 @op
-def Fill(dims: Annotated[tuple[int | None, ...] | int | None, Known((1, 0), open=True)], value: Anything) -> Tensor:
+def Fill(dims: LooseShape, value: Anything) -> Tensor:
     """One value throughout."""
     dims = dims if isinstance(dims, tuple) else (dims,)
     require_sizes("dims", dims)
-    require(value.shape in ((), (1,)), f"value must be a scalar, got {value}")
+    require(has_shape(value, (), (1,)), f"value must be a scalar, got {value}")
     return indexing.broadcast_to(hlo.reshape(value, ()), dims)
 
 
@@ -128,38 +132,47 @@ def OnesLike(x: Anything) -> Tensor:
 def BroadcastTo(input: Anything, shape: KnownShape) -> Tensor:
     """Repeat the input along new axes and those of size 1."""
     require_sizes("shape", shape)
-    require(hlo.broadcast_shape(input.shape, shape) == shape, f"cannot broadcast {input} to {format_shape(shape)}")
+    fits = sizes.same(hlo.broadcast_shape(input.shape, shape), shape)
+    require(fits, f"cannot broadcast {input} to {format_shape(shape)}")
     return indexing.broadcast_to(input, shape)
 
 
+def _steps_between(first: Tensor, last: Tensor, step: Array) -> sizes.Size:
+    """How many floats a range has. Its bounds may be computed from open sizes."""
+    steps = hlo.unary("ceil", (last - first) / step)
+    if steps.array is not None:
+        return int(min(float(steps.array), 2.0**62))
+    if (known := hlo.convert(steps, INT64).as_sizes()) is None:
+        raise OpenSizeError(f"needs fixed bounds for a delta of {step}")
+    count: sizes.Size = known.item()
+    return count
+
+
 @op
-def Range(start: Bound, limit: Bound, delta: Bound) -> Tensor:
+def Range(start: Bound, limit: Bound, delta: Step) -> Tensor:
     """From start up to limit, which is left out, in steps of delta."""
     numbers, dtype = [*start.flat, *limit.flat, *delta.flat], common_dtype(start=start, limit=limit, delta=delta)
-    if None in numbers:
-        if numbers != [0, None, 1]:
-            raise UnsupportedError("with an open batch, it can only count from 0 to the batch; give the batch a size")
-        return indexing.count(None, dtype)
-    first, last, step = arrays = [as_array(number, dtype) for number in numbers]
+    arrays = [as_array(number, dtype) for number in numbers if not isinstance(number, Symbolic)]
+    step = arrays[-1]
     require(all(x.dtype == dtype for x in arrays), f"start, limit and delta must have one dtype, got {numbers}")
     require(all(map(np.isfinite, arrays)) and step != 0, f"the numbers must be finite and delta not 0, got {numbers}")
-    require(first <= last if step > 0 else first >= last, f"delta {step} does not lead from {first} to {last}")
+    first, last = (hlo.of_sizes(n, dtype) if isinstance(n, Symbolic) else hlo.constant(n, dtype) for n in numbers[:2])
+    is_ordered = hlo.compare(first, "LE" if step > 0 else "GE", last)
+    require_all(is_ordered, f"delta {step} does not lead from start to limit", first, last)
     if dtype in INTEGERS:
-        return indexing.count(len(range(int(first), int(last), int(step))), dtype) * step + first
+        return indexing.count(-((numbers[0] - numbers[1]) // numbers[2]), dtype) * step + first
     wide = sum_dtype(dtype)
-    with np.errstate(over="ignore"):
-        size = math.ceil(min(float(abs((last - first) / step)), 2.0**62))
-    steps = hlo.convert(indexing.count(size, INT64), wide)
-    return hlo.convert(steps * step.astype(wide) + first.astype(wide), dtype)
+    steps = hlo.convert(indexing.count(_steps_between(first, last, step), INT64), wide)
+    return hlo.convert(steps * step.astype(wide) + hlo.convert(first, wide), dtype)
 
 
 @op
-def LinSpace(start: Float, stop: Float, num: KnownInt) -> Tensor:
+def LinSpace(start: Float, stop: Float, num: KnownSize) -> Tensor:
     """`num` evenly spaced values, from start to stop."""
     require_rank(0, start=start, stop=stop)
     require(num >= 1, f"num must be at least 1, got {num}")
     places, (first, last) = indexing.count(num), (hlo.convert(x, sum_dtype(x.dtype)) for x in (start, stop))
-    between = first + (last - first) / max(num - 1, 1) * hlo.convert(places, first.dtype)
+    between = first + (last - first) / sizes.larger(num - 1, 1) * hlo.convert(places, first.dtype)
     ends = hlo.select(hlo.compare(places, "EQ", num - 1), last, between)
     return hlo.convert(hlo.select(hlo.compare(places, "EQ", 0), first, ends), start.dtype)
 
@@ -178,10 +191,13 @@ PartialShape = Annotated[Ints | None, _partial_shape]
 @op
 def EnsureShape(input: Anything, shape: PartialShape) -> Tensor:
     """The input, which must fit a shape in which None is any size."""
-    if shape is not None:
-        fits = len(shape) == input.ndim and all(size == -1 or size == input.size(i) for i, size in enumerate(shape))
-        require(fits, f"{input} does not have shape {format_shape(None if size == -1 else size for size in shape)}")
-    return input
+    if shape is None:
+        return input
+    rule = f"{input} does not have shape {format_shape(None if size == -1 else size for size in shape)}"
+    require(len(shape) == input.ndim, rule)
+    wanted = tuple(own if size == -1 else size for size, own in zip(shape, input.shape, strict=True))
+    require(sizes.same(input.shape, wanted), rule)
+    return hlo.conform(input, wanted)
 
 
 @op

@@ -23,7 +23,7 @@ def scheme_of(prefix: str, shape: Shape, dtype: DType, scales: Tensor, zero_poin
     require(-1 <= axis < len(shape), f"{prefix}quantization_axis must be -1 or an axis of {where}, got {axis}")
     wanted = () if axis < 0 else (Tensor(shape, dtype).size(axis),)
     require(
-        scales.shape == zero_points.shape == wanted,
+        scales.sizes == zero_points.sizes == wanted,
         f"{prefix}scales and {prefix}zero_points must have shape {list(wanted)} for axis {axis} of {where}, "
         f"got {scales} and {zero_points}",
     )
@@ -189,7 +189,7 @@ def UniformQuantizedClipByValue(
     """Keep codes between `min` and `max`, which have their scales and zero points."""
     scheme_of("", operand.shape, INT32, scales, zero_points, quantization_axis)
     require(
-        min.shape == max.shape == scales.shape,
+        min.sizes == max.sizes == scales.sizes,
         f"min and max must have the shape of scales, {format_shape(scales.shape)}, got {min} and {max}",
     )
     least, most = (hlo.along(bound, quantization_axis, operand.ndim) for bound in (min, max))

@@ -127,11 +127,11 @@ def _convolution(
     conv = checked_convolution(lhs, rhs, dimensions, window, *groups)
     if padding != "SAME":
         return conv
-    edges = tuple(
-        windows.same_padding(window.padded(i, lhs.size(axis)), window.span(i, rhs.size(tap_axis)), strides[i])
+    same = tuple(
+        windows.same_padding(window.padded(i, lhs.shape[axis]), window.span(i, rhs.size(tap_axis)), strides[i])
         for i, (axis, tap_axis) in enumerate(zip(dimensions.lhs.spatial, dimensions.rhs.spatial, strict=True))
     )
-    return replace(conv, window=replace(window, padding=edges))
+    return replace(conv, window=replace(window, padding=same))
 
 
 @op

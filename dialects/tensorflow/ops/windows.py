@@ -9,7 +9,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape, every, larger, same
+from opkiln.dialects.stablehlo.sizes import Shape, Size, every, larger, proves, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.signature import HALVES, DType, format_shape
 
@@ -30,7 +30,7 @@ def require_shape(name: str, x: Tensor, meaning: str, shape: Shape) -> None:
     require(same(x.shape, shape), f"{name} must have {meaning}, {format_shape(shape)}, got {format_shape(x.shape)}")
 
 
-def stand_in(name: str, sizes: Shape, rank: int, dtype: DType) -> Tensor:
+def placeholder(name: str, sizes: Shape, rank: int, dtype: DType) -> Tensor:
     """A tensor with no value, for a gradient op to check the forward op on."""
     require(
         len(sizes) == rank and every(size >= 0 for size in sizes),
@@ -74,9 +74,10 @@ def explicit_pairs(name: str, values: Ints, image: Layout) -> tuple[tuple[int, i
     return tuple(pairs[axis] for axis in image.spatial)
 
 
-def same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
+def same_padding(size: Size, span: Size, stride: int) -> tuple[Size, Size]:
+    """The far edge crops what no window reads, so that an open extent comes out in the form ceil(size / stride)."""
     total = (-(-size // stride) - 1) * stride + span - size
-    if (total <= 0) is True:
+    if proves(total <= 0):
         return 0, 0
     before = larger(total, 0) // 2
     return before, total - before
@@ -108,15 +109,13 @@ def window(
         return replace(result, padding=tuple(map(same_padding, sizes, spans, result.strides)))
     for i, (name, size, span) in enumerate(zip(("depth", "height", "width")[-len(taps) :], sizes, spans, strict=True)):
         padded = result.padded(i, size)
-        # TensorFlow gives an empty result for a window that is at most one stride too large.
-        require(
-            span <= padded + result.strides[i] * isinstance(padded, int),
-            f"the window spans {span}, but the padded {name} is {padded}",
-        )
+        # TensorFlow gives an empty result for a window that is at most one stride too large. No open size is empty.
+        excess = result.strides[i] if isinstance(padded, int) else 0
+        require(span <= padded + excess, f"the window spans {span}, but the padded {name} is {padded}")
     return result
 
 
-def extents(x: Tensor, taps: Ints, image: Layout, window: Window) -> Ints:
+def extents(x: Tensor, taps: Ints, image: Layout, window: Window) -> Shape:
     """How many places the window takes along each spatial axis."""
     return tuple(window.extent(i, x.shape[axis], taps[i]) for i, axis in enumerate(image.spatial))
 
@@ -156,10 +155,10 @@ def convolve(lhs: Tensor, rhs: Tensor, conv: Convolution) -> Tensor:
 
 def repeated(x: Tensor, counts: Ints) -> Tensor:
     """Each element that many times in a row, along each axis."""
-    split: list[int | None] = []
+    split: list[Size] = []
     axes = []
     for size, count in zip(x.shape, counts, strict=True):
         axes.append(len(split))
         split += [size, count] if count > 1 else [size]
-    shape = tuple(x.shape[axis] * count if count > 1 else x.shape[axis] for axis, count in enumerate(counts))
+    shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
     return hlo.reshape(hlo.broadcast(x, tuple(split), tuple(axes)), shape)

@@ -8,12 +8,12 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, DotDimensions, Window
 from opkiln.dialects.stablehlo.size_rules import require
+from opkiln.dialects.stablehlo.sizes import equal, same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import KnownInt, KnownInts, KnownPairs, Number, Operand, op
+from opkiln.dialects.tensorflow.declare import KnownEdges, KnownInt, KnownInts, Number, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import require_dtype
 from opkiln.dialects.tensorflow.ops.windows import sum_dtype
 from opkiln.dialects.tensorflow.xla_protos import read_conv_dimensions, read_dot_dimensions, read_precision
-from opkiln.errors import UnsupportedError
 from opkiln.signature import INTEGERS, NUMBERS, DType
 
 OtherNumber = Annotated[Tensor, Operand(NUMBERS)]
@@ -62,10 +62,10 @@ def checked_convolution(
     require(0 not in taps, f"the window must not be empty, got sizes {taps}")
     require(batch_groups >= 1, f"batch_group_count must be at least 1, got {batch_groups}")
     if batch_groups > 1:
-        batch = lhs.size(image.batch)
+        batch = lhs.shape[image.batch]
         require(groups == 1, f"there cannot be both feature and batch groups, got {groups} and {batch_groups}")
         require(
-            batch % batch_groups == outputs % batch_groups == 0,
+            outputs % batch_groups == 0 and equal(batch % batch_groups, 0),
             f"the batch, {batch}, and the {outputs} output features must divide into {batch_groups} batch groups",
         )
     return Convolution(dimension_numbers, window, groups, batch_groups, precision)
@@ -91,7 +91,7 @@ def XlaConvV2(
     lhs: Number,
     rhs: OtherNumber,
     window_strides: KnownInts,
-    padding: KnownPairs,
+    padding: KnownEdges,
     lhs_dilation: KnownInts,
     rhs_dilation: KnownInts,
     feature_group_count: KnownInt,
@@ -113,7 +113,7 @@ def XlaConv(
     lhs: Number,
     rhs: Number,
     window_strides: KnownInts,
-    padding: KnownPairs,
+    padding: KnownEdges,
     lhs_dilation: KnownInts,
     rhs_dilation: KnownInts,
     feature_group_count: KnownInt,
@@ -144,15 +144,12 @@ def XlaDotV2(
         )
     for role, (left, right) in (("batch", batches), ("contracting", sums)):
         require(
-            [lhs.shape[axis] for axis in left] == [rhs.shape[axis] for axis in right],
+            same([lhs.shape[axis] for axis in left], [rhs.shape[axis] for axis in right]),
             f"{role} axes {list(left)} of lhs, {lhs}, and {list(right)} of rhs, {rhs}, must have the same sizes",
         )
-    result = _summed(
+    return _summed(
         lambda a, b, dtype: hlo.dot(a, b, numbers, dtype, precision_config), lhs, rhs, preferred_element_type
     )
-    if None in result.shape[1:]:
-        raise UnsupportedError(f"only the leading size may be open, but the result is {result}; give the batch a size")
-    return result
 
 
 @op

@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing, mlir
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Range, Shape, equal, every, is_fixed, larger, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Anythings, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops.rules import Index, require_parts
@@ -40,13 +40,13 @@ def XlaSplitND(input: Anything, N: int, num_splits: Ints, paddings: Ints = ()) -
     cuts = {}
     for axis, parts in enumerate(num_splits):
         if parts > 1:
-            step, left = divmod(padded.size(axis), parts)
+            step = padded.shape[axis] // parts
             require(
-                left == 0,
+                equal(step * parts, padded.shape[axis]),
                 f"axis {axis}, of size {input.shape[axis]} plus {paddings[axis]} padding, "
                 f"does not divide into {parts} equal parts",
             )
-            cuts[axis] = [range(i * step, (i + 1) * step) for i in range(parts)]
+            cuts[axis] = [Range(i * step, step) for i in range(parts)]
     return [hlo.slice(padded, dict(zip(cuts, block, strict=True))) for block in itertools.product(*cuts.values())]
 
 
@@ -62,8 +62,8 @@ def XlaConcatND(inputs: Anythings, num_concats: Ints, paddings: Ints = ()) -> Te
         if count > 1:
             blocks = [hlo.concatenate(blocks[i : i + count], axis) for i in range(0, len(blocks), count)]
     (whole,) = blocks
-    kept = {axis: range(whole.size(axis) - amount) for axis, amount in enumerate(paddings) if amount}
-    require(all(part.stop >= 0 for part in kept.values()), f"cannot drop paddings {list(paddings)} from {whole}")
+    kept = {axis: Range(0, whole.shape[axis] - amount) for axis, amount in enumerate(paddings) if amount}
+    require(every(part.size >= 0 for part in kept.values()), f"cannot drop paddings {list(paddings)} from {whole}")
     return hlo.slice(whole, kept)
 
 
@@ -71,8 +71,8 @@ def XlaConcatND(inputs: Anythings, num_concats: Ints, paddings: Ints = ()) -> Te
 def XlaPad(
     input: Anything,
     padding_value: Anything,
-    padding_low: KnownInts,
-    padding_high: KnownInts,
+    padding_low: KnownShape,
+    padding_high: KnownShape,
     padding_interior: KnownInts,
 ) -> Tensor:
     """Put `padding_value` between elements, and then before and after them. A negative edge crops."""
@@ -83,22 +83,23 @@ def XlaPad(
     )
     edges = tuple(zip(padding_low, padding_high, strict=True))
     for axis, (edge, gap) in enumerate(zip(edges, padding_interior, strict=True)):
-        if sum(edge) < 0:
-            size = input.size(axis) + gap * max(input.size(axis) - 1, 0)
-            require(size + sum(edge) >= 0, f"edges {list(edge)} crop more than the {size} elements of axis {axis}")
+        if gap and not isinstance(input.shape[axis], int):
+            require(input.shape[axis] >= 1, f"cannot pad between the elements of {input}, whose open size is 0")
+        size = input.shape[axis] + gap * larger(input.shape[axis] - 1, 0)
+        require(size + sum(edge) >= 0, f"edges {list(edge)} crop more than the {size} elements of axis {axis}")
     return hlo.pad(input, edges, padding_value, padding_interior)
 
 
 def _starts(x: Tensor, name: str, indices: Tensor, sizes: Shape) -> list[Tensor]:
     """A scalar for each axis, moved so that a block of `sizes` lies inside `x`."""
     require_shape(name, indices, f"a value for each axis of {x}", (x.ndim,))
-    pairs = list(enumerate(zip(sizes, x.shape, strict=True)))
+    pairs = list(zip(sizes, x.shape, strict=True))
     require(
-        all(size == whole or (size is not None and 0 <= size <= x.size(axis)) for axis, (size, whole) in pairs),
+        every((size >= 0) * (size <= whole) for size, whole in pairs),
         f"a block of shape {format_shape(sizes)} does not fit in {x}",
     )
-    room = np.minimum([(whole or 0) - (size or 0) for _, (size, whole) in pairs], np.iinfo(indices.dtype).max)
-    clamped = hlo.clip(indices, 0, hlo.constant(room, indices.dtype))
+    room = [smaller(whole - size, np.iinfo(indices.dtype).max) for size, whole in pairs]
+    clamped = hlo.clip(hlo.conform(indices, (x.ndim,)), 0, hlo.of_sizes(room, indices.dtype))
     return [indexing.pick(clamped, 0, axis) for axis in range(x.ndim)]
 
 
@@ -109,12 +110,13 @@ def XlaDynamicSlice(input: Anything, start_indices: Index, size_indices: KnownSh
     starts = _starts(input, "start_indices", start_indices, size_indices)
     if size_indices == input.shape:
         return input
-    known = [int(start.array) for start in starts if start.array is not None]
+    known = [array.item() for start in starts if (array := start.as_sizes()) is not None]
     if len(known) == input.ndim:
-        parts = enumerate(zip(known, size_indices, strict=True))
-        return hlo.slice(input, {axis: range(start, start + size) for axis, (start, size) in parts if size is not None})
-    sizes = [input.size(axis) if size is None else size for axis, size in enumerate(size_indices)]
-    return hlo.emit("dynamic_slice", [input, *starts], size_indices, input.dtype, {"slice_sizes": mlir.integers(sizes)})
+        return hlo.slice(input, dict(enumerate(map(Range, known, size_indices))))
+    if input.is_open or not is_fixed(size_indices):
+        return indexing.window_at(input, starts, size_indices)
+    attrs = {"slice_sizes": mlir.integers(size_indices)}
+    return hlo.emit("dynamic_slice", [input, *starts], size_indices, input.dtype, attrs)
 
 
 @op
@@ -124,6 +126,8 @@ def XlaDynamicUpdateSlice(input: Anything, update: Anything, indices: Index) -> 
     starts = _starts(input, "indices", indices, update.shape)
     if update.shape == input.shape or 0 in update.shape:
         return update if update.shape == input.shape else input
+    if input.is_open or update.is_open:
+        return indexing.updated_at(input, update, starts)
 
     def fold(array: Array, block: Array, *corner: Array) -> Array:
         result = array.copy()

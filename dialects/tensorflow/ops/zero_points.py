@@ -12,9 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, quantized_types
+from opkiln.dialects.stablehlo import hlo, indexing, quantized_types
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.quantized_types import Scheme
+from opkiln.dialects.stablehlo.sizes import Size, is_fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.ops.arithmetic import checked_matmul
 from opkiln.dialects.tensorflow.ops.codes import INT8, INT32
@@ -31,10 +32,7 @@ def _signed(w: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
 
 def _total(codes: Tensor, axis: int) -> Tensor:
     """The sums along an axis, which stays, with size 1."""
-    others = tuple(i for i in range(codes.ndim) if i != axis)
-    shape = (*codes.shape[:axis], 1, *codes.shape[axis + 1 :])
-    sums = hlo.total(hlo.convert(codes, INT32), (axis,))
-    return hlo.broadcast(sums, shape, others) if None in shape else hlo.reshape(sums, shape)
+    return indexing.expand(hlo.total(hlo.convert(codes, INT32), (axis,)), axis)
 
 
 def matmul(a: Tensor, b: Tensor, lhs: Scheme, rhs: Scheme, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -48,7 +46,7 @@ def matmul(a: Tensor, b: Tensor, lhs: Scheme, rhs: Scheme, flip_a: bool = False,
         sums = sums - a_zero * hlo.total(hlo.convert(signed, INT32), (int(flip_b),))
     if not _is_zero(b_zero):
         rows = hlo.along(hlo.total(hlo.convert(a, INT32), (int(not flip_a),)), 0, 2)
-        sums = sums - (rows - a_zero * b.size(flip_b)) * b_zero
+        sums = sums - (rows - a_zero * b.shape[flip_b]) * b_zero
     return sums
 
 
@@ -57,7 +55,8 @@ def convolution(x: Tensor, w: Tensor, conv: Convolution, lhs: Scheme, rhs: Schem
     _, kernel, out = conv.dimensions
     signed, w_zero = _signed(w, rhs.zero)
     padded, plain = _padded_with_zero_point(x, conv, lhs.zero)
-    is_typed = quantized_types.wanted(lhs, rhs)
+    # A quantized convolution's padding is an attribute, which cannot be open.
+    is_typed = quantized_types.wanted(lhs, rhs) and all(map(is_fixed, conv.window.padding))
     sums = hlo.convolution(x, signed, conv, INT32) if is_typed else hlo.convolution(padded, signed, plain, INT32)
     if sums.array is not None or 0 in sums.shape:
         return sums
@@ -87,7 +86,7 @@ def per_item(values: Tensor, conv: Convolution, result: Tensor) -> Tensor:
 
 
 def _is_padded(window: Window) -> bool:
-    return any(map(any, window.padding)) or set(window.lhs_dilation) != {1}
+    return any(edge != (0, 0) for edge in window.padding) or set(window.lhs_dilation) != {1}
 
 
 def _padded_with_zero_point(x: Tensor, conv: Convolution, zero: Tensor) -> tuple[Tensor, Convolution]:
@@ -95,7 +94,7 @@ def _padded_with_zero_point(x: Tensor, conv: Convolution, zero: Tensor) -> tuple
     limits, window = np.iinfo(x.dtype), conv.window
     if zero.array is None or zero.ndim or _is_zero(zero) or not limits.min <= zero.array <= limits.max:
         return x, conv
-    edges, gaps = [(0, 0)] * x.ndim, [0] * x.ndim
+    edges, gaps = list[tuple[Size, Size]]([(0, 0)] * x.ndim), [0] * x.ndim
     for axis, edge, dilation in zip(conv.dimensions.lhs.spatial, window.padding, window.lhs_dilation, strict=True):
         edges[axis], gaps[axis] = edge, dilation - 1
     plain = replace(Window.dense(x.ndim - 2), strides=window.strides, rhs_dilation=window.rhs_dilation)
@@ -108,7 +107,7 @@ def _weight_sums(x: Tensor, w: Tensor, zero: Tensor, conv: Convolution) -> Tenso
     taps = _total(w, kernel.feature) - hlo.along(zero, kernel.batch, w.ndim) * w.size(kernel.feature)
     if not _is_padded(conv.window):
         return hlo.along(hlo.total(taps, tuple(sorted((kernel.feature, *kernel.spatial)))), out.feature, x.ndim)
-    ones = hlo.full(tuple(x.size(axis) if axis in image.spatial else 1 for axis in range(x.ndim)), 1, INT32)
+    ones = hlo.full(tuple(x.shape[axis] if axis in image.spatial else 1 for axis in range(x.ndim)), 1, INT32)
     return hlo.convolution(ones, taps, Convolution(conv.dimensions, conv.window), INT32)
 
 
