@@ -59,7 +59,7 @@ QUICK_CASES = {
     "test_models.py": {"test_jax_export": 2, "test_keras": 0},
     "test_neon.py": {"test_compiles": 1, "test_runs": 0},
     "test_numerics.py": {"test_functions_are_precise_at_every_scale": "float32.*"},
-    "test_open_batch.py": {"test_one_module_serves_any_batch": 1},
+    "test_open_sizes.py": {"test_one_module_serves_any_batch": 1, "test_one_module_serves_any_picture": "slices-True"},
     "test_packaging.py": {"test_the_documented_install_without_the_compiler": 0},
     "test_pairing.py": {"test_any_candidate": 0},
     "test_published_graphs.py": {"test_outputs": "dl4j_ae_00|model_fsrcnn.*"},

@@ -36,6 +36,9 @@ def require_all(holds: Tensor, rule: str, *values: Tensor) -> None:
         add(Check(holds, rule, values))
     elif (collected := _collected.get()) is not None:
         collected.append(Check(holds, rule, values))
+    elif _as_size_rules(holds, values) is not None:
+        # Those get the op's name from `size_rules.blaming`.
+        add(Check(holds, rule, values))
     else:
         add(Check(holds, f"{name}: {rule}" if (name := program.current_name()) else rule, values))
 
@@ -65,10 +68,9 @@ def add(check: Check) -> None:
     holds, rule, values = check
     if 0 in holds.shape:
         return
-    arrays = [array for x in values if x.dtype.kind == "i" and (array := x.as_sizes()) is not None]
-    if holds.symbolic is not None and len(arrays) == len(values):
-        for condition, *shown in np.broadcast(holds.symbolic, *arrays, 0):
-            _add_size_rule(condition, rule, shown[:-1])
+    if (rules := _as_size_rules(holds, values)) is not None:
+        for condition, *shown in rules:
+            _add_size_rule(condition, rule, shown)
     elif holds.array is None:
         repeated = [indexing.broadcast_to(x, holds.shape) for x in values]
         composites.statement(CHECK, [holds, *repeated], {"rule": ir.StringAttr.get(rule)})
@@ -76,6 +78,14 @@ def add(check: Check) -> None:
         first = np.unravel_index(holds.array.argmin(), holds.sizes)
         known = [np.broadcast_to(x.array, holds.sizes)[first] for x in values if x.array is not None]
         raise InvalidValueError(breach(rule, known))
+
+
+def _as_size_rules(holds: Tensor, values: Sequence[Tensor]) -> list[tuple[Any, ...]] | None:
+    """Each condition with the values that it shows, if the host can work them all out."""
+    arrays = [array for x in values if x.dtype.kind == "i" and (array := x.as_sizes()) is not None]
+    if holds.symbolic is None or len(arrays) < len(values):
+        return None
+    return [row[:-1] for row in np.broadcast(holds.symbolic, *arrays, 0)]
 
 
 def _add_size_rule(condition: Any, rule: str, values: Sequence[Any]) -> None:

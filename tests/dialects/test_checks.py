@@ -91,8 +91,8 @@ def test_checks_survive_as_stablehlo(tmp_path):
 
 def test_an_empty_batch_is_not_indexed():
     module = opkiln.compile(lambda x: raw_ops.Gather(params=x, indices=IDS), opkiln.TensorSpec((None, 4)))
-    for rows, message in ((0, "indexes the batch, which must not be 0"), (9, "below the batch size, got 9")):
-        with pytest.raises(opkiln.Error, match=message):
+    for rows, numbers in ((0, "3 and 0"), (9, "9 and 9")):
+        with pytest.raises(opkiln.Error, match=f"^Gather: indices must be .* below the open size, got {numbers}"):
             module(TABLE[:rows])
     assert np.array_equal(module(TABLE), TABLE[IDS])
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import hlo, indexing, scattering
 from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape, same
@@ -141,7 +141,7 @@ def InvertPermutation(x: Index) -> Tensor:
     places = indexing.count(x.shape[0], x.dtype)
     require_within("x", x, x.shape[0])
     blank, rows = hlo.full((x.shape[0], 1), 0, x.dtype), hlo.clip(x, 0, x.shape[0] - 1)
-    inverse = indexing.scatter_rows(blank, indexing.expand(rows, 1), indexing.expand(places, 1), None)
+    inverse = scattering.into_rows(blank, indexing.expand(rows, 1), indexing.expand(places, 1), None)
     inverse = hlo.reshape(inverse, x.shape)
     is_only = hlo.compare(indexing.take_along(inverse, rows, 0, 0), "EQ", places)
     require_all(is_only, "x must not hold a number twice", x)

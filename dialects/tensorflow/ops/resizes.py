@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing, resizing
+from opkiln.dialects.stablehlo import hlo, indexing, resizing, scattering
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape, Size, is_fixed, larger
 from opkiln.dialects.stablehlo.tensor import Tensor
@@ -71,7 +71,7 @@ def _scattered(dy: Tensor, axis: int, terms: Terms, size: Size) -> Tensor:
     total = hlo.full((size, *rows.shape[1:]), 0, dy.dtype)
     for term in range(terms.indices.size(1)):
         indices, weights = (indexing.pick(table, 1, term) for table in terms)
-        total = indexing.scatter_rows(total, indexing.expand(indices, 1), rows * hlo.along(weights, 0, dy.ndim), "add")
+        total = scattering.into_rows(total, indexing.expand(indices, 1), rows * hlo.along(weights, 0, dy.ndim), "add")
     return indexing.move_axis(total, 0, axis)
 
 
