@@ -529,7 +529,7 @@ def Dequantize(
     dtype: _Any = "float32",
     name: str | None = None,
 ) -> _Any:
-    """Codes to the floats that they stand for."""
+    """Quantized values to the floats that they stand for."""
 
 def Diag(*, diagonal: _Any, name: str | None = None) -> _Any:
     """A tensor of twice the rank, which is zero unless both halves of an index are equal."""
@@ -1188,7 +1188,7 @@ def QuantizeV2(
     ensure_minimum_range: float = 0.01,
     name: str | None = None,
 ) -> _Requantized:
-    """Floats to codes of type `T`, with the range that the codes stand for."""
+    """Floats to quantized values of type `T`, with the range that they stand for."""
 
 def QuantizedAdd(
     *,
@@ -1213,7 +1213,7 @@ def QuantizedAvgPool(
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
 ) -> _Quantized:
-    """AvgPool on codes, rounding quint8 down and qint8 to the nearest. The range passes through."""
+    """AvgPool on quantized values, rounding quint8 down and qint8 to the nearest. The range passes through."""
 
 def QuantizedBiasAdd(
     *,
@@ -1226,12 +1226,12 @@ def QuantizedBiasAdd(
     out_type: _Any,
     name: str | None = None,
 ) -> _Biased:
-    """Add a code to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
+    """Add a quantized value to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
 
 def QuantizedConcat(
     *, concat_dim: _Any, values: _Any, input_mins: _Any, input_maxes: _Any, name: str | None = None
 ) -> _Requantized:
-    """Join codes along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
+    """Join quantized values along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
 
 def QuantizedConv2D(
     *,
@@ -1247,7 +1247,7 @@ def QuantizedConv2D(
     dilations: Sequence[int] = [1, 1, 1, 1],
     name: str | None = None,
 ) -> _Quantized:
-    """A convolution of codes less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
+    """A convolution of values less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
 
 def QuantizedConv2DAndRelu(
     *,
@@ -1283,7 +1283,7 @@ def QuantizedConv2DAndReluAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution, then ReLU. Gives codes in the frozen range."""
+    """An int8 convolution, then ReLU. Gives quantized values in the frozen range."""
 
 def QuantizedConv2DAndRequantize(
     *,
@@ -1302,7 +1302,7 @@ def QuantizedConv2DAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution. Gives codes in the frozen range."""
+    """An int8 convolution. Gives quantized values in the frozen range."""
 
 def QuantizedConv2DPerChannel(
     *,
@@ -1374,7 +1374,7 @@ def QuantizedConv2DWithBiasAndReluAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution, then a bias, ReLU. Gives codes in the frozen range."""
+    """An int8 convolution, then a bias, ReLU. Gives quantized values in the frozen range."""
 
 def QuantizedConv2DWithBiasAndRequantize(
     *,
@@ -1394,7 +1394,7 @@ def QuantizedConv2DWithBiasAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution, then a bias. Gives codes in the frozen range."""
+    """An int8 convolution, then a bias. Gives quantized values in the frozen range."""
 
 def QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     *,
@@ -1417,7 +1417,7 @@ def QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution, then a bias, a summand, ReLU. Gives codes in the frozen range, up to 127."""
+    """An int8 convolution, then a bias, a summand, ReLU. Gives quantized values in the frozen range, up to 127."""
 
 def QuantizedConv2DWithBiasSumAndRelu(
     *,
@@ -1459,7 +1459,7 @@ def QuantizedConv2DWithBiasSumAndReluAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 convolution, then a bias, a summand, ReLU. Gives codes in the frozen range."""
+    """An int8 convolution, then a bias, a summand, ReLU. Gives quantized values in the frozen range."""
 
 def QuantizedDepthwiseConv2D(
     *,
@@ -1530,7 +1530,7 @@ def QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     padding_list: Sequence[int] = [],
     name: str | None = None,
 ) -> _Quantized:
-    """An int8 depthwise convolution, then a bias, ReLU. Gives codes in the frozen range."""
+    """An int8 depthwise convolution, then a bias, ReLU. Gives quantized values in the frozen range."""
 
 def QuantizedMatMul(
     *,
@@ -1546,7 +1546,7 @@ def QuantizedMatMul(
     Tactivation: _Any = "uint8",
     name: str | None = None,
 ) -> _QuantizedProduct:
-    """The product of two matrices of codes less their zero points, as qint32."""
+    """The product of two matrices of quantized values less their zero points, as qint32."""
 
 def QuantizedMatMulWithBias(
     *,
@@ -1618,7 +1618,7 @@ def QuantizedMatMulWithBiasAndReluAndRequantize(
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
     name: str | None = None,
 ) -> _QuantizedProduct:
-    """An int8 matmul, then a bias, ReLU. Gives codes in the frozen range."""
+    """An int8 matmul, then a bias, ReLU. Gives quantized values in the frozen range."""
 
 def QuantizedMatMulWithBiasAndRequantize(
     *,
@@ -1637,7 +1637,7 @@ def QuantizedMatMulWithBiasAndRequantize(
     input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
     name: str | None = None,
 ) -> _QuantizedProduct:
-    """An int8 matmul, then a bias. Gives codes in the frozen range."""
+    """An int8 matmul, then a bias. Gives quantized values in the frozen range."""
 
 def QuantizedMaxPool(
     *,
@@ -1649,7 +1649,7 @@ def QuantizedMaxPool(
     padding: Literal["SAME", "VALID"],
     name: str | None = None,
 ) -> _Quantized:
-    """MaxPool on codes. The range passes through."""
+    """MaxPool on quantized values. The range passes through."""
 
 def QuantizedMul(
     *,
@@ -1667,12 +1667,12 @@ def QuantizedMul(
 def QuantizedRelu(
     *, features: _Any, min_features: _Any, max_features: _Any, out_type: _Any = "uint8", name: str | None = None
 ) -> _Activations:
-    """Raise codes to the code of 0. The range passes through."""
+    """Raise quantized values to that of 0. The range passes through."""
 
 def QuantizedRelu6(
     *, features: _Any, min_features: _Any, max_features: _Any, out_type: _Any = "uint8", name: str | None = None
 ) -> _Activations:
-    """Keep codes between those of 0 and 6. The range passes through."""
+    """Keep quantized values between those of 0 and 6. The range passes through."""
 
 def QuantizedReshape(
     *, tensor: _Any, shape: _Any, input_min: _Any, input_max: _Any, name: str | None = None
@@ -1689,7 +1689,7 @@ def QuantizedResizeBilinear(
     half_pixel_centers: bool = False,
     name: str | None = None,
 ) -> _Resized:
-    """ResizeBilinear on codes, in TensorFlow's fixed point. The range passes through."""
+    """ResizeBilinear on quantized values, in TensorFlow's fixed point. The range passes through."""
 
 def Range(*, start: _Any, limit: _Any, delta: _Any, name: str | None = None) -> _Any:
     """From start up to limit, which is left out, in steps of delta."""
@@ -1722,12 +1722,12 @@ def ReluGrad(*, gradients: _Any, features: _Any, name: str | None = None) -> _An
     """The gradient of Relu."""
 
 def RequantizationRange(*, input: _Any, input_min: _Any, input_max: _Any, name: str | None = None) -> _OutputRange:
-    """The range that the codes really use, from 0 or below."""
+    """The range that the quantized values really use, from 0 or below."""
 
 def RequantizationRangePerChannel(
     *, input: _Any, input_min: _Any, input_max: _Any, clip_value_max: float, name: str | None = None
 ) -> _OutputRange:
-    """One range for all channels, up to `clip_value_max`: from 0 if no code is negative, and else symmetric."""
+    """One range for all channels, up to `clip_value_max`: from 0 if no value is negative, and else symmetric."""
 
 def Requantize(
     *,
@@ -1739,7 +1739,7 @@ def Requantize(
     out_type: _Any,
     name: str | None = None,
 ) -> _Requantized:
-    """qint32 codes to bytes in the requested range."""
+    """qint32 values to bytes in the requested range."""
 
 def RequantizePerChannel(
     *,
@@ -1751,7 +1751,7 @@ def RequantizePerChannel(
     out_type: _Any = "uint8",
     name: str | None = None,
 ) -> _Requantized:
-    """qint32 codes with a range for each channel to bytes in one range, without zero points."""
+    """qint32 values with a range for each channel to bytes in one range, without zero points."""
 
 def Reshape(*, tensor: _Any, shape: _Any, name: str | None = None) -> _Any:
     """The same elements in another shape, in which one size may be -1."""
@@ -2113,7 +2113,7 @@ def UniformQuantizedClipByValue(
     quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """Keep codes between `min` and `max`, which have their scales and zero points."""
+    """Keep quantized values between `min` and `max`, which have their scales and zero points."""
 
 def UniformQuantizedConvolution(
     *,
@@ -2145,7 +2145,7 @@ def UniformQuantizedConvolution(
     output_quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """A convolution of codes, of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
+    """A quantized convolution of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
 
 def UniformQuantizedConvolutionHybrid(
     *,
@@ -2167,7 +2167,7 @@ def UniformQuantizedConvolutionHybrid(
     rhs_quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """A convolution of floats with codes. Each batch item is first quantized to int8 over its own range."""
+    """A convolution of floats with quantized values. Each batch item is first quantized to int8 over its own range."""
 
 def UniformQuantizedDot(
     *,
@@ -2191,7 +2191,7 @@ def UniformQuantizedDot(
     output_quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """The product of two matrices of codes, as qint32 in the output's scale."""
+    """The product of two matrices of quantized values, as qint32 in the output's scale."""
 
 def UniformQuantizedDotHybrid(
     *,
@@ -2205,7 +2205,7 @@ def UniformQuantizedDotHybrid(
     rhs_quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """Floats times a matrix of codes. Each row of `lhs` is first quantized to int8 over its own range."""
+    """Floats times a matrix of quantized values. Each row of `lhs` is first quantized to int8 over its own range."""
 
 def UniformRequantize(
     *,
@@ -2223,7 +2223,7 @@ def UniformRequantize(
     output_quantization_axis: int = -1,
     name: str | None = None,
 ) -> _Any:
-    """Codes to qint8 codes with other scales and zero points."""
+    """Quantized values to qint8 values with other scales and zero points."""
 
 def Unpack(*, value: _Any, num: int, axis: int = 0, name: str | None = None) -> list[_Any]:
     """The slices along an axis, without that axis."""

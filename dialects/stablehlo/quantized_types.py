@@ -21,13 +21,13 @@ from opkiln.signature import DType, TensorSpec, dtypes
 _FLOAT32, _INT32 = dtypes("float32 int32")
 # So that the product of two scales is a normal float32.
 _SCALE_LIMIT = 2.0**60
-# While tracing: for each value of plain codes, the quantized one that it was cast from.
+# While tracing: for each tensor of plain integers, the one of a quantized type that it was cast from.
 _origins: ContextVar[dict[Any, Any] | None] = ContextVar("origins", default=None)
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """A code stands for (code - zero) * scale. Each of those is one number, or a vector along `axis`."""
+    """A quantized value q stands for (q - zero) * scale. Each of those is one number, or a vector along `axis`."""
 
     dtype: DType
     scale: Tensor
@@ -37,7 +37,7 @@ class Scheme:
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and the greatest code."""
+        """The least and the greatest quantized value."""
         return self.limits or (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
 
     def along(self, rank: int) -> tuple[Tensor, Tensor]:
@@ -73,16 +73,16 @@ def _is_expressible(scheme: Scheme) -> bool:
 
 
 def quantize(real: Tensor, scheme: Scheme) -> Tensor:
-    """The nearest codes, halves to even."""
+    """The nearest quantized values, halves to even."""
     if 0 in real.shape:
         return hlo.full(real.shape, 0, scheme.dtype)
     return _plain(_create("uniform_quantize", [real.value], _type(real.shape, scheme)), real.shape, scheme.dtype)
 
 
-def dequantize(codes: Tensor, scheme: Scheme) -> Tensor:
-    if 0 in codes.shape:
-        return hlo.full(codes.shape, 0, _FLOAT32)
-    return Tensor.of(tensor.create("uniform_dequantize", [_typed(codes, scheme)], codes.shape, _FLOAT32, {}))
+def dequantize(quantized: Tensor, scheme: Scheme) -> Tensor:
+    if 0 in quantized.shape:
+        return hlo.full(quantized.shape, 0, _FLOAT32)
+    return Tensor.of(tensor.create("uniform_dequantize", [_typed(quantized, scheme)], quantized.shape, _FLOAT32, {}))
 
 
 def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme], in_floats: bool = False) -> Tensor:
@@ -104,7 +104,7 @@ def product(sums: Tensor, axis: int, *operands: tuple[Tensor, Scheme], in_floats
 
 
 def _offset(dtype: DType) -> int:
-    """What signed storage takes from a code."""
+    """What signed storage takes from a quantized value."""
     return np.iinfo(dtype).min - np.iinfo(mlir.signed(dtype)).min
 
 
@@ -122,23 +122,23 @@ def _create(name: str, operands: list[Any], result: Any, **attrs: Any) -> Any:
     return ir.Operation.create(f"stablehlo.{name}", [result], operands, attrs).result
 
 
-def _typed(codes: Tensor, scheme: Scheme) -> Any:
-    result, stored = _type(codes.shape, scheme), hlo.bitcast(codes, mlir.signed(codes.dtype))
-    if offset := _offset(codes.dtype):
+def _typed(quantized: Tensor, scheme: Scheme) -> Any:
+    result, stored = _type(quantized.shape, scheme), hlo.bitcast(quantized, mlir.signed(quantized.dtype))
+    if offset := _offset(quantized.dtype):
         stored = hlo.binary("xor", stored, -offset)
     if stored.array is not None:
         return _create("constant", [], result, value=mlir.dense(stored.array))
-    origin = (_origins.get() or {}).get(codes.value)
+    origin = (_origins.get() or {}).get(quantized.value)
     return (
         origin if origin is not None and origin.type == result else _create("bitcast_convert", [stored.value], result)
     )
 
 
 def _plain(value: Any, shape: Shape, dtype: DType) -> Tensor:
-    codes = Tensor.of(tensor.create("bitcast_convert", [value], shape, mlir.signed(dtype), {}))
+    quantized = Tensor.of(tensor.create("bitcast_convert", [value], shape, mlir.signed(dtype), {}))
     if offset := _offset(dtype):
-        codes = hlo.bitcast(hlo.binary("xor", codes, -offset), dtype)
+        quantized = hlo.bitcast(hlo.binary("xor", quantized, -offset), dtype)
     origins = _origins.get()
     assert origins is not None
-    origins[codes.value] = value
-    return codes
+    origins[quantized.value] = value
+    return quantized

@@ -23,8 +23,8 @@ def _saturated(x: Tensor, dtype: DType) -> Tensor:
     x, limits = hlo.convert(x, sum_dtype(x.dtype)), np.iinfo(dtype)
     above, below = hlo.compare(x, "GE", float(limits.max + 1)), hlo.compare(x, "LE", float(limits.min))
     fits = hlo.binary("and", hlo.compare(x, "LT", float(limits.max + 1)), hlo.compare(x, "GT", float(limits.min)))
-    whole = hlo.convert(hlo.select(fits, x, 0), dtype)
-    return hlo.select(above, limits.max, hlo.select(below, limits.min, whole))
+    integers = hlo.convert(hlo.select(fits, x, 0), dtype)
+    return hlo.select(above, limits.max, hlo.select(below, limits.min, integers))
 
 
 def _truncated(x: Tensor, dtype: DType) -> Tensor:
@@ -66,8 +66,8 @@ def Bitcast(input: Annotated[Tensor, Operand(FLOATS + INTEGERS)], type: DType) -
     narrow, wide = (np.dtype(f"u{size}") for size in sorted((old, new)))
     shifts = hlo.constant(np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize), wide)
     if old > new:
-        whole = indexing.expand(hlo.bitcast(input, wide), input.ndim)
-        return hlo.bitcast(hlo.convert(hlo.binary("shift_right_logical", whole, shifts), narrow), type)
+        integers = indexing.expand(hlo.bitcast(input, wide), input.ndim)
+        return hlo.bitcast(hlo.convert(hlo.binary("shift_right_logical", integers, shifts), narrow), type)
     require(same(input.shape[-1:], shifts.shape), f"to become {type}, the last size must be {new // old}, got {input}")
     parts = hlo.binary("shift_left", hlo.convert(hlo.bitcast(input, narrow), wide), shifts)
     return hlo.bitcast(hlo.reduce(parts, "or", (input.ndim - 1,)), type)

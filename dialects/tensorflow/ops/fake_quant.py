@@ -1,4 +1,4 @@
-"""Floats rounded to the values that codes could stand for, as quantisation-aware training leaves them in a graph."""
+"""Floats rounded to what quantized values could stand for, as quantisation-aware training leaves them in a graph."""
 
 from typing import Annotated, Literal
 
@@ -10,21 +10,21 @@ from opkiln.dialects.stablehlo.quantized_types import Scheme
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, alias, op
-from opkiln.dialects.tensorflow.ops import codes
-from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT64, floor, unfused
-from opkiln.dialects.tensorflow.ops.quantize import Codes32
+from opkiln.dialects.tensorflow.ops import quantization
+from opkiln.dialects.tensorflow.ops.quantization import FLOAT32, FLOAT64, INT64, floor, unfused
+from opkiln.dialects.tensorflow.ops.quantize import QInt32
 
 Real = Annotated[Tensor, Operand((FLOAT32, FLOAT64))]
 RoundMode = Literal["HALF_TO_EVEN", "HALF_UP"]
 
 
 def _real(steps: Tensor, step: Tensor, zero: Tensor, axis: int, least: int, most: int) -> Tensor:
-    """steps * step, where `steps + zero` is a code between `least` and `most`."""
+    """steps * step, where `steps + zero` is a quantized value between `least` and `most`."""
     dtype = np.min_scalar_type(-most - 1 if least < 0 else most)
     scheme = Scheme(dtype, step, zero, axis, (least, most))
     scale, offset = scheme.along(steps.ndim)
     if dtype.itemsize <= 2 and steps.dtype == FLOAT32 and quantized_types.wanted(scheme):
-        return quantized_types.dequantize(codes.as_codes(steps + offset, scheme), scheme)
+        return quantized_types.dequantize(quantization.as_quantized(steps + offset, scheme), scheme)
     return steps * scale
 
 
@@ -33,13 +33,15 @@ def _fake_quant(x: Tensor, low: Tensor, high: Tensor, num_bits: int, narrow: boo
     require(2 <= num_bits <= 16, f"num_bits must be from 2 to 16, got {num_bits}")
     least, most = int(narrow), 2**num_bits - 1
     # A range of (0, 0), which is how training starts, gives zeros.
-    is_unset = hlo.compare(codes.magnitude(low, high), "EQ", 0)
+    is_unset = hlo.compare(quantization.magnitude(low, high), "EQ", 0)
     width = hlo.select(is_unset, 1, high - low)
     step, density = width / (most - least), (most - least) / width
-    zero = codes.round_away(hlo.clip(least - low / step, least, most))
+    zero = quantization.round_away(hlo.clip(least - low / step, least, most))
     start, end = unfused((least - zero) * step), hlo.select(is_unset, 0, (most - zero) * step)
     shifted = hlo.maximum(hlo.minimum(x, end), start) - start
-    steps = floor((shifted / step if divides else unfused(shifted * density)) - codes.round_up(-start * density) + 0.5)
+    steps = floor(
+        (shifted / step if divides else unfused(shifted * density)) - quantization.round_up(-start * density) + 0.5
+    )
     return _real(steps, step, zero, x.ndim - 1, least, most)
 
 
@@ -57,7 +59,7 @@ def FakeQuantWithMinMaxVars(
     inputs: Float32, min: Float32, max: Float32, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
     """FakeQuantWithMinMaxArgs, with the range as tensors."""
-    codes.scalars(min=min, max=max)
+    quantization.scalars(min=min, max=max)
     return _fake_quant(inputs, min, max, num_bits, narrow_range, divides=True)
 
 
@@ -73,7 +75,7 @@ def FakeQuantWithMinMaxVarsPerChannel(
     return _fake_quant(inputs, min, max, num_bits, narrow_range)
 
 
-def _range(x: Tensor, low: Tensor, high: Tensor, is_given: bool, axis: int) -> codes.Range:
+def _range(x: Tensor, low: Tensor, high: Tensor, is_given: bool, axis: int) -> quantization.Range:
     require(-1 <= axis < x.ndim, f"axis must be -1 or an axis of {x}, got {axis}")
     shape = () if axis < 0 else (x.size(axis),)
     if not is_given:
@@ -89,7 +91,7 @@ def _range(x: Tensor, low: Tensor, high: Tensor, is_given: bool, axis: int) -> c
 
 def _round_trip(
     x: Tensor,
-    bounds: codes.Range,
+    bounds: quantization.Range,
     bits: Tensor,
     signed: bool,
     is_given: bool,
@@ -111,7 +113,7 @@ def _round_trip(
     if is_given:
         ends = hlo.select(by_low, low, least * step), hlo.select(by_low, most * step, high)
         x = hlo.maximum(hlo.minimum(x, hlo.along(ends[1], axis, x.ndim)), hlo.along(ends[0], axis, x.ndim))
-    rounding = codes.round_even if round_mode == "HALF_TO_EVEN" else codes.round_up
+    rounding = quantization.round_even if round_mode == "HALF_TO_EVEN" else quantization.round_up
     steps = rounding(x * hlo.along(hlo.minimum(below, above), axis, x.ndim))
     if not is_given or first.array is None or last.array is None:
         return steps * hlo.along(step, axis, x.ndim)
@@ -140,14 +142,14 @@ def QuantizeAndDequantizeV3(
     input: Real,
     input_min: Real,
     input_max: Real,
-    num_bits: Codes32,
+    num_bits: QInt32,
     signed_input: bool = True,
     range_given: bool = True,
     narrow_range: bool = False,
     axis: int = -1,
 ) -> Tensor:
     """QuantizeAndDequantizeV2, with `num_bits` as a tensor."""
-    codes.scalars(num_bits=num_bits)
+    quantization.scalars(num_bits=num_bits)
     bounds = (input_min, input_max)
     return _round_trip(input, bounds, num_bits, signed_input, range_given, "HALF_TO_EVEN", narrow_range, axis)
 

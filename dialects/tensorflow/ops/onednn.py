@@ -1,6 +1,6 @@
 """Intel's fused int8 convolutions and matmuls: one emitter each, and a table of names.
 
-These have no zero points. A code stands for itself times a step, the range's magnitude over the largest code.
+These have no zero points. A quantized value counts steps: the range's magnitude over the largest such value.
 """
 
 from functools import partial
@@ -15,8 +15,17 @@ from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Op, Operand, Parameter
-from opkiln.dialects.tensorflow.ops import codes, windows, zero_points
-from opkiln.dialects.tensorflow.ops.codes import FLOAT32, INT8, INT32, UINT8, Range, magnitude, require_dtype, scaled
+from opkiln.dialects.tensorflow.ops import quantization, windows, zero_points
+from opkiln.dialects.tensorflow.ops.quantization import (
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    Range,
+    magnitude,
+    require_dtype,
+    scaled,
+)
 from opkiln.dialects.tensorflow.ops.quantize import Quantized, QuantizedProduct
 from opkiln.signature import DType, format_shape
 
@@ -26,7 +35,7 @@ def _step(bounds: Range, dtype: DType) -> Tensor:
 
 
 def _range(name: str, ranges: dict[str, Tensor]) -> Range:
-    return codes.scalar_range(name, ranges[f"min_{name}"], ranges[f"max_{name}"])
+    return quantization.scalar_range(name, ranges[f"min_{name}"], ranges[f"max_{name}"])
 
 
 def _weight_range(name: str, ranges: dict[str, Tensor], channels: int) -> Range:
@@ -57,7 +66,7 @@ def _rescale(sums: Tensor, step: Tensor, bias: Tensor | None, unit: Tensor | int
 
 def _requantize(real: Tensor, output: Scheme, relu: bool, highest: int | None = None) -> Tensor:
     if not quantized_types.wanted(output):
-        return codes.saturate(real, output.dtype, 0 if relu else None, highest)
+        return quantization.saturate(real, output.dtype, 0 if relu else None, highest)
     if highest is not None and highest < output.bounds[1]:
         real = hlo.minimum(real, output.scale * highest)
     return quantized_types.quantize(hlo.maximum(real, 0) if relu else real, output)
@@ -68,14 +77,14 @@ def _wide_result(sums: Tensor, step: Tensor, term: Tensor | None, relu: bool) ->
     if term is not None and term.dtype == FLOAT32:
         # A channel whose weights are all 0 has no step.
         steps = term / hlo.maximum(step, float(np.finfo(np.float32).tiny))
-        term = codes.as_codes(codes.round_even(steps), Scheme(INT32, step))
-    sums = sums if term is None else codes.saturating_add(sums, term)
+        term = quantization.as_quantized(quantization.round_even(steps), Scheme(INT32, step))
+    sums = sums if term is None else quantization.saturating_add(sums, term)
     return hlo.maximum(sums, 0) if relu else sums
 
 
 def _wide_range(dtype: DType, lhs: Range, rhs: Range) -> Range:
-    """TensorFlow reports this from the ranges' widths, although the codes count steps of their magnitudes."""
-    return codes.int32_range((lhs[1] - lhs[0]) / (255 if dtype == UINT8 else 254) * ((rhs[1] - rhs[0]) / 254))
+    """TensorFlow reports this from the ranges' widths, although the values count steps of their magnitudes."""
+    return quantization.int32_range((lhs[1] - lhs[0]) / (255 if dtype == UINT8 else 254) * ((rhs[1] - rhs[0]) / 254))
 
 
 def convolution(
@@ -149,10 +158,10 @@ def _matmul(
     sums, step = zero_points.matmul(a, b, lhs, rhs, transpose_a, transpose_b), lhs.scale * rhs.scale
     columns = None
     if shifted and bias.dtype == FLOAT32:
-        # Code 0 stands for `low`. A qint32 bias has this term in it already.
+        # Quantized value 0 stands for `low`. A qint32 bias has this term in it already.
         columns = hlo.convert(hlo.total(hlo.convert(b, INT32), (int(transpose_b),)), FLOAT32)
     if Toutput == INT32:
-        term = bias if columns is None else bias + codes.unfused(columns * (low * rhs.scale))
+        term = bias if columns is None else bias + quantization.unfused(columns * (low * rhs.scale))
         return QuantizedProduct(
             _wide_result(sums, step, term, "Relu" in name), *_wide_range(UINT8, (low, high), b_range)
         )
@@ -177,7 +186,7 @@ def _ranges(*names: str) -> list[Parameter]:
 def _describe(product: str, name: str, result: DType) -> str:
     steps = {"Bias": "a bias", "Sum": "a summand", "Relu": "ReLU"}
     fused = [text for word, text in steps.items() if word in name]
-    end = {FLOAT32: "floats", INT32: "qint32"}.get(result, "codes in the frozen range")
+    end = {FLOAT32: "floats", INT32: "qint32"}.get(result, "quantized values in the frozen range")
     cap = ", up to 127" if "SignedSum" in name else ""
     return f"An int8 {product}" + (f", then {', '.join(fused)}" if fused else "") + f". Gives {end}{cap}."
 

@@ -10,7 +10,7 @@ from opkiln.dialects.stablehlo.sizes import Shape, every, fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Float32, KnownInts, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
-from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, scalar_range
+from opkiln.dialects.tensorflow.ops.quantize import QInt8, Quantized, scalar_range
 from opkiln.dialects.tensorflow.ops.rules import INT32, Real
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
 from opkiln.signature import HALVES, DType, dtypes
@@ -158,7 +158,7 @@ def AvgPool3D(
 
 @op
 def QuantizedMaxPool(
-    input: Codes8, min_input: Float32, max_input: Float32, ksize: Ints, strides: Ints, padding: Padding
+    input: QInt8, min_input: Float32, max_input: Float32, ksize: Ints, strides: Ints, padding: Padding
 ) -> Quantized:
-    """MaxPool on codes. The range passes through."""
+    """MaxPool on quantized values. The range passes through."""
     return Quantized(MaxPool(input, ksize, strides, padding), *scalar_range("input", min_input, max_input))

@@ -1,4 +1,4 @@
-"""Between floats and codes."""
+"""Between floats and quantized values."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,13 +11,13 @@ from opkiln.dialects.stablehlo.quantized_types import Scheme
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import OPS, Float32, Operand, op
-from opkiln.dialects.tensorflow.ops.codes import (
-    CODES,
+from opkiln.dialects.tensorflow.ops.quantization import (
     FLOAT32,
     INT8,
     INT32,
+    QUANTIZED_DTYPES,
     UINT8,
-    as_codes,
+    as_quantized,
     dequantize_min_first,
     magnitude,
     quantize_min_first,
@@ -26,12 +26,12 @@ from opkiln.dialects.tensorflow.ops.codes import (
     round_even,
     saturate,
 )
-from opkiln.dialects.tensorflow.ops.codes import scalar_range as scalar_range
+from opkiln.dialects.tensorflow.ops.quantization import scalar_range as scalar_range
 from opkiln.signature import BFLOAT16, DType
 
-Codes = Annotated[Tensor, Operand(CODES)]
-Codes8 = Annotated[Tensor, Operand((UINT8, INT8))]
-Codes32 = Annotated[Tensor, Operand((INT32,))]
+QInt = Annotated[Tensor, Operand(QUANTIZED_DTYPES)]
+QInt8 = Annotated[Tensor, Operand((UINT8, INT8))]
+QInt32 = Annotated[Tensor, Operand((INT32,))]
 Mode = Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]
 RoundMode = Literal["HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"]
 
@@ -85,11 +85,11 @@ def QuantizeV2(
     axis: int = -1,
     ensure_minimum_range: float = 0.01,
 ) -> Requantized:
-    """Floats to codes of type `T`, with the range that the codes stand for."""
-    require_dtype("T", T, CODES)
+    """Floats to quantized values of type `T`, with the range that they stand for."""
+    require_dtype("T", T, QUANTIZED_DTYPES)
     require(mode == "SCALED" or round_mode != "HALF_TO_EVEN", f"HALF_TO_EVEN needs mode SCALED, got {mode}")
     low, high = _widened(input, min_range, max_range, mode, axis, ensure_minimum_range)
-    spread = partial(hlo.along, axis=axis, rank=input.ndim)
+    broadcast = partial(hlo.along, axis=axis, rank=input.ndim)
     least, most = np.iinfo(T).min, np.iinfo(T).max
     if mode == "SCALED":
         least += narrow_range
@@ -97,19 +97,23 @@ def QuantizeV2(
         sides = [hlo.select(hlo.compare(b * q, "GT", 0), q / b, largest) for q, b in ((least, low), (most, high))]
         factor = hlo.minimum(*sides)
         low, high = least / factor, most / factor
-        scaled = hlo.clip(input, spread(low), spread(high)) * spread(factor)
+        scaled = hlo.clip(input, broadcast(low), broadcast(high)) * broadcast(factor)
         scheme = Scheme(T, 1 / factor, axis=axis, limits=(least, most))
         rounding = round_even if round_mode == "HALF_TO_EVEN" else round_away
     elif mode == "MIN_FIRST":
         return Requantized(quantize_min_first(input, T, low, high), low, high)
     else:
-        scaled = (hlo.clip(input, spread(low), spread(high)) - spread(low)) * spread((most - least) / (high - low))
+        scaled = (hlo.clip(input, broadcast(low), broadcast(high)) - broadcast(low)) * broadcast(
+            (most - least) / (high - low)
+        )
         scaled, rounding = scaled + least, round_away
         scheme = Scheme(T, (high - low) / (most - least), hlo.constant(least, INT32), axis)
     if T == INT32 or not quantized_types.wanted(scheme):
         return Requantized(saturate(scaled, T, rounding=rounding), low, high)
-    codes = quantized_types.quantize(input, scheme) if rounding is round_even else as_codes(rounding(scaled), scheme)
-    return Requantized(codes, low, high)
+    quantized = (
+        quantized_types.quantize(input, scheme) if rounding is round_even else as_quantized(rounding(scaled), scheme)
+    )
+    return Requantized(quantized, low, high)
 
 
 def _nearest(x: Tensor, density: Tensor, dtype: DType) -> Tensor:
@@ -138,7 +142,7 @@ OPS["QuantizeV2"].onednn_emitter = _onednn_quantize
 
 @op
 def Dequantize(
-    input: Codes,
+    input: QInt,
     min_range: Float32,
     max_range: Float32,
     mode: Mode = "MIN_COMBINED",
@@ -146,10 +150,10 @@ def Dequantize(
     axis: int = -1,
     dtype: DType = FLOAT32,
 ) -> Tensor:
-    """Codes to the floats that they stand for."""
+    """Quantized values to the floats that they stand for."""
     require_dtype("dtype", dtype, (FLOAT32, BFLOAT16))
     low, high = _ranges(input, min_range, max_range, mode, axis)
-    spread = partial(hlo.along, axis=axis, rank=input.ndim)
+    broadcast = partial(hlo.along, axis=axis, rank=input.ndim)
     least, most = np.iinfo(input.dtype).min, np.iinfo(input.dtype).max
     step, zero = (high - low) / (most - least), hlo.constant(least, FLOAT32)
     if mode == "SCALED":
@@ -164,6 +168,6 @@ def Dequantize(
     elif mode == "MIN_FIRST":
         real = dequantize_min_first(input, low, high)
     else:
-        codes = hlo.convert(input, FLOAT32)
-        real = (codes if mode == "SCALED" else codes - least) * spread(step)
-    return hlo.convert(real + spread(low) if mode == "MIN_COMBINED" else real, dtype)
+        quantized = hlo.convert(input, FLOAT32)
+        real = (quantized if mode == "SCALED" else quantized - least) * broadcast(step)
+    return hlo.convert(real + broadcast(low) if mode == "MIN_COMBINED" else real, dtype)

@@ -1,4 +1,4 @@
-"""The stock quantized ops on images, and those that move codes about."""
+"""The stock quantized ops on images, and those that move quantized values about."""
 
 from functools import reduce
 from typing import Annotated, Any, NamedTuple
@@ -10,9 +10,11 @@ from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import OPS, Float32, KnownInt, KnownShape, Operand, op
-from opkiln.dialects.tensorflow.ops import codes, onednn, windows, zero_points
+from opkiln.dialects.tensorflow.ops import onednn, quantization, windows, zero_points
 from opkiln.dialects.tensorflow.ops.arrays import ConcatV2
-from opkiln.dialects.tensorflow.ops.codes import (
+from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
+from opkiln.dialects.tensorflow.ops.pools import Pool
+from opkiln.dialects.tensorflow.ops.quantization import (
     FLOAT32,
     INT8,
     INT32,
@@ -22,9 +24,7 @@ from opkiln.dialects.tensorflow.ops.codes import (
     scalars,
     stock_scheme,
 )
-from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
-from opkiln.dialects.tensorflow.ops.pools import Pool
-from opkiln.dialects.tensorflow.ops.quantize import Codes8, Quantized, Requantized
+from opkiln.dialects.tensorflow.ops.quantize import QInt8, Quantized, Requantized
 from opkiln.dialects.tensorflow.ops.quantized_math import Bytes, BytesOrSums
 from opkiln.dialects.tensorflow.ops.shapes import LooseShape, Reshape
 from opkiln.dialects.tensorflow.ops.windows import UNDILATED, Padding
@@ -42,7 +42,7 @@ class Resized(NamedTuple):
 @op
 def QuantizedConv2D(
     input: Bytes,
-    filter: Codes8,
+    filter: QInt8,
     min_input: Float32,
     max_input: Float32,
     min_filter: Float32,
@@ -52,7 +52,7 @@ def QuantizedConv2D(
     out_type: DType = INT32,
     dilations: Ints = UNDILATED,
 ) -> Quantized:
-    """A convolution of codes less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
+    """A convolution of values less their zero points, as qint32. A qint8 filter gives oneDNN's form, which has none."""
     ranges: dict[str, Any] = {
         "min_input": min_input,
         "max_input": max_input,
@@ -68,7 +68,7 @@ def QuantizedConv2D(
             "dilations": dilations,
         }
         return onednn.convolution("QuantizedConv2D", (INT32,), input=input, filter=filter, **settings, **ranges)
-    codes.require_dtype("out_type", out_type, (INT32,))
+    quantization.require_dtype("out_type", out_type, (INT32,))
     windows.require_rank(4, input=input, filter=filter)
     conv = windows.convolution(input, filter.sizes, "NHWC", strides, padding, dilations, ())
     rule = "with a quint8 filter,"
@@ -76,7 +76,9 @@ def QuantizedConv2D(
     require(dilations == UNDILATED, f"{rule} dilations must be 1, got {list(dilations)}")
     require(conv.feature_groups == 1, f"{rule} input {input} and filter {filter} must have the same input channels")
     lhs, rhs = stock_scheme(UINT8, min_input, max_input), stock_scheme(UINT8, min_filter, max_filter)
-    return Quantized(zero_points.convolution(input, filter, conv, lhs, rhs), *codes.int32_range(lhs.scale * rhs.scale))
+    return Quantized(
+        zero_points.convolution(input, filter, conv, lhs, rhs), *quantization.int32_range(lhs.scale * rhs.scale)
+    )
 
 
 def _average(x: Tensor, ksize: Ints, strides: Ints, padding: str, to_even: bool) -> Tensor:
@@ -93,9 +95,9 @@ def _average(x: Tensor, ksize: Ints, strides: Ints, padding: str, to_even: bool)
 
 @op
 def QuantizedAvgPool(
-    input: Codes8, min_input: Float32, max_input: Float32, ksize: Ints, strides: Ints, padding: Padding
+    input: QInt8, min_input: Float32, max_input: Float32, ksize: Ints, strides: Ints, padding: Padding
 ) -> Quantized:
-    """AvgPool on codes, rounding quint8 down and qint8 to the nearest. The range passes through."""
+    """AvgPool on quantized values, rounding quint8 down and qint8 to the nearest. The range passes through."""
     means = _average(input, ksize, strides, padding, to_even=input.dtype == INT8)
     return Quantized(means, *scalar_range("input", min_input, max_input))
 
@@ -118,7 +120,7 @@ def QuantizedResizeBilinear(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Resized:
-    """ResizeBilinear on codes, in TensorFlow's fixed point. The range passes through."""
+    """ResizeBilinear on quantized values, in TensorFlow's fixed point. The range passes through."""
     windows.require_rank(4, images=images)
     require_resizable(images, size)
     scalars(min=min, max=max)
@@ -134,7 +136,7 @@ def QuantizedResizeBilinear(
         return first, second - first, hlo.along(hlo.convert(share * unit, wide), axis, 4)
 
     # TensorFlow reads a qint32 through float32.
-    source = codes.saturate(hlo.convert(images, FLOAT32), INT32) if images.dtype == INT32 else images
+    source = quantization.saturate(hlo.convert(images, FLOAT32), INT32) if images.dtype == INT32 else images
     left, rise, share = neighbours(source, 2)
     top, rise, share = neighbours(left * unit + rise * share, 1)
     blend = top + hlo.binary("divide", rise, unit) * share
@@ -159,7 +161,7 @@ def QuantizedConcat(
     input_mins: Bounds,
     input_maxes: Bounds,
 ) -> Requantized:
-    """Join codes along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
+    """Join quantized values along an axis, in a range that holds 0 and all of theirs, and for qint32 is symmetric."""
     counts = [len(values), len(input_mins), len(input_maxes)]
     require(len(set(counts)) == 1, f"values, input_mins and input_maxes must be equally long, got {counts}")
     require(0 <= concat_dim < values[0].ndim, f"concat_dim must be an axis of {values[0]}, got {concat_dim}")
@@ -168,14 +170,16 @@ def QuantizedConcat(
     lows, highs = ([hlo.reshape(bound, ()) for bound in bounds] for bounds in (input_mins, input_maxes))
     low, high = hlo.minimum(reduce(hlo.minimum, lows), 0), reduce(hlo.maximum, highs)
     if values[0].dtype == INT32:
-        high = codes.magnitude(low, high)
+        high = quantization.magnitude(low, high)
         low = -high
 
     def moved(x: Tensor, own_low: Tensor, own_high: Tensor) -> Tensor:
         stays = hlo.binary("and", hlo.compare(own_low, "EQ", low), hlo.compare(own_high, "EQ", high))
         if stays.array:
             return x
-        new = codes.quantize_min_first(codes.dequantize_min_first(x, own_low, own_high), x.dtype, low, high)
+        new = quantization.quantize_min_first(
+            quantization.dequantize_min_first(x, own_low, own_high), x.dtype, low, high
+        )
         return hlo.select(stays, x, new) if stays.array is None else new
 
     return Requantized(ConcatV2(list(map(moved, values, lows, highs)), concat_dim), low, high)

@@ -8,18 +8,18 @@ from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Size, allows, equal, product, proves, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
-from opkiln.dialects.tensorflow.ops import codes, zero_points
-from opkiln.dialects.tensorflow.ops.codes import (
+from opkiln.dialects.tensorflow.ops import quantization, zero_points
+from opkiln.dialects.tensorflow.ops.quantization import (
     INT32,
     UINT8,
     Range,
     clamped,
-    code_of,
+    quantized_of,
     require_dtype,
     scalar_range,
     stock_scheme,
 )
-from opkiln.dialects.tensorflow.ops.quantize import Codes8, QuantizedProduct
+from opkiln.dialects.tensorflow.ops.quantize import QInt8, QuantizedProduct
 from opkiln.dialects.tensorflow.ops.rules import BOOL
 from opkiln.signature import DType
 
@@ -64,15 +64,15 @@ def QuantizedMatMul(
     transpose_b: bool = False,
     Tactivation: DType = UINT8,
 ) -> QuantizedProduct:
-    """The product of two matrices of codes less their zero points, as qint32."""
+    """The product of two matrices of quantized values less their zero points, as qint32."""
     require_dtype("Toutput", Toutput, (INT32,))
-    require_dtype("Tactivation", Tactivation, codes.CODES)
+    require_dtype("Tactivation", Tactivation, quantization.QUANTIZED_DTYPES)
     lhs, rhs = (
         stock_scheme(UINT8, *_open_range("a", min_a, max_a)),
         stock_scheme(UINT8, *_open_range("b", min_b, max_b)),
     )
     sums = zero_points.matmul(a, b, lhs, rhs, transpose_a, transpose_b)
-    return QuantizedProduct(sums, *codes.int32_range(lhs.scale * rhs.scale))
+    return QuantizedProduct(sums, *quantization.int32_range(lhs.scale * rhs.scale))
 
 
 @op
@@ -86,7 +86,7 @@ def QuantizedMul(
         stock_scheme(UINT8, *_open_range("y", min_y, max_y)),
     )
     z = (hlo.convert(x, INT32) - lhs.zero) * (hlo.convert(y, INT32) - rhs.zero)
-    return Combined(z, *codes.int32_range(lhs.scale * rhs.scale))
+    return Combined(z, *quantization.int32_range(lhs.scale * rhs.scale))
 
 
 @op
@@ -96,16 +96,16 @@ def QuantizedAdd(
     """x + y as qint32, broadcast as in NumPy, in a range 2^14 times the larger of theirs."""
     require_dtype("Toutput", Toutput, (INT32,))
     x_range, y_range = _open_range("x", min_x, max_x), _open_range("y", min_y, max_y)
-    top = hlo.maximum(codes.magnitude(*x_range), codes.magnitude(*y_range)) * 2**14
+    top = hlo.maximum(quantization.magnitude(*x_range), quantization.magnitude(*y_range)) * 2**14
 
     def widened(term: Tensor, bounds: Range, is_single: Size) -> Tensor:
-        def exactly(code: Tensor) -> Tensor:
-            return clamped(code_of(codes.real_of(code, *bounds), INT32, -top, top), INT32)
+        def exactly(quantized: Tensor) -> Tensor:
+            return clamped(quantized_of(quantization.real_of(quantized, *bounds), INT32, -top, top), INT32)
 
         if proves(is_single):
             return exactly(term)
-        # TensorFlow goes on from codes 0 and 1 in whole steps.
-        first, second = (exactly(hlo.constant(code, UINT8)) for code in (0, 1))
+        # TensorFlow goes on from quantized values 0 and 1 in whole steps.
+        first, second = (exactly(hlo.constant(quantized, UINT8)) for quantized in (0, 1))
         stepped = hlo.convert(term, INT32) * (second - first) + first
         return hlo.select(hlo.of_sizes(is_single, BOOL), exactly(term), stepped) if allows(is_single) else stepped
 
@@ -115,15 +115,15 @@ def QuantizedAdd(
 
 @op
 def QuantizedBiasAdd(
-    input: Codes8,
-    bias: Codes8,
+    input: QInt8,
+    bias: QInt8,
     min_input: Float32,
     max_input: Float32,
     min_bias: Float32,
     max_bias: Float32,
     out_type: DType,
 ) -> Biased:
-    """Add a code to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
+    """Add a quantized value to each channel. Gives qint32, in a range 2^17 times the larger of the two."""
     require_dtype("out_type", out_type, (INT32,))
     require(input.ndim >= 2, f"input must have rank 2 or more, got {input}")
     channels = input.size(-1)
@@ -133,26 +133,26 @@ def QuantizedBiasAdd(
     scalar_range("input", min_input, max_input), scalar_range("bias", min_bias, max_bias)
     top = hlo.maximum(hlo.maximum(max_input, -min_input), hlo.maximum(max_bias, -min_bias)) * 2**17
     wide_input, wide_bias = (
-        codes.quantize_min_first(codes.dequantize_min_first(*term), INT32, -top, top)
+        quantization.quantize_min_first(quantization.dequantize_min_first(*term), INT32, -top, top)
         for term in ((input, min_input, max_input), (bias, min_bias, max_bias))
     )
-    return Biased(wide_input + (wide_bias + clamped(code_of(0, INT32, -top, top), INT32)), -top, top)
+    return Biased(wide_input + (wide_bias + clamped(quantized_of(0, INT32, -top, top), INT32)), -top, top)
 
 
 @op
 def QuantizedRelu(
     features: BytesOrSums, min_features: Float32, max_features: Float32, out_type: DType = UINT8
 ) -> Activations:
-    """Raise codes to the code of 0. The range passes through."""
+    """Raise quantized values to that of 0. The range passes through."""
     require_dtype(f"out_type, for features {features},", out_type, (features.dtype,))
     bounds = scalar_range("features", min_features, max_features)
-    return Activations(hlo.maximum(features, clamped(code_of(0, out_type, *bounds), out_type)), *bounds)
+    return Activations(hlo.maximum(features, clamped(quantized_of(0, out_type, *bounds), out_type)), *bounds)
 
 
 @op
 def QuantizedRelu6(
     features: BytesOrSums, min_features: Float32, max_features: Float32, out_type: DType = UINT8
 ) -> Activations:
-    """Keep codes between those of 0 and 6. The range passes through."""
+    """Keep quantized values between those of 0 and 6. The range passes through."""
     raised, low, high = QuantizedRelu(features, min_features, max_features, out_type)
-    return Activations(hlo.minimum(raised, clamped(code_of(6, out_type, low, high), out_type)), low, high)
+    return Activations(hlo.minimum(raised, clamped(quantized_of(6, out_type, low, high), out_type)), low, high)

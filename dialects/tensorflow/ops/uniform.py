@@ -9,9 +9,9 @@ from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
-from opkiln.dialects.tensorflow.ops import codes
-from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, require_dtype
-from opkiln.dialects.tensorflow.ops.quantize import Codes32
+from opkiln.dialects.tensorflow.ops import quantization
+from opkiln.dialects.tensorflow.ops.quantization import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, require_dtype
+from opkiln.dialects.tensorflow.ops.quantize import QInt32
 from opkiln.signature import DType, format_shape
 
 Int32 = Annotated[Tensor, Operand((INT32,))]
@@ -56,15 +56,15 @@ def _times(x: Tensor, ratio: Tensor) -> Tensor:
 
 
 def _offset(steps: Tensor, output: Scheme) -> Tensor:
-    """int64 steps from the zero point, as codes."""
-    whole = hlo.clip(steps + hlo.convert(output.along(steps.ndim)[1], INT64), *output.bounds)
+    """int64 steps from the zero point, as quantized values."""
+    integers = hlo.clip(steps + hlo.convert(output.along(steps.ndim)[1], INT64), *output.bounds)
     if output.dtype != INT32 and quantized_types.wanted(output):
-        return codes.as_codes(hlo.convert(whole, FLOAT32), output)
-    return hlo.convert(whole, output.dtype)
+        return quantization.as_quantized(hlo.convert(integers, FLOAT32), output)
+    return hlo.convert(integers, output.dtype)
 
 
 def rescale(steps: Tensor, scale: Tensor, output: Scheme) -> Tensor:
-    """int32 multiples of a float64 scale, as codes."""
+    """int32 multiples of a float64 scale, as quantized values."""
     return _offset(_times(steps, scale / wide_scale(output, steps.ndim)), output)
 
 
@@ -87,10 +87,10 @@ def UniformQuantize(
     scheme = scheme_of("", input.shape, Tout, scales, zero_points, quantization_axis)
     scheme = limited("", scheme, quantization_min_val, quantization_max_val)
     scale, zero = scheme.along(input.ndim)
-    steps = codes.round_up(input * (1 / scale))
+    steps = quantization.round_up(input * (1 / scale))
     if Tout != INT32:
-        return codes.as_codes(steps + hlo.convert(zero, FLOAT32), scheme)
-    return hlo.clip(codes.saturating_add(codes.saturate(steps, INT32), zero), *scheme.bounds)
+        return quantization.as_quantized(steps + hlo.convert(zero, FLOAT32), scheme)
+    return hlo.clip(quantization.saturating_add(quantization.saturate(steps, INT32), zero), *scheme.bounds)
 
 
 @op
@@ -126,7 +126,7 @@ def UniformRequantize(
     input_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
 ) -> Tensor:
-    """Codes to qint8 codes with other scales and zero points."""
+    """Quantized values to qint8 values with other scales and zero points."""
     require_dtype("Tout", Tout, (INT8,))
     old = scheme_of("input_", input.shape, input.dtype, input_scales, input_zero_points, input_quantization_axis)
     new = scheme_of("output_", input.shape, Tout, output_scales, output_zero_points, output_quantization_axis)
@@ -140,8 +140,8 @@ def UniformRequantize(
 
 @op
 def UniformQuantizedAdd(
-    lhs: Codes32,
-    rhs: Codes32,
+    lhs: QInt32,
+    rhs: QInt32,
     lhs_scales: Float32,
     lhs_zero_points: Int32,
     rhs_scales: Float32,
@@ -177,16 +177,16 @@ def UniformQuantizedAdd(
 
 @op
 def UniformQuantizedClipByValue(
-    operand: Codes32,
-    min: Codes32,
-    max: Codes32,
+    operand: QInt32,
+    min: QInt32,
+    max: QInt32,
     scales: Float32,
     zero_points: Int32,
     quantization_min_val: int,
     quantization_max_val: int,
     quantization_axis: int = -1,
 ) -> Tensor:
-    """Keep codes between `min` and `max`, which have their scales and zero points."""
+    """Keep quantized values between `min` and `max`, which have their scales and zero points."""
     scheme_of("", operand.shape, INT32, scales, zero_points, quantization_axis)
     require(
         min.sizes == max.sizes == scales.sizes,

@@ -11,8 +11,8 @@ from opkiln.dialects.stablehlo.quantized_types import Scheme
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, op
-from opkiln.dialects.tensorflow.ops import codes, windows, zero_points
-from opkiln.dialects.tensorflow.ops.codes import FLOAT32, FLOAT64, INT8, INT32, require_dtype
+from opkiln.dialects.tensorflow.ops import quantization, windows, zero_points
+from opkiln.dialects.tensorflow.ops.quantization import FLOAT32, FLOAT64, INT8, INT32, require_dtype
 from opkiln.dialects.tensorflow.ops.uniform import Int32, limited, rescale, scheme_of, wide_scale
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding
 from opkiln.dialects.tensorflow.ops.xla import checked_convolution
@@ -47,9 +47,9 @@ def _quantize_items(x: Tensor, axis: int) -> tuple[Tensor, Scheme]:
     below, above = (end / hlo.convert(scale, FLOAT64) for end in (low, high))
     # From the end that is nearer to 0, which has the smaller rounding error.
     zero = hlo.select(hlo.compare(128 - below, "LT", 127 + above), -128 - below, 127 - above)
-    scheme = Scheme(INT8, scale, codes.clamped(codes.round_away(hlo.clip(zero, -128, 127)), INT32), axis)
-    steps = codes.round_up(x * hlo.along(density, axis, x.ndim))
-    return codes.as_codes(steps + hlo.convert(scheme.along(x.ndim)[1], FLOAT32), scheme), scheme
+    scheme = Scheme(INT8, scale, quantization.clamped(quantization.round_away(hlo.clip(zero, -128, 127)), INT32), axis)
+    steps = quantization.round_up(x * hlo.along(density, axis, x.ndim))
+    return quantization.as_quantized(steps + hlo.convert(scheme.along(x.ndim)[1], FLOAT32), scheme), scheme
 
 
 @op
@@ -73,7 +73,7 @@ def UniformQuantizedDot(
     rhs_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
 ) -> Tensor:
-    """The product of two matrices of codes, as qint32 in the output's scale."""
+    """The product of two matrices of quantized values, as qint32 in the output's scale."""
     require_dtype("Tout", Tout, (INT32,))
     windows.require_rank(2, lhs=lhs, rhs=rhs)
     left = _scheme("lhs", lhs, lhs_scales, lhs_zero_points, lhs_quantization_axis)
@@ -94,7 +94,7 @@ def UniformQuantizedDotHybrid(
     rhs_quantization_max_val: int,
     rhs_quantization_axis: int = -1,
 ) -> Tensor:
-    """Floats times a matrix of codes. Each row of `lhs` is first quantized to int8 over its own range."""
+    """Floats times a matrix of quantized values. Each row of `lhs` is first quantized to int8 over its own range."""
     require_dtype("Tout", Tout, (FLOAT32,))
     windows.require_rank(2, lhs=lhs, rhs=rhs)
     right = _scheme("rhs", rhs, rhs_scales, rhs_zero_points, rhs_quantization_axis, 1)
@@ -163,7 +163,7 @@ def UniformQuantizedConvolution(
     rhs_quantization_axis: int = -1,
     output_quantization_axis: int = -1,
 ) -> Tensor:
-    """A convolution of codes, of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
+    """A quantized convolution of any rank and layout (by default NCHW and OIHW), as qint32 in the output's scale."""
     require_dtype("Tout", Tout, (INT32,))
     steps, groups = (window_strides, lhs_dilation, rhs_dilation), (feature_group_count, batch_group_count)
     conv = _convolution(lhs, rhs, dimension_numbers, steps, padding, explicit_padding, groups)
@@ -194,7 +194,7 @@ def UniformQuantizedConvolutionHybrid(
     dimension_numbers: Dimensions = b"",  # type: ignore[assignment]
     rhs_quantization_axis: int = -1,
 ) -> Tensor:
-    """A convolution of floats with codes. Each batch item is first quantized to int8 over its own range."""
+    """A convolution of floats with quantized values. Each batch item is first quantized to int8 over its own range."""
     require_dtype("Tout", Tout, (FLOAT32,))
     steps, groups = (window_strides, lhs_dilation, rhs_dilation), (feature_group_count, batch_group_count)
     conv = _convolution(lhs, rhs, dimension_numbers, steps, padding, explicit_padding, groups)

@@ -1,4 +1,4 @@
-"""Convolutions and matmuls of codes less their zero points, as exact int32 sums.
+"""Convolutions and matmuls of quantized values less their zero points, as exact int32 sums.
 
 The operands stay bytes, which multiply fastest. The zero points come in afterwards:
 
@@ -18,7 +18,7 @@ from opkiln.dialects.stablehlo.quantized_types import Scheme
 from opkiln.dialects.stablehlo.sizes import Size, is_fixed
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.ops.arithmetic import checked_matmul
-from opkiln.dialects.tensorflow.ops.codes import INT8, INT32
+from opkiln.dialects.tensorflow.ops.quantization import INT8, INT32
 
 
 def _is_zero(x: Tensor) -> bool:
@@ -30,9 +30,9 @@ def _signed(w: Tensor, zero: Tensor) -> tuple[Tensor, Tensor]:
     return (w, zero) if w.dtype == INT8 else (hlo.binary("xor", hlo.bitcast(w, INT8), -128), zero - 128)
 
 
-def _total(codes: Tensor, axis: int) -> Tensor:
+def _total(quantized: Tensor, axis: int) -> Tensor:
     """The sums along an axis, which stays, with size 1."""
-    return indexing.expand(hlo.total(hlo.convert(codes, INT32), (axis,)), axis)
+    return indexing.expand(hlo.total(hlo.convert(quantized, INT32), (axis,)), axis)
 
 
 def matmul(a: Tensor, b: Tensor, lhs: Scheme, rhs: Scheme, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -90,7 +90,7 @@ def _is_padded(window: Window) -> bool:
 
 
 def _padded_with_zero_point(x: Tensor, conv: Convolution, zero: Tensor) -> tuple[Tensor, Convolution]:
-    """If the zero point is a known code, padding with it makes the correction the same at every pixel."""
+    """If the zero point is a known quantized value, padding with it makes the correction the same at every pixel."""
     limits, window = np.iinfo(x.dtype), conv.window
     if zero.array is None or zero.ndim or _is_zero(zero) or not limits.min <= zero.array <= limits.max:
         return x, conv
