@@ -3,13 +3,13 @@
 from iree.compiler.dialects import func
 
 from opkiln.dialects.stablehlo import mlir, sizes, tensor
-from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions
 from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.sizes import Shape, Size, allows, product, proves
 from opkiln.dialects.stablehlo.tensor import Tensor, shape_of
 from opkiln.lowering import open_sizes
 from opkiln.lowering.algorithms import indices
 from opkiln.lowering.rewrites import driver, loop_nests
+from opkiln.lowering.rewrites.open_shapes import summed_sizes
 
 # Shaders keep booleans in bytes, and bfloat16 in 16-bit integers.
 _FEATURES = {
@@ -52,20 +52,14 @@ def _terms_of_a_thread(op: Operation) -> Size:
 
 def _summed_sizes(op: Operation) -> Shape | None:
     match driver.kind(op):
-        case "convolution":
-            kernel = Convolution.from_op(op).dimensions.rhs
-            source, axes = 1, (*kernel.spatial, kernel.feature)
-        case "dot_general":
-            numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-            source, axes = 0, numbers.lhs_contracting_dimensions
+        case "convolution" | "dot_general":
+            return summed_sizes(op)
         case "reduce":
-            source, axes = 0, tuple(op.attributes["dimensions"])
+            return tuple(shape_of(op.operands[0])[axis] for axis in op.attributes["dimensions"])
         case "reduce_window":
             return tuple(op.attributes["window_dimensions"])
         case "scatter":  # A thread goes through all the indices.
             return shape_of(op.operands[len(op.results)])
         case "linalg.generic" if loop_nests.TERMS in op.attributes:
             return (sizes.parse(op.attributes[loop_nests.TERMS].value),)
-        case _:
-            return None
-    return tuple(shape_of(op.operands[source])[axis] for axis in axes)
+    return None

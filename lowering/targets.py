@@ -10,7 +10,7 @@ from opkiln.lowering.gpu_needs import declare_vulkan_needs
 from opkiln.lowering.kernels.cpu import units
 from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.rewrites.driver import Rewrite
-from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA
+from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA, GPU_FORMS
 from opkiln.lowering.rewrites.gpu_faults import (
     CUDA_FAULTS,
     VULKAN_FAULTS,
@@ -25,7 +25,7 @@ from opkiln.lowering.rewrites.iree_faults import (
     WIDENING_FAULTS,
     long_sums_in_float64,
 )
-from opkiln.lowering.rewrites.open_shapes import OPEN_SHAPES
+from opkiln.lowering.rewrites.open_shapes import OPEN_SHAPES, OPEN_SUMS
 from opkiln.lowering.rewrites.resampling import convolve_before_enlarging
 
 TARGETS = ("cpu", "vulkan", "cuda")
@@ -79,7 +79,7 @@ def _cpu(arch: str, machine: str, llvm_cpu: str, features: str, unit: VectorUnit
         f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in used)}",
         "--iree-llvmcpu-debug-symbols=false",
     )
-    return Target("cpu", arch, machine, tuple(features.split()), flags, (*OPEN_SHAPES, *CPU_FAULTS), unit)
+    return Target("cpu", arch, machine, tuple(features.split()), flags, (*OPEN_SUMS, *OPEN_SHAPES, *CPU_FAULTS), unit)
 
 
 _V2 = "sse4.2 popcnt"
@@ -110,8 +110,17 @@ def _gpu_flag(api: str, code: str, arch: str, features: str, limits: str) -> str
     return f'--iree-hal-target-device=gpu=#hal.device.target<"{api}", [{executable}]>'
 
 
-def _gpu_workarounds(faults: tuple[Rewrite, ...], without: tuple[Rewrite, ...]) -> tuple[Rewrite, ...]:
-    return (*GPU_ALGEBRA, *faults, *(fault for fault in CPU_FAULTS if fault not in without))
+def _gpu_workarounds(
+    sums: tuple[Rewrite, ...], faults: tuple[Rewrite, ...], without: tuple[Rewrite, ...]
+) -> tuple[Rewrite, ...]:
+    return (
+        *GPU_FORMS,
+        *sums,
+        *OPEN_SHAPES,
+        *GPU_ALGEBRA,
+        *faults,
+        *(fault for fault in CPU_FAULTS if fault not in without),
+    )
 
 
 # A constant inside a kernel can hang a Vulkan driver, and may fail to compile for CUDA.
@@ -137,7 +146,7 @@ VULKAN = Target(
         "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
     ),
     # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
-    workarounds=_gpu_workarounds(VULKAN_FAULTS, without=WIDENING_FAULTS),
+    workarounds=_gpu_workarounds((), VULKAN_FAULTS, without=WIDENING_FAULTS),
     unit=None,
     first=(convolve_before_enlarging,),
     last=((start_pools_apart, fence_operands, fence_results), FENCES),
@@ -171,7 +180,7 @@ def _cuda(arch: str) -> Target:
         machine="ptx",
         features=(),
         flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits), _NO_INLINE_CONSTANTS),
-        workarounds=_gpu_workarounds(CUDA_FAULTS, without=(long_sums_in_float64,)),
+        workarounds=_gpu_workarounds(OPEN_SUMS, CUDA_FAULTS, without=(long_sums_in_float64,)),
         unit=None,
         first=(convolve_before_enlarging,),
         last=((start_pools_apart, fence_operands, fence_sliced_table), FENCES),

@@ -6,22 +6,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Ints, Window
+from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Ints, Window, precision_of
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.stablehlo.sizes import is_fixed, product, proves, smaller
+from opkiln.dialects.stablehlo.sizes import Range, is_fixed, larger, product, proves, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.lowering.algorithms.geometry import Axis
 from opkiln.lowering.algorithms.indices import ceil_div
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
 from opkiln.lowering.rewrites.driver import operands, result, rewrite
 from opkiln.lowering.rewrites.open_shapes import (
-    OPEN_SHAPES,
     convolution_loops,
     has_open_size,
     plain_combiner,
     product_loops,
     reduce_loops,
+    summed_sizes,
 )
 from opkiln.lowering.rewrites.sorting import sort_by_network
 
@@ -43,37 +44,39 @@ def _with(values: tuple[_T, ...], index: int, *new: _T) -> tuple[_T, ...]:
 
 
 @rewrite("convolution")
-def spread_as_phases(op: Operation) -> Tensor | None:
+def lhs_dilation_as_phases(op: Operation) -> Tensor | None:
     """With zeros between the pixels, every n-th output uses every n-th tap: n small convolutions, interleaved."""
-    if (conv := canonical_convolution(op)) is None or math.prod(conv.window.lhs_dilation) > _MOST_PHASES:
+    if canonical_convolution(op) is None:
         return None
-    (x, w), y, window = operands(op), result(op), conv.window
+    (x, w, conv), y = driver.read_convolution(op), result(op)
+    window = conv.window
     steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, strict=True)
-    i = next((i for i, (spread, stride, dilation) in enumerate(steps) if spread > 1 and stride == dilation == 1), None)
-    if i is None:
+    i = next((i for i, (factor, stride, dilation) in enumerate(steps) if factor > 1 and stride == dilation == 1), None)
+    if i is None or math.prod(window.lhs_dilation) > _MOST_PHASES:
         return None
-    spread, before, axis = window.lhs_dilation[i], window.padding[i][0], i + 1
-    length, phases = -(-y.size(axis) // spread), []
-    for phase in range(spread):
-        taps = range((before - phase) % spread, w.size(i), spread)
-        low = (before - phase - taps.start) // spread
-        edges = _with(window.padding, i, (low, length + len(taps) - 1 - x.size(axis) - low))
-        dense = replace(window, padding=edges, lhs_dilation=_with(window.lhs_dilation, i, 1))
-        if taps:
-            part = hlo.convolution(x, hlo.slice(w, {i: taps}), replace(conv, window=dense), y.dtype)
+    along, axis, phases = Axis.of(window, i, x.shape[i + 1], w.size(i), pitch=1), i + 1, []
+    factor, shape = along.real.factor, _with(y.shape, axis, along.outputs)
+    # A later phase gives earlier outputs.
+    for phase in reversed(range(factor)):
+        if taps := range(phase, w.size(i), factor):
+            after = along.position(along.outputs - 1, len(taps) - 1) + 1 - along.size
+            edges, factors = _with(window.padding, i, (along.before, after)), _with(window.lhs_dilation, i, 1)
+            dense = replace(conv, window=replace(window, padding=edges, lhs_dilation=factors))
+            phases.append(hlo.convolution(x, hlo.slice(w, {i: taps}), dense, y.dtype))
         else:
-            part = hlo.full(_with(y.shape, axis, length), 0, y.dtype)
-        phases.append(hlo.reshape(part, _with(y.shape, axis, length, 1)))
-    woven = hlo.reshape(hlo.concatenate(phases, axis + 1), _with(y.shape, axis, length * spread))
-    return hlo.slice(woven, {axis: range(y.size(axis))})
+            phases.append(hlo.full(shape, 0, y.dtype))
+    woven = hlo.reshape(indexing.stack(phases, axis + 1), _with(y.shape, axis, along.outputs * factor))
+    return hlo.slice(woven, {axis: Range(factor - 1 - along.real.shift, y.shape[axis])})
 
 
 def padded(x: Tensor, window: Window) -> Tensor:
-    """A channels-last image as its window sees it: spread, padded and cropped."""
-    grown = tuple((max(0, before), max(0, after)) for before, after in window.padding)
+    """A channels-last image as its window sees it: dilated, padded and cropped."""
+    grown = tuple((larger(0, before), larger(0, after)) for before, after in window.padding)
     x = hlo.pad(x, ((0, 0), *grown, (0, 0)), interior=(0, *(n - 1 for n in window.lhs_dilation), 0))
     edges = enumerate(window.padding, 1)
-    return hlo.slice(x, {axis: range(max(0, -low), x.size(axis) + min(0, high)) for axis, (low, high) in edges})
+    return hlo.slice(
+        x, {axis: Range.between(larger(0, -low), x.shape[axis] + smaller(0, high)) for axis, (low, high) in edges}
+    )
 
 
 def as_product(op: Operation) -> Tensor:
@@ -89,10 +92,11 @@ def as_product(op: Operation) -> Tensor:
     x = hlo.transpose(x, (x.ndim - 2, 0, *range(1, x.ndim - 2, 2), *range(2, x.ndim - 2, 2), x.ndim - 1))
     rows, depth, columns = math.prod(y.sizes[:-1]), math.prod(w.sizes[:-1]), w.size(-1) // groups
     if groups == 1:
-        summed = hlo.matmul(hlo.reshape(x, (rows, depth)), hlo.reshape(w, (depth, columns)), y.dtype)
+        x, w = hlo.reshape(x, (rows, depth)), hlo.reshape(w, (depth, columns))
+        summed = hlo.dot(x, w, DotDimensions((), (), (1,), (0,)), y.dtype, conv.precision)
     else:
         x, w = hlo.reshape(x, (groups, rows, depth)), hlo.transpose(hlo.reshape(w, (depth, groups, columns)), (1, 0, 2))
-        summed = hlo.transpose(hlo.dot(x, w, DotDimensions((0,), (0,), (2,), (1,)), y.dtype), (1, 0, 2))
+        summed = hlo.transpose(hlo.dot(x, w, DotDimensions((0,), (0,), (2,), (1,)), y.dtype, conv.precision), (1, 0, 2))
     return hlo.reshape(summed, y.shape)
 
 
@@ -159,7 +163,7 @@ def split_long_product(op: Operation) -> Tensor | None:
 
     left = stacked(a, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions, depth_last=True)
     right = stacked(b, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions, depth_last=False)
-    partial = hlo.dot(left, right, DotDimensions((0,), (0,), (2,), (1,)), y.dtype)
+    partial = hlo.dot(left, right, DotDimensions((0,), (0,), (2,), (1,)), y.dtype, precision_of(op))
     partial = hlo.reshape(partial, (left.size(0) // parts, parts, left.size(1) * right.size(2)))
     return hlo.reshape(hlo.total(partial, (1,)), y.shape)
 
@@ -195,19 +199,12 @@ def _reduce_open_as_tree(x: Tensor, combiner: str, axes: Ints) -> Tensor | None:
 
 @rewrite("convolution", "dot_general")
 def split_open_sum(op: Operation) -> Tensor | None:
-    """What `split_long_product` does, where the number of terms is open, or the patches would be."""
-    if driver.kind(op) == "dot_general":
-        numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-        depth, loops = (
-            product(operands(op)[0].shape[axis] for axis in numbers.lhs_contracting_dimensions),
-            product_loops,
-        )
-    else:
-        depth, loops = product(operands(op)[1].shape[:-1]), convolution_loops
-    if not has_open_size(op) or proves(depth <= MOST_PRODUCTS):
+    """What `split_long_product` does, for a convolution too, where any size is open."""
+    if not has_open_size(op) or proves((depth := product(summed_sizes(op))) <= MOST_PRODUCTS):
         return None
+    loops = product_loops(op) if driver.kind(op) == "dot_general" else convolution_loops(op)
     parts = smaller(ceil_div(depth, _LEAST_PRODUCTS), _MOST_TERMS)
-    return hlo.convert(hlo.total(loops(op).in_parts(parts, 0), (0,)), result(op).dtype)
+    return hlo.convert(hlo.total(loops.in_parts(parts, 0), (0,)), result(op).dtype)
 
 
 @rewrite("reduce_window")
@@ -224,11 +221,9 @@ def pool_axis_by_axis(op: Operation) -> Tensor | None:
     return hlo.reduce_window(x, combiner, _with(taps, axis, 1), second)
 
 
+# For any sizes. The rest needs the fixed ones that the rewrites for open sizes leave.
+GPU_FORMS = (channels_last, lhs_dilation_as_phases, split_open_sum)
 GPU_ALGEBRA = (
-    channels_last,
-    split_open_sum,
-    *OPEN_SHAPES,
-    spread_as_phases,
     convolution_as_product,
     halve_long_convolution,
     split_long_product,

@@ -13,6 +13,7 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution
 from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
+from opkiln.lowering.rewrites.fusion_limits import LONGEST_CHAIN
 from opkiln.lowering.rewrites.gpu_algebra import as_product, padded
 from opkiln.lowering.rewrites.iree_faults import joined_by_copies, pooled_after_padding
 from opkiln.lowering.rewrites.vulkan_math import VULKAN_MATH
@@ -135,7 +136,8 @@ def fence_sliced_table(op: Operation) -> Tensor | None:
         source = pending.pop().owner
         if _is_fenced(source) or source.operation in seen or driver.kind(source) in _LOOPING:
             continue
-        if driver.kind(source) in (*driver.SLICES, "dynamic_slice"):
+        # Searches with no limit would take quadratic time in all, and a fence too many costs little.
+        if driver.kind(source) in (*driver.SLICES, "dynamic_slice") or len(seen) > LONGEST_CHAIN:
             return with_operands(op, [hlo.barrier(table), *indices], result(op))
         seen.add(source.operation)
         pending += source.operands

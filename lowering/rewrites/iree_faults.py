@@ -9,7 +9,7 @@ from iree.compiler.dialects import flow, tensor
 from opkiln.dialects.stablehlo import attributes, hlo, mlir, regions
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.stablehlo.sizes import Shape, product, proves
+from opkiln.dialects.stablehlo.sizes import Shape, fixed, product, proves
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt, producer
 from opkiln.lowering import open_sizes
 from opkiln.lowering.rewrites import driver
@@ -52,7 +52,7 @@ def gather_dilated_taps(op: Operation) -> Tensor | None:
     axis, taps, (before, after) = image.spatial[i], w.size(kernel.spatial[i]), window.padding[i]
     edges = tuple((max(0, before), max(0, after)) if j == axis else (0, 0) for j in range(x.ndim))
     x = hlo.pad(x, edges, interior=tuple((window.lhs_dilation[i] - 1) * (j == axis) for j in range(x.ndim)))
-    starts = np.arange(y.size(out.spatial[i])) * window.strides[i] + max(0, -before)
+    starts = np.arange(y.size(out.spatial[i])) * window.strides[i] + max(0, -fixed(before))
     x = hlo.take(x, np.add.outer(starts, np.arange(taps) * window.rhs_dilation[i]).ravel(), axis)
     pairs = zip(astuple(window), astuple(replace(dense, strides=(taps,))), strict=True)
     window = Window(*((*old[:i], *new, *old[i + 1 :]) for old, new in pairs))

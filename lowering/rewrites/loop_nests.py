@@ -1,7 +1,7 @@
-"""Tensors that are defined element by element, for the ops that IREE cannot lower with open sizes.
+"""Ops as `linalg.generic`, for those that IREE cannot lower with open sizes.
 
-Each is a `linalg.generic` whose loops are all parallel. Its body works out where to read, and does any sum by itself.
-So on a GPU one thread has each element, and shares nothing with the others.
+`contract` leaves a sum to IREE. `tabulate` has only parallel loops: its body works out where to read, and does any sum
+by itself. So on a GPU one thread has each element, and shares nothing with the others.
 """
 
 import functools
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith, scf
+from iree.compiler.dialects import arith, linalg, scf
 
 from opkiln.dialects.stablehlo import hlo, mlir, sizes
-from opkiln.dialects.stablehlo.mlir import Value, create
+from opkiln.dialects.stablehlo.mlir import Operation, Value, create
 from opkiln.dialects.stablehlo.sizes import Shape, Size, product
 from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
 from opkiln.lowering import open_sizes
@@ -104,24 +104,74 @@ class Table:
         return Coordinate(arith.index_castui(ir.IndexType.get(), self[at]))
 
 
+def _generic(
+    inputs: Sequence[tuple[Value, Sequence[Any]]], start: Value, summed: int, body: Callable[[list[Value]], Value]
+) -> Operation:
+    """Each input comes with its subscripts. The loops are those of `start`'s axes, and then `summed` more."""
+    kinds = ["parallel"] * start.type.rank + ["reduction"] * summed
+    operands = [*inputs, (start, loops(start.type.rank))]
+    maps = [ir.AffineMapAttr.get(ir.AffineMap.get(len(kinds), 0, list(subscripts))) for _, subscripts in operands]
+    attributes = {
+        "indexing_maps": ir.ArrayAttr.get(maps),
+        "iterator_types": ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(inputs), 1]),
+    }
+    op: Operation = ir.Operation.create("linalg.generic", [start.type], [x for x, _ in operands], attributes, regions=1)
+    block = op.regions[0].blocks.append(*(x.type.element_type for x, _ in operands))
+    with ir.InsertionPoint(block):
+        create("linalg.yield", None, body(list(block.arguments)))
+    return op
+
+
+def _blank(shape: Shape, dtype: DType) -> Any:
+    return create("tensor.empty", mlir.tensor_type(shape, mlir.signed(dtype)), *open_sizes.open_dimensions(shape))
+
+
+def _identity(combiner: str, dtype: DType) -> Any:
+    number = np.asarray(hlo.identity_of(combiner, dtype), dtype).view(mlir.signed(dtype)).item()
+    return arith.constant(mlir.element_type(mlir.signed(dtype)), number if dtype.kind == "f" else int(number))
+
+
+def loops(count: int) -> list[Any]:
+    """Their variables, for subscripts."""
+    return [ir.AffineDimExpr.get(i) for i in range(count)]
+
+
+def contract(
+    combiner: str, inputs: Sequence[tuple[Tensor, Sequence[Any]]], shape: Shape, dtype: DType, lengths: Shape
+) -> Tensor:
+    """Combine one input, or the products of two, in loops of these lengths that IREE itself tiles and vectorises."""
+    operands = [(_signless(_fenced(x)), subscripts) for x, subscripts in inputs]
+    if len(inputs) == 1:
+        # The length of a loop must be that of some operand's axis.
+        operands.append((_blank(lengths, dtype), loops(len(shape) + len(lengths))[len(shape) :]))
+
+    def step(values: list[Value]) -> Value:
+        a, b, total = (x if x.type == values[-1].type else _widened(x, values[-1].type) for x in values)
+        return combine(combiner, dtype, total, a if len(inputs) == 1 else combine("multiply", dtype, a, b))
+
+    start = linalg.fill(_identity(combiner, dtype), outs=[_blank(shape, dtype)])
+    return hlo.bitcast(adopt(_generic(operands, start, len(lengths), step).result, shape), dtype)
+
+
+def _widened(x: Value, type_: Any) -> Any:
+    return create("arith.extsi" if isinstance(type_, ir.IntegerType) else "arith.extf", type_, x)
+
+
 def tabulate(shape: Shape, dtype: DType, element: Callable[[list[Coordinate]], Value], terms: Size = 1) -> Tensor:
     """The tensor that has `element(at)` at each place. `terms` bounds the steps of the loops in that."""
-    type_ = mlir.tensor_type(shape, mlir.signed(dtype))
-    attributes = {
-        "indexing_maps": ir.ArrayAttr.get([ir.AffineMapAttr.get(ir.AffineMap.get_identity(len(shape)))]),
-        "iterator_types": ir.ArrayAttr.get([ir.Attribute.parse("#linalg.iterator_type<parallel>")] * len(shape)),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 1]),
-    }
-    if terms != 1:
-        attributes[TERMS] = ir.StringAttr.get(sizes.text(terms))
-    blank = create("tensor.empty", type_, *open_sizes.open_dimensions(shape))
-    op = ir.Operation.create("linalg.generic", [type_], [blank], attributes, regions=1)
-    with ir.InsertionPoint(op.regions[0].blocks.append(type_.element_type)):
+
+    def body(_: list[Value]) -> Value:
         at = [create("linalg.index", ir.IndexType.get(), dim=mlir.integer(axis)) for axis in range(len(shape))]
-        create("linalg.yield", None, element(list(map(Coordinate, at))))
+        return element(list(map(Coordinate, at)))
+
+    op = _generic([], _blank(shape, dtype), 0, body)
     y = hlo.bitcast(adopt(op.result, shape), dtype)
+    if terms == 1:
+        return y
+    op.attributes[TERMS] = ir.StringAttr.get(sizes.text(terms))
     # IREE takes the op for a cheap one, and would repeat its loops for each element of a broadcast.
-    return y if terms == 1 else hlo.barrier(y)
+    return hlo.barrier(y)
 
 
 def combine(combiner: str, dtype: DType, a: Value, b: Value) -> Value:
@@ -179,12 +229,11 @@ class Reduction:
 
     def whole(self) -> Tensor:
         """Each loop has a total of its own, which keeps a sum accurate."""
-        identity = self._identity()
 
         def total(at: list[Coordinate], steps: list[Coordinate]) -> Value:
             if (loop := len(steps)) == len(self.lengths):
                 return self.term(at, steps)
-            start = identity[()]
+            start = _identity(self.combiner, self.dtype)
 
             def value(step: Coordinate) -> Value:
                 return provided(self.guard(at, loop, step), lambda: total(at, [*steps, step]), start)
@@ -195,10 +244,10 @@ class Reduction:
 
     def in_parts(self, parts: Size, axis: int) -> Tensor:
         """Partial results along a new axis. They take the terms in turn, so that neighbours read neighbours."""
-        identity, terms = self._identity(), product(self.lengths)
+        terms = product(self.lengths)
 
         def total(place: list[Coordinate]) -> Value:
-            at, start = place[:axis] + place[axis + 1 :], identity[()]
+            at, start = place[:axis] + place[axis + 1 :], _identity(self.combiner, self.dtype)
 
             def value(index: Coordinate) -> Value:
                 steps = _unravel(index, self.lengths)
@@ -208,9 +257,6 @@ class Reduction:
             return self._combined(place[axis], terms, parts, start, value)
 
         return tabulate((*self.shape[:axis], parts, *self.shape[axis:]), self.dtype, total, terms // parts + 1)
-
-    def _identity(self) -> Table:
-        return Table(hlo.constant(hlo.identity_of(self.combiner, self.dtype), self.dtype))
 
     def _combined(
         self, first: Place, stop: Size, step: Size, start: Value, value: Callable[[Coordinate], Value]

@@ -1,13 +1,15 @@
 """Ops that IREE cannot lower if a size is open. tests/lowering/test_iree_faults.py shows that for each."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from opkiln.dialects.stablehlo import hlo, indexing, mlir, regions, sizes
-from opkiln.dialects.stablehlo.attributes import DotDimensions, Ints, Window
+from opkiln.dialects.stablehlo.attributes import Convolution, DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.mlir import Operation, Value
-from opkiln.dialects.stablehlo.sizes import Size, proves
+from opkiln.dialects.stablehlo.sizes import Shape, Size, is_fixed, proves
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.canonical import canonical_convolution, channels_last
@@ -18,10 +20,16 @@ from opkiln.lowering.rewrites.loop_nests import (
     Table,
     accumulator,
     combine,
+    contract,
+    loops,
     provided,
     tabulate,
 )
 from opkiln.lowering.rewrites.sorting import sort_by_network
+from opkiln.signature import DType
+
+_T = TypeVar("_T")
+_WIDEST_PADDED_POOL = 16
 
 
 def has_open_size(op: Operation) -> bool:
@@ -41,7 +49,7 @@ def _source(place: Coordinate, window: Window, axis: int, size: Size) -> tuple[C
     return place // factor, conditions + ([(place % factor).is_within(1)] if factor > 1 else [])
 
 
-def _merged(x: Tensor, axes: Ints, given: Sequence[Coordinate], others: Iterator[Coordinate]) -> list[Coordinate]:
+def _merged(x: Tensor, axes: Ints, given: Sequence[_T], others: Iterator[_T]) -> list[_T]:
     """A place in `x` that has the given coordinates along `axes`."""
     return [given[axes.index(axis)] if axis in axes else next(others) for axis in range(x.ndim)]
 
@@ -128,19 +136,35 @@ def convolution_loops(op: Operation) -> Reduction:
     return Reduction("add", y.shape, dtype, w.shape[:-1], term, lambda *step: source(*step)[1])
 
 
+def summed_sizes(op: Operation) -> Shape:
+    """Of the axes along which a convolution or a product sums."""
+    a, b = operands(op)
+    if driver.kind(op) == "convolution":
+        kernel = Convolution.from_op(op).dimensions.rhs
+        return tuple(b.shape[axis] for axis in (*kernel.spatial, kernel.feature))
+    numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+    return tuple(a.shape[axis] for axis in numbers.lhs_contracting_dimensions)
+
+
+def _factor_places(op: Operation, at: list[_T], steps: list[_T]) -> tuple[list[_T], list[_T]]:
+    """In the operands of a product, for a place in its result and one along the axes that it sums."""
+    (a, b), numbers = operands(op), DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
+    batch = len(numbers.lhs_batching_dimensions)
+    free, shared = iter(at[batch:]), at[:batch] + steps
+    first = _merged(a, numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions, shared, free)
+    return first, _merged(b, numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions, shared, free)
+
+
 def product_loops(op: Operation) -> Reduction:
     (a, b), y = operands(op), result(op)
-    numbers, dtype = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"])), accumulator(y.dtype)
+    dtype = accumulator(y.dtype)
     left, right = Table(hlo.convert(a, dtype)), Table(hlo.convert(b, dtype))
-    batch = len(numbers.lhs_batching_dimensions)
 
     def term(at: list[Coordinate], steps: list[Coordinate]) -> Value:
-        free, shared = iter(at[batch:]), at[:batch] + steps
-        first = left[_merged(a, numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions, shared, free)]
-        second = right[_merged(b, numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions, shared, free)]
-        return combine("multiply", dtype, first, second)
+        first, second = _factor_places(op, at, steps)
+        return combine("multiply", dtype, left[first], right[second])
 
-    return Reduction("add", y.shape, dtype, tuple(a.shape[axis] for axis in numbers.lhs_contracting_dimensions), term)
+    return Reduction("add", y.shape, dtype, summed_sizes(op), term)
 
 
 def reduce_loops(x: Tensor, combiner: str, axes: Ints) -> Reduction:
@@ -150,7 +174,7 @@ def reduce_loops(x: Tensor, combiner: str, axes: Ints) -> Reduction:
 
 
 @rewrite("convolution")
-def convolve_by_loops(op: Operation) -> Tensor | None:
+def convolve_by_loops(op: Operation) -> Tensor | Sequence[Tensor] | None:
     """Only a plain convolution compiles, and only if no more than the batch is open."""
     if not has_open_size(op):
         return None
@@ -161,7 +185,74 @@ def convolve_by_loops(op: Operation) -> Tensor | None:
 
 @rewrite("dot_general")
 def multiply_by_loops(op: Operation) -> Tensor | None:
+    """Without a batching axis, operands are flattened to matrices, which fails to compile."""
     return hlo.convert(product_loops(op).whole(), result(op).dtype) if has_open_size(op) else None
+
+
+def _as_read(x: Tensor, window: Window, axes: Sequence[int], value: Any) -> Tensor:
+    """An image, dilated and padded along those axes."""
+    edges = _merged(x, tuple(axes), window.padding, itertools.repeat((0, 0)))
+    gaps = _merged(x, tuple(axes), [factor - 1 for factor in window.lhs_dilation], itertools.repeat(0))
+    return hlo.pad(x, tuple(edges), value, tuple(gaps))
+
+
+def _slid(window: Window, at: Sequence[Any], taps: Sequence[Any]) -> list[Any]:
+    return [at[i] * window.strides[i] + taps[i] * window.rhs_dilation[i] for i in range(len(window.strides))]
+
+
+def _factors(xs: Sequence[Tensor], dtype: DType) -> list[Tensor]:
+    """They stay narrow where they can, for the sake of tensor cores."""
+    is_narrow = xs[0].dtype.kind + dtype.kind in ("ii", "ff", "Vf") and xs[0].dtype.itemsize < dtype.itemsize
+    return [x if is_narrow else hlo.convert(x, dtype) for x in xs]
+
+
+@rewrite("convolution")
+def convolve_in_linalg(op: Operation) -> Tensor | None:
+    """A group is one more axis of the image, of the filter and of the result."""
+    if not has_open_size(op) or not canonical_convolution(op) or not is_fixed(lengths := summed_sizes(op)):
+        return None
+    (x, w, conv), y = driver.read_convolution(op), result(op)
+    groups, dtype, rank = conv.feature_groups, accumulator(y.dtype), x.ndim - 2
+    x, w = _factors([_as_read(x, conv.window, range(1, rank + 1), 0), w], dtype)
+    inputs, outputs = (lengths[-1],), (w.shape[-1] // groups,)
+    if groups > 1:
+        inputs, outputs = (tuple(n for n in each if n != 1) for each in (inputs, outputs))
+    group = (groups,) * (groups > 1)
+    shape, lengths = y.shape[:-1] + group + outputs, lengths[:-1] + inputs
+    x, w = hlo.reshape(x, x.shape[:-1] + group + inputs), hlo.reshape(w, lengths + group + outputs)
+    variables = loops(len(shape) + len(lengths))
+    at, steps = variables[: len(shape)], variables[len(shape) :]
+    pixel = [at[0], *_slid(conv.window, at[1:], steps), *at[rank + 1 :][: len(group)], *steps[rank:]]
+    sums = contract("add", [(x, pixel), (w, steps + at[rank + 1 :])], shape, dtype, lengths)
+    return hlo.convert(hlo.reshape(sums, y.shape), y.dtype)
+
+
+@rewrite("dot_general")
+def multiply_in_linalg(op: Operation) -> Tensor | None:
+    """IREE adds the terms one by one, which is accurate enough only for some thousands."""
+    if not has_open_size(op) or not is_fixed(lengths := summed_sizes(op)):
+        return None
+    y, dtype = result(op), accumulator(result(op).dtype)
+    variables = loops(y.ndim + len(lengths))
+    places = _factor_places(op, variables[: y.ndim], variables[y.ndim :])
+    inputs = list(zip(_factors(operands(op), dtype), places, strict=True))
+    return hlo.convert(contract("add", inputs, y.shape, dtype, lengths), y.dtype)
+
+
+@rewrite("reduce_window")
+def pool_in_linalg(op: Operation) -> Tensor | None:
+    """For small windows. The padding of a large one would cost more than the tests that avoid it."""
+    y, combiner = result(op), plain_combiner(op)
+    if not has_open_size(op) or not combiner:
+        return None
+    (x, taps, window), dtype = driver.read_pool(op), accumulator(y.dtype)
+    if max(window.span(axis, count) for axis, count in enumerate(taps)) > _WIDEST_PADDED_POOL:
+        return None
+    x = _as_read(hlo.convert(x, dtype), window, range(x.ndim), hlo.identity_of(combiner, dtype))
+    wide = tuple(axis for axis, count in enumerate(taps) if count > 1)
+    variables = loops(x.ndim + len(wide))
+    pixel = _slid(window, variables, _merged(x, wide, variables[x.ndim :], itertools.repeat(0)))
+    return hlo.convert(contract(combiner, [(x, pixel)], y.shape, dtype, tuple(taps[axis] for axis in wide)), y.dtype)
 
 
 @rewrite("sort", several=True)
@@ -207,3 +298,5 @@ OPEN_SHAPES = (
     convolve_by_loops,
     multiply_by_loops,
 )
+# Faster ways for most of the sums. They go first, except on Vulkan, where IREE's sums race or go through memory.
+OPEN_SUMS = (convolve_in_linalg, multiply_in_linalg, pool_in_linalg)
