@@ -185,7 +185,7 @@ def _rolled(x: Tensor, amount: int, axis: int) -> Tensor:
     size = x.shape[axis]
     first = -amount % larger(size, 1)
     if isinstance(size, int):
-        return hlo.concatenate(_parts(x, axis, [first, size - first])[::-1], axis)
+        return hlo.concatenate([hlo.slice(x, {axis: part}) for part in (range(first, size), range(first))], axis)
     # A call could leave one of the two parts empty, which an open size must not be.
     sources = indexing.count(size) + first
     return hlo.take(x, hlo.select(hlo.compare(sources, "LT", size), sources, sources - size), axis)
