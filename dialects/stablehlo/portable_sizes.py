@@ -58,6 +58,8 @@ def _call(name: str, *operands: Any) -> Tensor:
     a, *others = words = list(map(_scalar, operands))
     if name in ("max", "min"):
         return hlo.binary(f"{name}imum", *words)
+    if name == "choose":
+        return hlo.select(hlo.compare(a, "GT", 0), *others)
     if name == "holds":
         return hlo.convert(hlo.compare(a, "GE", 0), _INT64)
     if name == "div":

@@ -217,7 +217,10 @@ def same(a: Sequence[Size], b: Sequence[Size]) -> Size:
 
 
 def choose(condition: Size, a: Size, b: Size) -> Size:
-    return b + (a - b) * condition if isinstance(condition, Symbolic) else a if condition else b
+    if not isinstance(condition, Symbolic):
+        return a if condition else b
+    # Multiplying out would repeat the condition for each term.
+    return b + (a - b) * condition if len(_terms(a - b)) <= 1 else _atom("choose", condition, a, b)
 
 
 def _is_not_negative(size: Size) -> Size:
@@ -297,6 +300,7 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {
     "max": larger,
     "min": smaller,
     "holds": _is_not_negative,
+    "choose": choose,
 }
 
 
@@ -345,7 +349,9 @@ def _atom_bounds(atom: Atom) -> tuple[float, float]:
         return 0, 1
     if atom.name not in _FUNCTIONS:
         return -math.inf, math.inf
-    (a, b), (c, d) = map(bounds, atom.operands)
+    (a, b), (c, d) = map(bounds, atom.operands[-2:])
+    if atom.name == "choose":
+        return min(a, c), max(b, d)
     if atom.name != "div":
         return (max(a, c), max(b, d)) if atom.name == "max" else (min(a, c), min(b, d))
     if c == d:

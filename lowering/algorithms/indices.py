@@ -134,8 +134,10 @@ def extents(variables: Mapping[str, Int]) -> Iterator[None]:
 _FLOAT_OPS = {"fadd": "arith.addf", "fmul": "arith.mulf", "fdiv": "arith.divf", "ffloor": "math.floor"}
 
 
-def _call(name: str, a: Index, b: Index = 0) -> Index:
+def _call(name: str, a: Index, b: Index = 0, c: Index = 0) -> Index:
     """One of the functions in a symbolic size."""
+    if name == "choose":
+        return choose(less(0, a), b, c)
     if name in ("max", "min"):
         return (larger if name == "max" else smaller)(a, b)
     if name == "holds":
@@ -235,6 +237,9 @@ def even_part(total: Size, most: Size) -> Size: ...
 def even_part(total: Index, most: Size) -> Index: ...
 def even_part(total: Index, most: Size) -> Index:
     """The least size that cuts `total` into as few parts as `most` does."""
+    if isinstance(total, Symbolic):
+        # The same, in a form that does not repeat the number of parts.
+        return (total - 1) // ceil_div(total, most) + 1
     return ceil_div(total, ceil_div(total, most))
 
 

@@ -69,11 +69,11 @@ class Multiversioned(Kernel):
 
     @property
     def items(self) -> Size:
-        return sum(kernel.items * is_taken for kernel, is_taken in self.versions)
+        return sum(sizes.choose(is_taken, kernel.items, 0) for kernel, is_taken in self.versions)
 
     @property
     def grain(self) -> Size:
-        return sizes.larger(1, sum(kernel.grain * is_taken for kernel, is_taken in self.versions))
+        return sum(sizes.choose(is_taken, kernel.grain, 0) for kernel, is_taken in self.versions)
 
     def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         supply, ends = iter(operands[1:]), []

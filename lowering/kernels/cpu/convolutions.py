@@ -108,7 +108,7 @@ def _with_operands(
 
 def _transformed_input(kernel: Winograd, x: Tensor, is_taken: Size) -> Tensor:
     """At a call that takes another version, this has no items."""
-    transform, tiles = replace(kernel.inputs, batch=kernel.batch * is_taken), kernel.tiles * is_taken
+    transform, tiles = replace(kernel.inputs, batch=kernel.batch * is_taken), sizes.choose(is_taken, kernel.tiles, 0)
     return call(transform, [x], (1, sizes.larger(tiles * transform.tile_pitch, 1)), kernel.tile.multiplier.input)
 
 

@@ -70,13 +70,17 @@ class Direct(Kernel):
     @cached_property
     def block_tiles(self) -> Size:
         """Tiles whose inputs and partial sums stay in the L2 cache while all panels pass over them."""
+        return sizes.choose(self.shares_weights, *self._block_options)
+
+    @property
+    def _block_options(self) -> tuple[int, int]:
         tile = self.tile
         inputs, sums = (
             self.groups * self.run * tile.multiplier.input.itemsize,
             tile.width * tile.multiplier.sum.itemsize,
         )
         shared, alone = (max(4, tile.unit.cache // 2 // (row * tile.rows)) for row in (inputs + sums, sums))
-        return sizes.choose(self.shares_weights, min(shared, _BLOCK_TILES), alone)
+        return min(shared, _BLOCK_TILES), alone
 
     @cached_property
     def tiles(self) -> Size:
@@ -95,7 +99,8 @@ class Direct(Kernel):
 
     @property
     def grain(self) -> Size:
-        return sizes.choose(self.shares_weights, self.block_tiles // 2, code.even_part(self.tiles, self.block_tiles))
+        shared, alone = self._block_options
+        return sizes.choose(self.shares_weights, shared // 2, code.even_part(self.tiles, alone))
 
     @cached_property
     def image_pace(self) -> Size:
@@ -112,7 +117,7 @@ class Direct(Kernel):
 
     @property
     def items(self) -> Size:
-        return self.tiles * sizes.choose(self.shares_weights, 1, self.panels)
+        return sizes.choose(self.shares_weights, self.tiles, self.tiles * self.panels)
 
     def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
         body = self.body(operands, output)
