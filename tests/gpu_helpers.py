@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def first_device(api):
         pytest.skip(str(error))
 
 
-def convolve(ops, x, w, edges=0, stride=1, spread=1, groups=1, batch_groups=1, dtype=None, layout=None):
+def convolve(ops, x, w, edges=0, stride=1, lhs_dilation=1, groups=1, batch_groups=1, dtype=None, layout=None):
     """XlaConvV2 of any rank, the same along each spatial axis; channels last unless `layout` spells three others."""
     rank = len(w.shape) - 2
     letters = "WXYZ"[:rank]
@@ -24,7 +26,7 @@ def convolve(ops, x, w, edges=0, stride=1, spread=1, groups=1, batch_groups=1, d
         rhs=w,
         window_strides=[stride] * rank,
         padding=np.broadcast_to(np.int32(edges), (rank, 2)),
-        lhs_dilation=[spread] * rank,
+        lhs_dilation=[lhs_dilation] * rank,
         rhs_dilation=[1] * rank,
         feature_group_count=groups,
         batch_group_count=batch_groups,
@@ -36,3 +38,8 @@ def convolve(ops, x, w, edges=0, stride=1, spread=1, groups=1, batch_groups=1, d
 
 def with_open_batch(x):
     return opkiln.TensorSpec((None, *x.shape[1:]), x.dtype)
+
+
+def without(target, rewrites):
+    kept = [tuple(rewrite for rewrite in stage if rewrite not in rewrites) for stage in target.stages]
+    return dataclasses.replace(target, workarounds=kept[0], last=tuple(kept[1:]))

@@ -195,3 +195,40 @@ PROGRAMS = {
         IDS,
     ),
 }
+
+
+def strided_layers(x):
+    for _ in range(4):
+        x = lax.conv_general_dilated(x, normal(3, 3, 3, 3), (2, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return pool(x, -jnp.inf, lax.max)
+
+
+def attention(x):
+    return jax.nn.dot_product_attention(x, x * 2, x + 1, is_causal=True)
+
+
+# A function, its argument's symbolic shape, and shapes to call one module with.
+POLYMORPHIC = {
+    "strided layers": (strided_layers, "b, h, w, 3", [(1, 1, 1, 3), (2, 37, 64, 3)]),
+    "attention": (attention, "b, n, 2, 4", [(1, 1, 2, 4), (2, 19, 2, 4)]),
+    "slices and pads": (
+        lambda x: [x[:, :2], x[1::2, -1], x[::-1], jnp.pad(x, ((0, x.shape[1]), (1, 0))), x.reshape(-1, 2).T],
+        "a + 2, 2 * b",
+        [(3, 2), (6, 10)],
+    ),
+    "orders": (
+        lambda x: [jnp.argsort(x), lax.top_k(x, x.shape[1]), x.argmax(1), jnp.cumsum(x, 1), lax.cumlogsumexp(x, 1)],
+        "a, b",
+        [(1, 1), (3, 37)],
+    ),
+    "two carried tensors": (
+        lambda x: lax.scan(lambda s, v: ((s[1] + v, s[0] * 2), s[0].sum(0)), (x, x + 1), x),
+        "a, b",
+        [(1, 1), (4, 9)],
+    ),
+    "several updates for each entry": (
+        jax.vmap(lambda x: x.at[(x * 3).astype("i4")].add(x)),
+        "a, b",
+        [(1, 1), (3, 11)],
+    ),
+}

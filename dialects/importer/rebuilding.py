@@ -46,9 +46,9 @@ def elementwise(op: Operation, kind: str, dtype: DType) -> Callable[..., Tensor]
 
 def sizes_in(x: Tensor) -> Any:
     """The values of an operand that fixes shapes, as nested lists."""
-    if x.dtype.kind not in "iu" or (x.array is None and x.symbolic is None):
+    if (known := x.symbolic if x.array is None else x.array) is None or x.dtype.kind not in "iu":
         raise UnsupportedError("has a shape that depends on the values of a tensor")
-    return (x.symbolic if x.array is None else x.array).tolist()  # type: ignore[union-attr]
+    return known.tolist()
 
 
 def shape_in(x: Tensor) -> Shape:
@@ -66,12 +66,12 @@ def divided_sizes(xs: list[Tensor], function: regions.Body) -> list[Tensor] | No
         return None
     if (dtype := xs[-1].dtype).kind != "i" or xs[-2].dtype != dtype:
         return None
-    for pair in itertools.product((-7, -6, 0, 6, 7), (-3, 3)):
-        given = function([*xs[:-2], *(hlo.constant(n, dtype) for n in pair)])
-        if [None if y.array is None else y.array.tolist() for y in given] != list(divmod(*pair)):
+    for a, b in itertools.product((-7, -6, 0, 6, 7), (-3, 3)):
+        given = function([*xs[:-2], *(hlo.constant(n, dtype) for n in (a, b))])
+        if [None if y.array is None else y.array.tolist() for y in given] != list(divmod(a, b)):
             return None
-    a, b = map(sizes_in, xs[-2:])
-    return [hlo.of_sizes(a // b, dtype), hlo.of_sizes(a % b, dtype)]
+    size, divisor = map(sizes_in, xs[-2:])
+    return [hlo.of_sizes(size // divisor, dtype), hlo.of_sizes(size % divisor, dtype)]
 
 
 def moved(op: Operation, kind: str, xs: list[Tensor], dtype: DType) -> Tensor | None:

@@ -197,10 +197,10 @@ class _Splicer:
             return windows.reduce_window(xs, *windows.read(op, xs[0].ndim), op.regions[0], body(op.regions[0]))
         if kind not in _COPIED:
             raise UnsupportedError("is not supported" + " inside a reduction, a sort or a map" * on_scalars)
-        xs, shapes = (xs, [mlir.shape_of(y.type) for y in op.results]) if _is_fixed(op) else _shapes(op, kind, xs)
+        xs, shapes = (xs, [y.type.shape for y in op.results]) if _is_fixed(op) else _shapes(op, kind, xs)
         # Our own attributes vouch for what we have worked out or checked, so those of a file count for nothing.
         attrs = {name: op.attributes[name] for name in op.attributes if not name.startswith("opkiln.")}
-        likes = [Tensor(shape, spec.dtype) for shape, spec in zip(shapes, specs, strict=True)]
+        likes = [Tensor(tuple(shape), spec.dtype) for shape, spec in zip(shapes, specs, strict=True)]
         copy = regions.operation(kind, xs, likes, attrs, len(op.regions))
         for region, new in zip(op.regions, copy.regions, strict=True):
             regions.fill(new, regions.scalars([declared(x).dtype for x in region.blocks[0].arguments]), body(region))
@@ -212,9 +212,10 @@ class _Splicer:
             return self._shaped(op, kind.removeprefix("dynamic_"), xs, shape, spec.dtype)
         if build := rebuilding.elementwise(op, kind, spec.dtype):
             shape = hlo.broadcast_shape(*(x.shape for x in xs))
-            result = self._repeated(build(*(self._repeats.get(x, x) for x in xs)), shape)
-            self._terms.update({result: xs} if kind == "add" else {})
-            return result
+            y = self._repeated(build(*(self._repeats.get(x, x) for x in xs)), shape)
+            if kind == "add":
+                self._terms[y] = xs
+            return y
         if kind == "real_dynamic_slice" and xs[1].as_sizes() is None:
             lengths = [x for x in self._terms.get(xs[2], ()) if x is not xs[1]]
             return rebuilding.slice_at(xs[0], xs[1], lengths[0] if len(lengths) == 1 else None, xs[3], spec)

@@ -131,7 +131,7 @@ def fence_results(op: Operation) -> list[Tensor] | None:
 def fence_sliced_table(op: Operation) -> Tensor | None:
     """Fused with a slice of its first operand, on CUDA one of these reads it as if contiguous, or fails to compile."""
     table, *indices = operands(op)
-    pending, seen = [table.value], set()
+    pending, seen = [table.value], set[Operation]()
     while pending:
         source = pending.pop().owner
         if _is_fenced(source) or source.operation in seen or driver.kind(source) in _LOOPING:

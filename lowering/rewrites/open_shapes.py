@@ -214,9 +214,8 @@ def convolve_in_linalg(op: Operation) -> Tensor | None:
     (x, w, conv), y = driver.read_convolution(op), result(op)
     groups, dtype, rank = conv.feature_groups, accumulator(y.dtype), x.ndim - 2
     x, w = _factors([_as_read(x, conv.window, range(1, rank + 1), 0), w], dtype)
-    inputs, outputs = (lengths[-1],), (w.shape[-1] // groups,)
-    if groups > 1:
-        inputs, outputs = (tuple(n for n in each if n != 1) for each in (inputs, outputs))
+    # Without its axes of 1, IREE recognises a depthwise convolution.
+    inputs, outputs = (() if n == 1 and groups > 1 else (n,) for n in (lengths[-1], w.shape[-1] // groups))
     group = (groups,) * (groups > 1)
     shape, lengths = y.shape[:-1] + group + outputs, lengths[:-1] + inputs
     x, w = hlo.reshape(x, x.shape[:-1] + group + inputs), hlo.reshape(w, lengths + group + outputs)

@@ -5,12 +5,13 @@ import re
 import numpy as np
 import pytest
 from gpu_helpers import first_device
+from helpers import normal
 
 import opkiln
 from opkiln.runtime.memory import aligned_copy
 
 jax = pytest.importorskip("jax", reason="needs the `models` extra")
-from jax_programs import PROGRAMS, TABLE  # noqa: E402
+from jax_programs import POLYMORPHIC, PROGRAMS, TABLE  # noqa: E402
 
 ON_VULKAN = [name for name in PROGRAMS if re.search("scatter of [rw]|scatter in|^casts$|^real|max pool", name)]
 WITH_AN_OPEN_BATCH = [
@@ -24,8 +25,21 @@ def imported(folder, function, *arrays, is_open=False):
     if is_open:
         specs[0] = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), *specs[0].shape[1:]), specs[0].dtype)
     (folder / "m").write_text(jax.export.export(jax.jit(function, keep_unused=True))(*specs).mlir_module())
-    first = opkiln.import_graph(folder / "m").input_names[0]
-    return opkiln.import_graph(folder / "m", {first: (None, *arrays[0].shape[1:])} if is_open else None)
+    return opkiln.import_graph(folder / "m")
+
+
+def polymorphic(folder, name, **options):
+    function, shape, _ = POLYMORPHIC[name]
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
+    (folder / "m").write_text(jax.export.export(jax.jit(function))(spec).mlir_module())
+    return opkiln.compile(opkiln.import_graph(folder / "m"), **options)
+
+
+def assert_as_jax(results, function, *arrays):
+    for got, want in zip(results, map(np.asarray, jax.tree.leaves(jax.jit(function)(*arrays))), strict=True):
+        is_exact = want.dtype.kind in "biu"
+        limit = 0 if is_exact else 1e-5 * abs(want[abs(want) < 1e4]).max(initial=0)
+        np.testing.assert_allclose(got, want, 0 if is_exact else 1e-5, limit, strict=True)
 
 
 @pytest.mark.filterwarnings("ignore:Casting complex values")
@@ -42,11 +56,22 @@ def test_as_jax(tmp_path, name, target, is_open):
     # Only aligned arrays are read in place.
     arguments = [aligned_copy(np.asarray(x)) for x in arrays]
     results = opkiln.compile(imported(tmp_path, function, *arrays, is_open=is_open), target=target).run(arguments)
-    for got, want in zip(results, map(np.asarray, jax.tree.leaves(jax.jit(function)(*arrays))), strict=True):
-        is_exact = want.dtype.kind in "biu"
-        limit = 0 if is_exact else 1e-5 * abs(want[abs(want) < 1e4]).max(initial=0)
-        np.testing.assert_allclose(got, want, 0 if is_exact else 1e-5, limit, strict=True)
+    assert_as_jax(results, function, *arrays)
     np.testing.assert_equal(arguments, arrays)
+
+
+@pytest.mark.parametrize(("name", "target"), [*((name, "cpu") for name in POLYMORPHIC), ("orders", "vulkan")])
+def test_symbolic_dimensions_stay_open(tmp_path, name, target):
+    if target != "cpu":
+        first_device(target)
+    module, (function, _, shapes) = polymorphic(tmp_path, name, target=target), POLYMORPHIC[name]
+    for x in (normal(*shape) for shape in shapes):
+        assert_as_jax(module.run([x]), function, x)
+
+
+def test_a_shape_assertion_is_checked_with_its_numbers(tmp_path):
+    with pytest.raises(opkiln.Error, match="Division had remainder 1 when computing the value of 'b'"):
+        polymorphic(tmp_path, "slices and pads")(normal(5, 7))
 
 
 @pytest.mark.parametrize(

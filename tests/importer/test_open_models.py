@@ -98,3 +98,14 @@ def test_keras_dilated_convolutions(tmp_path):
         assert_near(module(signal := normal(*size, 16)), network(signal))
     with pytest.raises(opkiln.Error, match="conv1d"):
         module(normal(1, 6, 16))
+
+
+@needs_shared
+def test_an_unrolled_bidirectional_lstm():
+    folder = SHARED / "more_graphs/report_masked_bilstm_unrolled"
+    arrays = np.load(folder / "io.npz")
+    inputs, outputs = ({k[len(p) :]: arrays[k] for k in arrays if k.startswith(p)} for p in ("in/", "out/"))
+    shapes = {name: (None, *x.shape[1:]) for name, x in inputs.items()}
+    module = opkiln.compile(opkiln.import_graph(folder / "graph.pb", shapes, list(outputs)))
+    for got, expected in zip(module.run(list(inputs.values())), outputs.values(), strict=True):
+        assert_near(got, expected)

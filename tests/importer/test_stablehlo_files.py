@@ -90,7 +90,6 @@ REFUSED = [
     (function("%y = stablehlo.cholesky %x : tensor<2x2xf32>", kind="tensor<2x2xf32>"), "cholesky: is not supported"),
     (function("%y = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>"), "dense_resource"),
     (function("%y = stablehlo.abs %x : tensor<2xi4>", kind="tensor<2xi4>"), "type tensor<2xi4> is not supported"),
-    (function("%y = stablehlo.abs %x : tensor<?xf32>", kind="tensor<?xf32>"), "--input input0=1 "),
     (function(call("b"), "a") + function(call("a"), "b"), "2 functions, and no `main`"),
 ]
 
@@ -101,18 +100,37 @@ def test_refusals(tmp_path, text, message):
         opkiln.lower(imported(tmp_path, text))
 
 
-def test_an_open_size_that_is_not_the_batch_is_refused(tmp_path):
-    text = """
-    func.func @main(%x: tensor<?x2xf32>) -> tensor<?xf32> {
-      %b = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x2xf32>) -> tensor<i32>
-      %n = stablehlo.add %b, %b : tensor<i32>
-      %s = stablehlo.reshape %n : (tensor<i32>) -> tensor<1xi32>
-      %y = stablehlo.dynamic_reshape %x, %s : (tensor<?x2xf32>, tensor<1xi32>) -> tensor<?xf32>
-      return %y : tensor<?xf32>
-    }
-    """
-    with pytest.raises(opkiln.Error, match=r"dynamic_reshape: .*give the batch a size"):
-        opkiln.lower(imported(tmp_path, text, inputs={"input0": (None, 2)}))
+RESHAPE = """
+func.func @main(%x: tensor<?x?xf32>, %data: tensor<i32>) -> tensor<?xf32> {
+  %b = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x?xf32>) -> tensor<i32>
+  %n = stablehlo.add %b, TERM {opkiln.values = "[\\"batch*n1\\"]"} : tensor<i32>
+  %s = stablehlo.reshape %n : (tensor<i32>) -> tensor<1xi32>
+  %flat = stablehlo.dynamic_reshape %x, %s : (tensor<?x?xf32>, tensor<1xi32>) -> tensor<?xf32>
+  %y = stablehlo.cbrt %flat {opkiln.shapes = "[[\\"1000*batch\\"]]"} : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+"""
+
+
+def test_open_sizes_are_inferred_and_checked_whatever_the_file_claims(tmp_path):
+    module = opkiln.compile(imported(tmp_path, RESHAPE.replace("TERM", "%b")))
+    assert_close(module(np.full((3, 2), 8, np.float32), 0), np.full(6, 2, np.float32))
+    with pytest.raises(opkiln.Error, match=r"dynamic_reshape: cannot reshape float32\[3, 5\] to \[6\]"):
+        module(normal(3, 5), 0)
+    with pytest.raises(opkiln.Error, match="shape that depends on the values"):
+        opkiln.lower(imported(tmp_path, RESHAPE.replace("TERM", "%data")))
+
+
+def test_our_own_output_keeps_its_open_sizes(tmp_path):
+    def layers(ops, x):
+        for _ in range(3):
+            x = ops.Conv2D(input=x, filter=normal(3, 3, 2, 2), strides=[1, 2, 2, 1], padding="SAME")
+        return ops.ResizeBilinear(images=x, size=[5, 4])
+
+    lowered = opkiln.lower(lambda x: layers(opkiln.raw_ops, x), opkiln.TensorSpec((None, None, None, 2)))
+    module = opkiln.compile(imported(tmp_path, lowered.stablehlo))
+    for x in (X, normal(1, 33, 20, 2)):
+        assert_close(module(x), layers(opkiln.reference, x))
 
 
 def test_a_portable_artifact_without_jaxlib(tmp_path, monkeypatch):

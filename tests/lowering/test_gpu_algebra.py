@@ -34,9 +34,9 @@ def enlarge(ops, x, w, padding, stride=1):
 PROGRAMS = {
     "enlarged": (lambda ops, x, w: enlarge(ops, x, w, "VALID"), normal(2, 5, 7, 16), normal(3, 3, 16, 5)),
     "enlarged and padded": (lambda ops, x, w: enlarge(ops, x, w, "SAME", 2), normal(1, 4, 6, 17), normal(2, 4, 17, 3)),
-    "transposed": conv(normal(2, 5, 6, 3), normal(4, 4, 3, 5), spread=2, edges=2),
-    "transposed, a phase with no tap": conv(normal(1, 7, 3), normal(2, 3, 2), spread=3, edges=(-2, 4)),
-    "transposed and strided": conv(normal(1, 7, 3), normal(3, 3, 2), spread=3, stride=2, edges=(-1, 1)),
+    "transposed": conv(normal(2, 5, 6, 3), normal(4, 4, 3, 5), lhs_dilation=2, edges=2),
+    "transposed, a phase with no tap": conv(normal(1, 7, 3), normal(2, 3, 2), lhs_dilation=3, edges=(-2, 4)),
+    "transposed and strided": conv(normal(1, 7, 3), normal(3, 3, 2), lhs_dilation=3, stride=2, edges=(-1, 1)),
     "one tap, strided": conv(normal(2, 7, 7, 8), normal(1, 1, 8, 12), stride=2, edges=(1, 0)),
     "many groups": conv(normal(2, 6, 6, 24), normal(3, 3, 2, 36), groups=12, edges=1),
     "depth multiplier in 3-D": conv(normal(2, 4, 4, 5, 3), normal(2, 2, 2, 1, 6), groups=3),
@@ -101,7 +101,7 @@ def test_channels_are_mixed_before_an_image_is_enlarged():
 def test_an_open_batch():
     def network(ops, x):
         x = enlarge(ops, convolve(ops, x, normal(3, 3, 4, 16), stride=2), normal(3, 3, 16, 4), "SAME")
-        x = convolve(ops, x, normal(4, 4, 4, 6), spread=2, edges=2)
+        x = convolve(ops, x, normal(4, 4, 4, 6), lhs_dilation=2, edges=2)
         x = convolve(ops, x, normal(3, 3, 1, 6), groups=6, stride=2)
         x = ops.MaxPool(
             input=convolve(ops, x, normal(1, 1, 3, 8), groups=2), ksize=[1, 2, 2, 1], strides=[1] * 4, padding="SAME"
@@ -116,14 +116,30 @@ def test_an_open_batch():
     assert module(x[:0]).shape == (0, 3)
 
 
-def test_a_loop_that_cannot_be_split_is_right_or_refused():
-    gpu, x = first_device("vulkan"), np.ones((70000, 2), np.int32)
+def test_an_open_sum_is_a_tree():
+    first_device("vulkan")
+    x = np.full((700_000, 2), 0.7, np.float32)
     module = opkiln.compile(lambda x: opkiln.raw_ops.Sum(input=x, axis=0), with_open_batch(x), target="vulkan")
-    assert module(x[:21845]).tolist() == [21845] * 2
+    for count in (1, 129, len(x)):
+        np.testing.assert_allclose(module(x[:count]), [0.7 * count] * 2, 3e-6)
     with pytest.raises(UnsupportedError, match="cannot be computed from a batch of 0"):
         module(x[:0])
+
+
+def test_a_loop_that_cannot_be_split_is_right_or_refused():
+    def count(rows):
+        return opkiln.raw_ops.UnsortedSegmentSum(data=rows + 1, segment_ids=rows, num_segments=1)
+
+    gpu, x = first_device("vulkan"), np.zeros(70000, np.int32)
+    module = opkiln.compile(count, with_open_batch(x), target="vulkan")
+    assert module(x[:21845]).tolist() == [21845]
     if "long loops" in gpu.features:
-        assert module(x).tolist() == [70000] * 2
+        assert module(x).tolist() == [70000]
     else:
         with pytest.raises(UnsupportedError, match="ends a loop after 65,535 steps"):
             module(x)
+
+
+def test_the_batch_limit_of_an_older_module_is_read():
+    gpu = first_device("vulkan")
+    assert gpu.require(["long loops past batch 7"]) == (np.inf if "long loops" in gpu.features else 7)

@@ -10,7 +10,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from gpu_helpers import convolve, first_device, with_open_batch
+from gpu_helpers import convolve, first_device, with_open_batch, without
 from helpers import ONES, check, codes, normal
 from iree.compiler import ir
 
@@ -19,7 +19,7 @@ from opkiln import compiler, raw_ops
 from opkiln.dialects.stablehlo import program
 from opkiln.errors import BackendError
 from opkiln.lowering import iree, pipeline, shaders, targets
-from opkiln.lowering.rewrites import gpu_algebra, gpu_faults, iree_faults, vulkan_math
+from opkiln.lowering.rewrites import canonical, gpu_faults, iree_faults, vulkan_math
 from opkiln.runtime import ptx
 
 IMAGE = normal(2, 6, 5, 4)
@@ -44,7 +44,7 @@ VULKAN = {
         True,
     ),
     "channels-first int8 loses signs": (
-        [gpu_algebra.channels_last, gpu_faults.widen_operands],
+        [canonical.channels_last, gpu_faults.widen_operands],
         lambda ops, x, w: convolve(ops, x, w, dtype=np.int32, layout=("NCW", "OIW", "NCW")),
         [codes(1, 32, 64), codes(64, 32, 1)],
         False,
@@ -84,18 +84,13 @@ VULKAN = {
         [np.float32([3e38, -1e9, 5, 5, np.inf, 0.75]), np.float32([7, 3, np.inf, 0, 2, -0.5])],
         False,
     ),
-    "cropping an open batch": (
-        [gpu_faults.crop_first],
-        lambda ops, x: convolve(ops, x, normal(2, 2, 4, 3), edges=(1, -1)),
+    "joining a slice of an open batch": (
+        [iree_faults.slice_by_known_sizes],
+        lambda ops, x: ops.ConcatV2(values=[x, ops.Slice(input=x, begin=[0] * 4, size=[-1, 2, -1, -1])], axis=1),
         [IMAGE],
         True,
     ),
 }
-
-
-def without(target, rewrites):
-    kept = [tuple(rewrite for rewrite in stage if rewrite not in rewrites) for stage in target.stages]
-    return dataclasses.replace(target, workarounds=kept[0], last=tuple(kept[1:]))
 
 
 def run(name):
@@ -104,7 +99,8 @@ def run(name):
 
 
 def test_every_vulkan_workaround_has_a_reproducer():
-    assert {rewrite for fault in VULKAN.values() for rewrite in fault[0]} >= {*gpu_faults.VULKAN_FAULTS}
+    shown = {rewrite for fault in VULKAN.values() for rewrite in fault[0]}
+    assert shown | {gpu_faults.crop_first} >= {*gpu_faults.VULKAN_FAULTS}
 
 
 @pytest.mark.parametrize("name", VULKAN)
@@ -125,6 +121,17 @@ def test_the_fault_is_still_there(name, monkeypatch):
         run(name)
 
 
+def test_a_crop_is_fused_with_the_sum_unless_it_goes_first():
+    """IREE's own Vulkan targets then misread it."""
+    lowered = opkiln.lower(lambda x: convolve(raw_ops, x, normal(2, 2, 4, 3), edges=(0, -1)), IMAGE)
+    for target, is_fused in ((without(targets.VULKAN, [gpu_faults.crop_first]), True), (targets.VULKAN, False)):
+        kernels = stopped_at("flow", lowered, target).split("flow.executable private")
+        cropped = (
+            "sizes = [2, 5, 4, 4], strides = [1, 1, 1, 1] : !iree_tensor_ext.dispatch.tensor<readonly:tensor<2x7x6x4"
+        )
+        assert any(cropped in text and '"reduction"' in text for text in kernels) == is_fused
+
+
 def two_pools(x, ops=raw_ops):
     settings = {"strides": ONES, "padding": "SAME", "data_format": "NCHW"}
     return [ops.MaxPool(input=x, ksize=[1, 1, *size], **settings) for size in ([3, 3], [1, 5])]
@@ -138,7 +145,6 @@ def test_pools_that_are_alike_run_on_vulkan():
 @pytest.mark.parametrize(
     ("rewrite", "function", "spec"),
     [
-        (gpu_faults.separate_open_groups, lambda x: convolve(raw_ops, x, W, groups=2), with_open_batch(IMAGE)),
         (
             gpu_faults.fence_operands,
             lambda x: raw_ops.SegmentSum(data=x, segment_ids=[0, 2, 5]),
@@ -147,7 +153,7 @@ def test_pools_that_are_alike_run_on_vulkan():
         (gpu_faults.pool_channels_last, two_pools, opkiln.TensorSpec((1, 3, 9, 9))),
         (gpu_faults.start_pools_apart, two_pools, opkiln.TensorSpec((1, 3, 9, 9), "int32")),
     ],
-    ids=["groups with an open batch", "a convert in a scatter", "two pools alike", "two integer pools alike"],
+    ids=["a convert in a scatter", "two pools alike", "two integer pools alike"],
 )
 def test_cuda_compiles_only_with_the_workaround(rewrite, function, spec, monkeypatch):
     lowered = opkiln.lower(function, spec)

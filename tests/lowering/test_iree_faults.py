@@ -7,13 +7,19 @@ import dataclasses
 
 import numpy as np
 import pytest
+from gpu_helpers import convolve, without
+from helpers import normal
 from iree.compiler import ir
 
 import opkiln
 from opkiln import compiler
-from opkiln.dialects.stablehlo import mlir, program
-from opkiln.lowering.rewrites import driver, iree_faults, iree_math
+from opkiln.dialects.importer import rebuilding
+from opkiln.dialects.stablehlo import hlo, mlir, program, regions
+from opkiln.dialects.stablehlo.attributes import DotDimensions, Window
+from opkiln.errors import BackendError
+from opkiln.lowering.rewrites import driver, iree_faults, iree_math, open_shapes
 from opkiln.runtime.memory import aligned_empty
+from opkiln.signature import dtypes
 
 GROUPS = "{batch_group_count = 1 : i64, feature_group_count = %d : i64}"
 CONV_1D = "stablehlo.convolution(%a, %b) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {}"
@@ -72,15 +78,6 @@ FAULTS = {
         [1, 2],
         54,
     ),
-    "reversed filter": (
-        iree_faults.reverse_filter_first,
-        f"""func.func @main(%a: tensor<1x8x8x32xf32>, %b: tensor<4x4x32x32xf32>) -> tensor<1x5x5x32xf32> {{
-          %y = {CONV_2D}, window = {{reverse = [true, true]}} {GROUPS % 1}
-            : (tensor<1x8x8x32xf32>, tensor<4x4x32x32xf32>) -> tensor<1x5x5x32xf32>
-          return %y : tensor<1x5x5x32xf32> }}""",
-        [1, 2],
-        1024,
-    ),
     # The gather reads from the middle of the argument, so that the fault stays within that.
     "gather out of range": (
         iree_faults.clamp_gather_indices,
@@ -112,22 +109,6 @@ FAULTS = {
         [np.float32(0.7)],
         np.float32(0.7) * 65536,
     ),
-    "open size of unsigned": (
-        iree_faults.size_without_sign,
-        """func.func @main(%x: tensor<?xui8>) -> tensor<i32> {
-          %y = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?xui8>) -> tensor<i32>
-          return %y : tensor<i32> }""",
-        [0],
-        3,
-    ),
-    "open reshape": (
-        iree_faults.reshape_in_flow,
-        """func.func @main(%x: tensor<?x2x2xf32>, %s: tensor<2xi32>) -> tensor<?x4xf32> {
-          %y = stablehlo.dynamic_reshape %x, %s : (tensor<?x2x2xf32>, tensor<2xi32>) -> tensor<?x4xf32>
-          return %y : tensor<?x4xf32> }""",
-        [7, [3, 4]],
-        7,
-    ),
     "complex pad": (
         iree_faults.pad_complex_in_parts,
         """func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<3xcomplex<f32>> {
@@ -145,46 +126,6 @@ FAULTS = {
           return %y : tensor<3x4xui8> }""",
         [[[1], [2], [200]]],
         [[200], [2], [1]],
-    ),
-    "gather of open slices": (
-        iree_faults.gather_the_batch_too,
-        """func.func @main(%x: tensor<?x2xf32>, %i: tensor<4x1xi32>, %s: tensor<2xi32>) -> tensor<?x4xf32> {
-          %y = "stablehlo.dynamic_gather"(%x, %i, %s) {dimension_numbers = #stablehlo.gather<
-            offset_dims = [0], collapsed_slice_dims = [1], start_index_map = [1], index_vector_dim = 1>}
-            : (tensor<?x2xf32>, tensor<4x1xi32>, tensor<2xi32>) -> tensor<?x4xf32>
-          return %y : tensor<?x4xf32> }""",
-        [[5, 7], 1, [3, 1]],
-        7,
-    ),
-    "gather of an open number of rows": (
-        iree_faults.gather_by_pairs,
-        """func.func @main(%x: tensor<2x2xf32>, %i: tensor<?x1xi32>) -> tensor<?x2xf32> {
-          %y = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1, 2>, dimension_numbers = #stablehlo.gather<
-            offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}
-            : (tensor<2x2xf32>, tensor<?x1xi32>) -> tensor<?x2xf32>
-          return %y : tensor<?x2xf32> }""",
-        [[[5], [7]], 1],
-        7,
-    ),
-    "open size after a barrier": (
-        iree_faults.fence_without_waiting,
-        """func.func @main(%x: tensor<?x2xui8>) -> tensor<?x3xui8> {
-          %z = stablehlo.constant dense<9> : tensor<ui8>
-          %b = stablehlo.optimization_barrier %x : tensor<?x2xui8>
-          %y = stablehlo.pad %b, %z, low = [0, 1], high = [0, 0], interior = [0, 0]
-            : (tensor<?x2xui8>, tensor<ui8>) -> tensor<?x3xui8>
-          return %y : tensor<?x3xui8> }""",
-        [200],
-        [9, 200, 200],
-    ),
-    "product with an open size": (
-        iree_faults.open_axis_as_batching,
-        """func.func @main(%a: tensor<?x2x4xf32>, %b: tensor<4x5xf32>) -> tensor<?x2x5xf32> {
-          %y = stablehlo.dot_general %a, %b, contracting_dims = [2] x [0]
-            : (tensor<?x2x4xf32>, tensor<4x5xf32>) -> tensor<?x2x5xf32>
-          return %y : tensor<?x2x5xf32> }""",
-        [2, 3],
-        24,
     ),
     # An angle that lies within 2e-9 of an odd multiple of pi / 2.
     "sine of a large angle": elementwise(iree_math.sine_by_half_turns, "sine", "f32", [16367173 * 2.0**72], 1),
@@ -206,7 +147,7 @@ FAULTS = {
         [np.inf, False],
         True,
     ),
-    "dilated groups spread an infinity": (
+    "dilated groups make NaN of an infinity": (
         iree_faults.gather_dilated_taps,
         f"""func.func @main(%a: tensor<1x3x4xf32>, %b: tensor<2x2x2xf32>) -> tensor<1x1x2xf32> {{
           %y = {CONV_1D.replace("{}", "{rhs_dilate = [2]}")} {GROUPS % 2}
@@ -216,23 +157,7 @@ FAULTS = {
         6,
     ),
     "pool of unsigned integers": (iree_faults.pool_without_sign, pool("5x9xui8", 0, taps=9), [200], 200),
-    "padded pool with an open batch": (iree_faults.pad_before_open_pools, pool("?x3x2x2xf32", "0xFF800000"), [-5], -5),
-    "pool of integers with an open batch": (
-        iree_faults.open_pool_by_slices,
-        pool("?x3xi8", -128),
-        [[-5, 7, 1]],
-        [-5, 7, 7],
-    ),
-    "many operands with an open batch": (
-        iree_faults.concatenate_many_by_copies,
-        f"""func.func @main({", ".join(f"%x{i}: tensor<?x1xf32>" for i in range(40))}) -> tensor<?x40xf32> {{
-          %y = stablehlo.concatenate {", ".join(f"%x{i}" for i in range(40))}, dim = 1
-            : ({", ".join(["tensor<?x1xf32>"] * 40)}) -> tensor<?x40xf32>
-          return %y : tensor<?x40xf32> }}""",
-        range(40),
-        range(40),
-    ),
-    "pad of a spreading pad": (
+    "pad of a dilating pad": (
         iree_faults.pad_behind_barrier,
         """func.func @main(%x: tensor<2x2xf32>) -> tensor<3x4xf32> {
           %z = stablehlo.constant dense<0.0> : tensor<f32>
@@ -247,6 +172,83 @@ FAULTS = {
 }
 
 
+def carried(x):
+    def step(state):
+        return [x + state[1], state[0] * 2, state[2] + 1]
+
+    start = hlo.constant(0, INT32)
+    return regions.loop([x, x + 1, start], lambda state: [hlo.compare(state[2], "LT", 3)], step)[:2]
+
+
+def convolved(x):
+    return convolve(opkiln.raw_ops, hlo.reshape(x, (1, *x.shape, 1)), normal(2, 2, 1, 3), stride=2)
+
+
+def pooled(x):
+    window = Window((1, 2), ((0, 0), (1, 1)), (1, 1), (1, 1))
+    return hlo.reduce_window(x, "maximum", (1, 3), window)
+
+
+def multiplied(x):
+    return hlo.dot(hlo.broadcast(x, (*x.shape, 4), (0, 1)), hlo.constant(normal(4, 5)), INNER, x.dtype)
+
+
+def rounded(x):
+    bits = {"exponent_bits": 5, "mantissa_bits": 3}
+    attributes = {name: ir.IntegerAttr.get(ir.IntegerType.get_signless(32), n) for name, n in bits.items()}
+    return hlo.emit("reduce_precision", [x], x.shape, x.dtype, attributes)
+
+
+INT32, UINT8 = dtypes("int32 uint8")
+INNER = DotDimensions((), (), (2,), (0,))
+# The rewrites, any of which is enough, and a function of a matrix whose sizes are both open.
+OPEN_FAULTS = {
+    "reshape": ([iree_faults.reshape_in_flow], lambda x: hlo.reshape(x, x.shape[::-1])),
+    "size after a barrier": (
+        [iree_faults.fence_without_waiting],
+        lambda x: hlo.pad(hlo.barrier(hlo.convert(x * x, UINT8)), ((0, 0), (1, 0)), 9),
+    ),
+    "many operands": (
+        [iree_faults.concatenate_many_by_copies],
+        lambda x: hlo.concatenate([hlo.barrier(x + i) for i in range(40)], 1),
+    ),
+    "loop": ([iree_faults.carry_own_buffers], carried),
+    "pad": ([open_shapes.pad_by_loops], lambda x: hlo.pad(x, ((0, 0), (x.shape[0], -1)), 1, (0, 1))),
+    "gather": ([open_shapes.gather_by_loops], lambda x: hlo.take(x, np.array([2, 0]), 1)),
+    "convolution": ([open_shapes.convolve_in_linalg, open_shapes.convolve_by_loops], convolved),
+    "product": ([open_shapes.multiply_in_linalg, open_shapes.multiply_by_loops], multiplied),
+    "pool": ([open_shapes.pool_in_linalg, open_shapes.pool_by_loops], pooled),
+    "unused result of a sort": (
+        [open_shapes.sort_open_by_network],
+        lambda x: rebuilding.top_k(x, hlo.constant(2))[1],
+    ),
+    "cast to bytes": (
+        [open_shapes.bitcast_by_shifts],
+        lambda x: hlo.emit("bitcast_convert", [x], (*x.shape, 4), UINT8),
+    ),
+    "reduced precision": ([open_shapes.reduce_precision_in_a_map], rounded),
+}
+
+
+def is_right_if_open(function):
+    x = normal(3, 9)
+    try:
+        results = opkiln.compile(function, opkiln.TensorSpec((None, None)), kernels=False).run([x])
+    except BackendError:
+        return False
+    expected = opkiln.compile(function, x, kernels=False).run([x])
+    return all(np.allclose(got, want, 1e-5, 1e-6) for got, want in zip(results, expected, strict=True))
+
+
+@pytest.mark.parametrize("name", OPEN_FAULTS)
+def test_open_sizes_work_only_with_the_workaround(name, monkeypatch):
+    rewrites, function = OPEN_FAULTS[name]
+    assert is_right_if_open(function)
+    bare = without(compiler.find_target("cpu", None), rewrites)
+    monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
+    assert not is_right_if_open(function)
+
+
 def is_right(text, values, expected):
     with program.new_context():
         module = ir.Module.parse(text)
@@ -256,7 +258,7 @@ def is_right(text, values, expected):
             for types in (signature.inputs, signature.results)
         )
         lowered = opkiln.Lowered(inputs, outputs, program.bytecode(module))
-    arrays = [aligned_empty([size or 3 for size in spec.shape], spec.dtype) for spec in inputs]
+    arrays = [aligned_empty(spec.shape, spec.dtype) for spec in inputs]
     for array, value in zip(arrays, values, strict=True):
         array[...] = value
     try:
@@ -269,7 +271,9 @@ def is_right(text, values, expected):
 
 
 def test_every_workaround_has_a_reproducer():
-    assert {fault[0] for fault in FAULTS.values()} == {*iree_faults.CPU_FAULTS, *iree_faults.FENCES}
+    shown = {fault[0] for fault in FAULTS.values()}.union(*(fault[0] for fault in OPEN_FAULTS.values()))
+    # The fault of slices shows only on a GPU.
+    assert shown | {iree_faults.slice_by_known_sizes} == set().union(*compiler.find_target("cpu", None).stages)
 
 
 @pytest.mark.parametrize("name", FAULTS)
