@@ -28,6 +28,10 @@ def keep(outcome: Outcome, batch: Sequence[Case], root: Path, attempt: Attempt, 
         if not (cases and next(runner.run(cases, backend, attempt)).failed):
             cases = [case for case in batch if case.expected is not None]
             notes.append(f"It does not fail alone, so these files hold all {len(cases)} cases of its module.")
+        elif len(calls := cases[0].calls) > 1:
+            failing = (call for call in calls if call.expected and next(runner.run([call], backend, attempt)).failed)
+            cases = [next(failing, calls[0])]
+            notes.append(f"These files hold the call {cases[0].call}")
         elif shrinks:
             case, smallest = shrinking.shrink(cases[0], outcome, attempt)
             notes += [f"Shrunk to {case.call}", smallest.detail] * (case is not cases[0])

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +51,30 @@ def judge(cases: Sequence[Case], results: Iterable[Any], backend: Backend) -> li
 def check_together(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
     module = compile_cases(cases, backend)
     if backend.runs:
-        return judge(cases, module.run(data_of(cases)), backend)
+        return _check_calls(module, cases, backend)
     verdict = Verdict(detail=_assemble(module) if backend.target == "cuda" else "")
     return [Outcome(case.op, case.name, backend, Result.COMPILED, verdict) for case in cases]
+
+
+def _check_calls(module: opkiln.Module, cases: Sequence[Case], backend: Backend) -> list[Outcome]:
+    """For each case, the outcome of its worst call. A case that has no more calls repeats its first."""
+    valid = [[call for call in case.calls if call.expected is not None] for case in cases]
+    found: list[list[Outcome]] = [[] for _ in cases]
+    for turn in itertools.zip_longest(*valid):
+        calls = [call or case for call, case in zip(turn, cases, strict=True)]
+        results = judge(calls, module.run(data_of(calls)), backend)
+        for outcomes, call, outcome in zip(found, turn, results, strict=True):
+            outcomes += [outcome] if call else []
+    for i, case in enumerate(cases):
+        for call in case.calls[len(valid[i]) :]:
+            found[i].append(_must_raise(call, backend, module.run, data_of([*cases[:i], call, *cases[i + 1 :]])))
+    return list(map(_worst, found))
+
+
+def _worst(outcomes: Sequence[Outcome]) -> Outcome:
+    worst, verdicts = max(outcomes, key=lambda outcome: outcome.error), [outcome.verdict for outcome in outcomes]
+    codes, misses = sum(verdict.codes for verdict in verdicts), sum(verdict.misses for verdict in verdicts)
+    return replace(worst, verdict=replace(worst.verdict, codes=codes, misses=misses))
 
 
 def run(
@@ -121,15 +143,17 @@ def _troubled(case: Case, backend: Backend, trouble: Trouble) -> Outcome:
 
 def _check_rejections(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
     """Invalid input must get an opkiln.Error while it is traced, so that no back end ever sees it."""
+    return [_must_raise(case, backend, lower_cases, [case]) for case in cases]
 
-    def check(case: Case) -> Outcome:
-        try:
-            lower_cases([case])
-        except opkiln.Error as error:
-            return Outcome(case.op, case.name, backend, Result.PASS, Verdict(detail=f"rejected: {error}"))
-        return Outcome.troubled(case.op, case.name, backend, Trouble(Fault.ACCEPTED, case.call))
 
-    return list(map(check, cases))
+def _must_raise(case: Case, backend: Backend, function: Callable[[Any], object], argument: Any) -> Outcome:
+    try:
+        function(argument)
+    except BackendError:  # The input got past the checks, and something else broke.
+        raise
+    except opkiln.Error as error:
+        return Outcome(case.op, case.name, backend, Result.PASS, Verdict(detail=f"rejected: {error}"))
+    return Outcome.troubled(case.op, case.name, backend, Trouble(Fault.ACCEPTED, case.call))
 
 
 def _assemble(module: opkiln.Module) -> str:

@@ -1,16 +1,16 @@
-"""The cases of each op: recorded from TensorFlow, drawn from a seed, at the edges, and invalid."""
+"""The cases of each op: recorded from TensorFlow, drawn from a seed, at the edges, with open sizes, and invalid."""
 
 import importlib
 import pkgutil
 from collections.abc import Iterator
 
-from opkiln.conformance.cases import derived, invalid, seeded
+from opkiln.conformance.cases import derived, invalid, open_sizes, seeded
 from opkiln.conformance.cases.case import Case
 from opkiln.conformance.cases.draw import Drawer
 from opkiln.conformance.cases.fixed_layers import layers
 from opkiln.conformance.cases.recordings import recorded
 
-__all__ = ["DRAWERS", "EXACT", "Case", "drawn", "edges", "layers", "recorded", "rejected", "suite"]
+__all__ = ["DRAWERS", "EXACT", "Case", "drawn", "edges", "layers", "opened", "recorded", "rejected", "suite"]
 
 _FAMILIES = [vars(importlib.import_module(f"{__name__}.{file.name}")) for file in pkgutil.iter_modules(__path__)]
 DRAWERS: dict[str, Drawer] = {op: draw for family in _FAMILIES for op, draw in family.get("DRAWERS", {}).items()}
@@ -27,6 +27,10 @@ def edges(op: str, seed: int = 0) -> Iterator[Case]:
     return derived.edges(op, DRAWERS[op], seed)
 
 
+def opened(op: str, count: int, seed: int = 0) -> Iterator[Case]:
+    return open_sizes.drawn(op, DRAWERS[op], count, seed)
+
+
 def rejected(op: str, seed: int = 0) -> Iterator[Case]:
     return invalid.rejected(op, DRAWERS[op], seed)
 
@@ -34,4 +38,5 @@ def rejected(op: str, seed: int = 0) -> Iterator[Case]:
 def suite(op: str, count: int, seed: int = 0) -> list[Case]:
     """Every kind of case, and then a few more for the dtypes and choices that none of those has."""
     cases = [*recorded(op), *edges(op, seed), *layers(op, seed), *drawn(op, count, seed)]
-    return [*cases, *seeded.covering(op, DRAWERS[op], cases, seed), *rejected(op, seed)]
+    cases += seeded.covering(op, DRAWERS[op], list(cases), seed)
+    return [*cases, *opened(op, (count + 1) // 2, seed), *rejected(op, seed)]

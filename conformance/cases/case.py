@@ -38,6 +38,15 @@ class Case:
         return {key: array for key, array in operands.items() if key.partition("[")[0] not in self.constants}
 
     @property
+    def specs(self) -> list[opkiln.TensorSpec]:
+        return [opkiln.TensorSpec.of(array) for array in self.data.values()]
+
+    @property
+    def calls(self) -> list["Case"]:
+        """What its module is called with. Only open sizes allow more than one call."""
+        return [self]
+
+    @property
     def arrays(self) -> list[Array]:
         return [*self.operands.values(), *(self.expected or [])]
 
@@ -87,13 +96,13 @@ def lower_cases(cases: Sequence[Case]) -> opkiln.Lowered:
                 raise BackendError(f"{len(outputs)} outputs, expected {len(case.expected)}")
         return results
 
-    return opkiln.lower(calls, *data_of(cases))
+    return opkiln.lower(calls, *(spec for case in cases for spec in case.specs))
 
 
-def is_rejected(op: str, arguments: dict[str, Any]) -> bool:
+def is_rejected(op: str, arguments: dict[str, Any], constants: Iterable[str] = ()) -> bool:
     """Whether the op calls these arguments invalid. Any other way in which it stops is for the runner to report."""
     try:
-        lower_cases([Case(op, "", arguments, None)])
+        lower_cases([Case(op, "", arguments, None, frozenset(constants))])
     except Exception as error:
         return isinstance(error, opkiln.Error)
     return False
