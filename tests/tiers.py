@@ -31,8 +31,8 @@ QUICK_CASES = {
         "test_on_irees_own_code_generator": "XlaSplitND",
         "test_on_older_instruction_sets": 0,
         "test_op": f".*-({_HEADLINE})|cpu-({_OTHERS})",
-        "test_with_an_open_batch": 0,
     },
+    "test_conformance_open_sizes.py": {"test_what_stays_fixed": 12},
     "test_conformance_faults.py": {
         "test_a_crash_is_that_cases_result": 0,
         "test_a_failure_is_shrunk_and_irees_runner_repeats_it": 0,

@@ -52,7 +52,7 @@ class OpenCase(Case):
 
     @property
     def data(self) -> dict[str, Array]:
-        operands, sizes = super().data, sizes_of(self)
+        operands, sizes = super().data, _sizes(self)
         lengths = {str(p): np.zeros((1, sizes[p]), np.int32) for p in self.places if p.name not in operands}
         return {name: x[None] if self._is_nested(name) else x for name, x in operands.items()} | lengths
 
@@ -102,7 +102,7 @@ def _shape_operands(case: Case) -> dict[str, Array]:
     return {name: x for name, x in arrays.items() if x.dtype in (np.int32, np.int64)}
 
 
-def sizes_of(case: Case) -> Sizes:
+def _sizes(case: Case) -> Sizes:
     """All that could be open."""
     operands = {name: x.shape for name, x in case.operands.items() if name.partition("[")[0] not in case.constants}
     lists = operands | {name: x.ravel().tolist() for name, x in _shape_operands(case).items()}
@@ -122,29 +122,46 @@ class _Roomy(Draw):
 def drawn(op: str, drawer: Drawer, count: int, seed: int) -> Iterator[OpenCase]:
     """In turn: small with all that the op takes open, layer-sized with some of that, and small with some."""
     for index in range(count):
-        draw = _Roomy(generator(seed, f"{op} open", index), large=index % 3 == 1)
-        if case := roomy_case(op, f"open{seed}-{index}", drawer, draw):
+        draw = _draw(op, seed, index)
+        if case := _roomy_case(op, f"open{seed}-{index}", drawer, draw):
             if index % 3:
                 case = replace(case, constants=frozenset(weights(op, draw)))
-            places = [place for place in candidates(case) if index % 3 == 0 or draw.chance(0.7)]
-            if places := openable(case, places):
+            places = [place for place in _candidates(case) if index % 3 == 0 or draw.chance(0.7)]
+            if places := _openable(case, places):
                 yield _with_later_calls(_opened(case, places, draw), draw)
 
 
-def roomy_case(op: str, name: str, drawer: Drawer, draw: Draw) -> Case | None:
+def refusals(op: str, drawer: Drawer, count: int) -> Iterator[tuple[Case, list[Place]]]:
+    """Small cases, each with the sizes that the op needs as numbers."""
+    for index in range(count):
+        if case := _roomy_case(op, "", drawer, _draw(op, 0, 3 * index)):
+            places = _candidates(case)
+            yield case, sorted(set(places) - set(_openable(case, places)))
+
+
+def _draw(op: str, seed: int, index: int) -> Draw:
+    return _Roomy(generator(seed, f"{op} open", index), large=index % 3 == 1)
+
+
+def _roomy_case(op: str, name: str, drawer: Drawer, draw: Draw) -> Case | None:
     """Of a few, the one with the most to open and no empty tensor."""
     calls = [Case(op, name, drawer(draw), None) for _ in range(_TRIES // 2)]
-    ranked = sorted(calls, key=lambda call: -len(candidates(call)))
+    ranked = sorted(calls, key=lambda call: -len(_candidates(call)))
     cases = (Case.from_reference(op, name, call.arguments) for call in ranked)
-    return next((case for case in cases if all(x.size for x in case.arrays)), None)
+    return next((case for case in cases if not _has_empty_tensor(case)), None)
 
 
-def candidates(case: Case) -> list[Place]:
+def _has_empty_tensor(case: Case) -> bool:
+    # Batch normalization has empty vectors in the place of the statistics that it does not use.
+    return any(x.size == 0 and not (case.op.startswith("FusedBatchNorm") and x.ndim == 1) for x in case.arrays)
+
+
+def _candidates(case: Case) -> list[Place]:
     # A huge element of a shape operand stands for "to the end".
-    return [place for place, size in sizes_of(case).items() if 1 < size < 1 << 16]
+    return [place for place, size in _sizes(case).items() if 1 < size < 1 << 16]
 
 
-def openable(case: Case, places: Sequence[Place]) -> list[Place]:
+def _openable(case: Case, places: Sequence[Place]) -> list[Place]:
     """Those of the places that the op takes open, with the earlier ones preferred."""
 
     def needs_number(chosen: Sequence[Place]) -> bool:
@@ -163,7 +180,7 @@ def openable(case: Case, places: Sequence[Place]) -> list[Place]:
 
 
 def _opened(case: Case, places: Sequence[Place], draw: Draw) -> OpenCase:
-    sizes, operands, multiples = sizes_of(case), case.operands, {}
+    sizes, operands, multiples = _sizes(case), case.operands, {}
     for place in places:
         divisors = [axis for axis in places if axis.name in operands and sizes[place] % sizes[axis] == 0]
         if place.name not in operands and divisors and draw.chance(0.8):
@@ -174,7 +191,7 @@ def _opened(case: Case, places: Sequence[Place], draw: Draw) -> OpenCase:
 
 def _with_later_calls(case: OpenCase, draw: Draw) -> OpenCase:
     """Adds a call with larger sizes, one with smaller ones, one with an empty batch, and invalid ones."""
-    sizes = sizes_of(case)
+    sizes = _sizes(case)
     leading = [place for place in case.places if place.position == 0 and place.name in case.operands]
     batched, calls = replace(case, has_batch=True), list[OpenCase]()
     if len({sizes[place] for place in leading}) == 1:
@@ -220,10 +237,10 @@ def _valid_call(case: OpenCase, sizes: Sizes) -> OpenCase | None:
     """None unless the op takes these sizes when they are fixed, and only an empty batch makes a result empty."""
     call = _resized(case, sizes)
     try:
-        expected = Case.from_reference(call.op, call.name, call.arguments).expected or []
+        call = replace(call, expected=Case.from_reference(call.op, call.name, call.arguments).expected)
     except Exception:  # A reference may stop in any way on sizes that make no sense.
         return None
     # With constants, the op also checks values, such as indices that a smaller size has left out of range.
     if is_rejected(call.op, call.arguments, OPS[call.op].operand_names):
         return None
-    return replace(call, expected=expected) if 0 in sizes.values() or all(y.size for y in expected) else None
+    return call if 0 in sizes.values() or not _has_empty_tensor(call) else None

@@ -33,17 +33,21 @@ def layer_sized(op):
     return list(cases.drawn(op, 2))[1]
 
 
+def open_on_gpus(op):
+    return cases.opened(op, op in WITH_KERNELS or sorted(OPS).index(op) % 8 == 0)
+
+
 def cpu_cases(op):
-    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *cases.rejected(op)]
+    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *cases.opened(op, 1), *cases.rejected(op)]
 
 
 def vulkan_cases(op):
     edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, layer_sized(op)]
+    return [*edges, layer_sized(op), *open_on_gpus(op)]
 
 
 def cuda_cases(op):
-    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ())]
+    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ()), *open_on_gpus(op)]
 
 
 # The part of `opkiln conformance` that fits CI's time.
@@ -110,7 +114,7 @@ def test_reference_matches_tensorflow(op):
 
 @pytest.mark.parametrize("op", WITH_KERNELS)
 def test_generated_kernels(op):
-    assert not failures(list(cases.drawn(op, 24))[2:], Backend())
+    assert not failures([*list(cases.drawn(op, 24))[2:], *cases.opened(op, 3, seed=1)], Backend())
 
 
 @pytest.mark.parametrize(
@@ -138,30 +142,6 @@ def test_on_irees_own_code_generator(op):
 @pytest.mark.parametrize("arch", OLDER_ARCHS)
 def test_on_older_instruction_sets(arch):
     assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 4, seed=2)], Backend(arch=arch))
-
-
-def with_open_batch(suite):
-    specs = [
-        opkiln.TensorSpec((None, *x.shape[1:]), x.dtype) if name in ("input", "summand") else x
-        for case in suite
-        for name, x in case.data.items()
-    ]
-
-    def calls(*tensors):
-        supply = iter(tensors)
-        return [getattr(opkiln.raw_ops, case.op)(**case.fed(supply)) for case in suite]
-
-    return opkiln.compile(calls, *specs)
-
-
-def test_with_an_open_batch():
-    ops = ["Conv2D", "FusedPadConv2D", "FusedResizeAndPadConv2D", "MaxPool", "QuantizedMaxPool", SIGNED_SUM]
-    by_batch = {}
-    for case in [case for op in ops for case in cases.drawn(op, 10, seed=4)]:
-        by_batch.setdefault(len(case.arguments["input"]), []).append(case)
-    for suite in by_batch.values():
-        outcomes = runner.judge(suite, with_open_batch(suite).run(runner.data_of(suite)), Backend())
-        assert not [str(outcome) for outcome in outcomes if not outcome.passed]
 
 
 def test_signatures_show_tensorflows_keywords():
