@@ -1,5 +1,7 @@
 """Which sizes each op takes open. The cases find that by tracing, so only this table notices when an op takes fewer."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,53 @@ from opkiln.conformance.cases import open_sizes
 
 # What stays fixed, and in which ops. `x:C` is the channels of `x`, `x:1` any one of its sizes, and `x` several.
 FIXED = {
+    "b:1": (
+        "QuantizedMatMulWithBias QuantizedMatMulWithBiasAndDequantize QuantizedMatMulWithBiasAndRelu "
+        "QuantizedMatMulWithBiasAndReluAndRequantize QuantizedMatMulWithBiasAndRequantize"
+    ),
+    "cs_prev:C h_prev:C x": "BlockLSTM BlockLSTMV2",
+    "cs_prev:C h_prev:C x:C": "LSTMBlockCell",
+    "filter input:1": "Conv",
+    "filter input:C": (
+        "Conv2D Conv3D DepthwiseConv2dNative Dilation2D QuantizedConv2D QuantizedConv2DAndRelu "
+        "QuantizedConv2DAndReluAndRequantize QuantizedConv2DAndRequantize QuantizedConv2DPerChannel "
+        "QuantizedConv2DWithBias QuantizedConv2DWithBiasAndRelu QuantizedConv2DWithBiasAndReluAndRequantize "
+        "QuantizedConv2DWithBiasAndRequantize QuantizedConv2DWithBiasSignedSumAndReluAndRequantize "
+        "QuantizedConv2DWithBiasSumAndRelu QuantizedConv2DWithBiasSumAndReluAndRequantize QuantizedDepthwiseConv2D "
+        "QuantizedDepthwiseConv2DWithBias QuantizedDepthwiseConv2DWithBiasAndRelu "
+        "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize"
+    ),
+    "filter input:C paddings": "FusedPadConv2D FusedResizeAndPadConv2D",
+    "filter input_sizes:C": "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
+    "grads:C": "ResizeBilinearGrad ResizeNearestNeighborGrad",
+    "h_prev:C x:C": "GRUBlockCell",
+    "images:C": "ExtractImagePatches ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor",
+    "indices:C": (
+        "GatherNd ScatterNd TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate"
+    ),
+    "input": "Squeeze",
+    "input:1": "QuantizeAndDequantizeV4 QuantizeV2 UniformDequantize UniformQuantize UniformRequantize",
+    "input:C": (
+        "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter ExtractVolumePatches LRN "
+        "MaxPoolV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizedBiasAdd RequantizationRangePerChannel "
+        "RequantizePerChannel"
+    ),
+    "input_image:C": "LRNGrad",
+    "inputs:C": "FakeQuantWithMinMaxVarsPerChannel",
+    "lhs:1 rhs": "UniformQuantizedConvolution XlaConv XlaConvV2",
+    "lhs:C rhs": "UniformQuantizedConvolutionHybrid",
+    "lhs:C rhs:C": "UniformQuantizedAdd",
+    "operand:1": "UniformQuantizedClipByValue",
+    "paddings": "MirrorPadGrad",
+    "rhs:C": "UniformQuantizedDot UniformQuantizedDotHybrid",
+    "t:C": "BatchNormWithGlobalNormalization",
+    "x:C": (
+        "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3"
+    ),
 }
 EXPECTED = {op: fixed for fixed, ops in FIXED.items() for op in ops.split()}
+# Quantization parameters have no size but a channel count, so the table leaves them out.
+PER_CHANNEL = re.compile("min|max|scales|zero_points")
 
 
 def channels(case, name):
@@ -22,7 +69,7 @@ def channels(case, name):
 def what_stays_fixed(op):
     suffixes = {}
     for case, places in open_sizes.refusals(op, cases.DRAWERS[op], 2):
-        for name in {place.name for place in places}:
+        for name in {place.name for place in places if not PER_CHANNEL.search(place.name)}:
             positions = [place.position for place in places if place.name == name]
             suffix = ":C" if positions == [channels(case, name)] else ":1" if len(positions) == 1 else ""
             suffixes.setdefault(name.partition("[")[0], []).append(suffix)
