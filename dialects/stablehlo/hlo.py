@@ -46,7 +46,10 @@ def of_sizes(values: Any, dtype: DType = _INT32) -> Tensor:
 def on_sizes(function: Callable[..., Size], xs: Sequence[Tensor], dtype: DType) -> Tensor | None:
     """`function` of each element, if some operands hold open sizes and the rest are known. They broadcast."""
     arrays = _symbolic(xs)
-    return of_sizes(np.frompyfunc(function, len(xs), 1)(*arrays), dtype) if arrays else None
+    try:
+        return of_sizes(np.frompyfunc(function, len(xs), 1)(*arrays), dtype) if arrays else None
+    except sizes.OpenSizeError:  # Too intricate for an expression, but it can still be computed as data.
+        return None
 
 
 def opaque(x: Tensor) -> Tensor:
