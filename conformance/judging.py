@@ -9,8 +9,8 @@ import numpy as np
 
 from opkiln.signature import Array
 
-# Codes that are rounded from floats may be off by one in fewer than one element of this many.
-CODES_PER_MISS = 100
+# Quantized values that are rounded from floats may be off by one in fewer than one element of this many.
+VALUES_PER_MISS = 100
 _MOST_CELLS = 32  # Along one side of a view.
 _MOST_VIEWS = 4
 
@@ -20,7 +20,7 @@ class Tolerance:
     """What one output is allowed. By default, nothing."""
 
     relative: float = 0  # Of the largest finite magnitude in the expected output.
-    rounded: bool = False  # Whether it holds codes that are rounded from floats.
+    rounded: bool = False  # Whether it holds quantized values that are rounded from floats.
     # For each element, a further limit of its own.
     limits: Array | None = field(default=None, compare=False, repr=False)
 
@@ -45,7 +45,7 @@ class Verdict:
     error: float = 0  # As a multiple of the tolerance, so that up to 1 passes.
     detail: str = ""
     views: tuple[View, ...] = ()
-    codes: int = 0  # How many elements were rounded from floats,
+    quantized: int = 0  # How many elements were rounded from floats,
     misses: int = 0  # and how many of those are off.
 
 
@@ -58,7 +58,7 @@ def judge(results: Sequence[Array], expected: Sequence[Array], tolerances: Seque
     return replace(
         worst,
         detail=worst.detail and f"output {index}: {worst.detail}",
-        codes=sum(verdict.codes for verdict in verdicts),
+        quantized=sum(verdict.quantized for verdict in verdicts),
         misses=sum(verdict.misses for verdict in verdicts),
     )
 
@@ -67,11 +67,11 @@ def _judge(got: Array, want: Array, tolerance: Tolerance) -> Verdict:
     got, want = np.asarray(got), np.asarray(want)
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return Verdict(math.inf, f"{got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}")
-    codes = want.size * tolerance.rounded
+    quantized = want.size * tolerance.rounded
     with np.errstate(all="ignore"):
         differs = np.asarray((got != want) & ~((got != got) & (want != want)))
         if not (count := int(differs.sum())):
-            return Verdict(codes=codes)
+            return Verdict(quantized=quantized)
         distances = np.where(differs, abs(got.astype(np.complex128) - want.astype(np.complex128)), 0)
         is_finite, own_limits = np.isfinite(distances), math.inf if tolerance.limits is None else tolerance.limits
         limits = np.broadcast_to(np.fmin(tolerance.distance(want), own_limits, dtype=np.float64), want.shape)
@@ -84,13 +84,13 @@ def _judge(got: Array, want: Array, tolerance: Tolerance) -> Verdict:
     allowed = f"{limits[worst]:.3g} is allowed" if limits[worst] else "no error is allowed"
     if tolerance.rounded:
         # One miss in a small output says nothing about the share: `outcomes.pooled` judges that over all of an op.
-        most = max(1, (want.size - 1) // CODES_PER_MISS)
+        most = max(1, (want.size - 1) // VALUES_PER_MISS)
         error, allowed = count / most if error <= 1 else math.inf, f"{most} may be off by 1"
     detail = f"{count} of {want.size} differ; at {list(worst)} got {got[worst]!s}, expected {want[worst]!s}; {allowed}"
     views: tuple[View, ...] = ()
     if error > 1:
         views = _views(differs.astype(np.uint8) + (errors > 1) + ~is_finite)
-    return Verdict(error, detail, views, codes, count * tolerance.rounded)
+    return Verdict(error, detail, views, quantized, count * tolerance.rounded)
 
 
 def _views(levels: Array) -> tuple[View, ...]:

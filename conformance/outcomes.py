@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from opkiln.conformance.judging import CODES_PER_MISS, Verdict
+from opkiln.conformance.judging import VALUES_PER_MISS, Verdict
 from opkiln.conformance.workers import Fault, Trouble
 from opkiln.signature import Array
 
@@ -91,21 +91,21 @@ def unusual_dtypes(arrays: Iterable[Array]) -> list[str]:
 
 
 def pooled(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """The outcomes, with cases that miss a code failed where their op misses too many over all of its cases."""
+    """The outcomes, with cases that miss a quantized value failed where their op misses too many in all."""
     every = list(outcomes)
-    codes: Counter[tuple[str, Backend]] = Counter()
+    quantized: Counter[tuple[str, Backend]] = Counter()
     misses: Counter[tuple[str, Backend]] = Counter()
     for outcome in every:
         if outcome.passed:
-            codes[outcome.op, outcome.backend] += outcome.verdict.codes
+            quantized[outcome.op, outcome.backend] += outcome.verdict.quantized
             misses[outcome.op, outcome.backend] += outcome.verdict.misses
 
     def reconsidered(outcome: Outcome) -> Outcome:
-        off, total = misses[outcome.op, outcome.backend], codes[outcome.op, outcome.backend]
-        if not (outcome.passed and outcome.verdict.misses) or off * CODES_PER_MISS < total:
+        off, total = misses[outcome.op, outcome.backend], quantized[outcome.op, outcome.backend]
+        if not (outcome.passed and outcome.verdict.misses) or off * VALUES_PER_MISS < total:
             return outcome
-        detail = f"{off} of the op's {total} codes are off by 1, and under 1% may be. Here, {outcome.detail}"
-        verdict = replace(outcome.verdict, error=off * CODES_PER_MISS / max(1, total - 1), detail=detail)
+        detail = f"{off} of the op's {total} quantized values are off by 1, and under 1% may be. Here, {outcome.detail}"
+        verdict = replace(outcome.verdict, error=off * VALUES_PER_MISS / max(1, total - 1), detail=detail)
         return replace(outcome, result=Result.FAIL, verdict=verdict, fault=Fault.MISMATCH)
 
     return list(map(reconsidered, every))

@@ -73,8 +73,8 @@ def _check_calls(module: opkiln.Module, cases: Sequence[Case], backend: Backend)
 
 def _worst(outcomes: Sequence[Outcome]) -> Outcome:
     worst, verdicts = max(outcomes, key=lambda outcome: outcome.error), [outcome.verdict for outcome in outcomes]
-    codes, misses = sum(verdict.codes for verdict in verdicts), sum(verdict.misses for verdict in verdicts)
-    return replace(worst, verdict=replace(worst.verdict, codes=codes, misses=misses))
+    quantized, misses = sum(verdict.quantized for verdict in verdicts), sum(verdict.misses for verdict in verdicts)
+    return replace(worst, verdict=replace(worst.verdict, quantized=quantized, misses=misses))
 
 
 def run(

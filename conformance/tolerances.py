@@ -18,7 +18,7 @@ RELATIVE = {
     "complex128": 1e-12,
 }
 RANGES = 1e-6
-# The quantized ops whose codes come from integer arithmetic alone, though their ranges do not.
+# The quantized ops whose values come from integer arithmetic alone, though their ranges do not.
 _INTEGER_ARITHMETIC = {
     "QuantizedAdd",
     "QuantizedAvgPool",

@@ -18,7 +18,7 @@ from tensorflow.python.framework import op_def_registry
 
 from opkiln import reference
 from opkiln.conformance import tolerances
-from opkiln.conformance.cases import DRAWERS
+from opkiln.conformance.cases import GENERATORS
 from opkiln.conformance.cases.draw import Arguments, Draw
 from opkiln.dialects.stablehlo.program import flatten
 from opkiln.dialects.tensorflow.ops import OPS
@@ -65,7 +65,7 @@ def run_tensorflow(op: str, arguments: Arguments) -> list[Array]:
 
 def draws(op: str, count: int, large: bool = False) -> Iterator[Arguments]:
     for index in range(count):
-        yield DRAWERS[op](Draw(np.random.default_rng([index, *op.encode()]), large=large and index % 4 == 3))
+        yield GENERATORS[op](Draw(np.random.default_rng([index, *op.encode()]), large=large and index % 4 == 3))
 
 
 def spoiled(op: str, arguments: Arguments, rng: np.random.Generator) -> tuple[Arguments, str]:
@@ -160,7 +160,7 @@ def check(op: str, count: int) -> bool:
 
 
 @click.command(help=__doc__)
-@click.argument("ops", nargs=-1, required=True, type=click.Choice(sorted(DRAWERS)), metavar="OP...")
+@click.argument("ops", nargs=-1, required=True, type=click.Choice(sorted(GENERATORS)), metavar="OP...")
 @click.option("--cases", default=4, show_default=True, help="Valid cases for each op.")
 @click.option("--refusals", default=0, show_default=True, help="Cases that TensorFlow refuses, for each op.")
 @click.option("--most", default=128, show_default=True, help="The most elements in a recorded tensor.")

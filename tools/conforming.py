@@ -96,10 +96,10 @@ def _check(
     from opkiln.runtime import processor
 
     for op in ops:
-        require(op in cases.DRAWERS, f"there is no op {op!r}{suggestion(op, cases.DRAWERS)}")
+        require(op in cases.GENERATORS, f"there is no op {op!r}{suggestion(op, cases.GENERATORS)}")
     require(not (failures and failures.is_file()), f"{failures}: is a file; --failures takes a folder")
     require(not (export and hardware["device"]), "a bundle is for any device: give --device when you replay it")
-    ops, suite = sorted(set(ops or cases.DRAWERS)), matrix.Selection(count, seed, patterns)
+    ops, suite = sorted(set(ops or cases.GENERATORS)), matrix.Selection(count, seed, patterns)
     wanted = _backends(**hardware)
     with workers.Pool(jobs or processor.usable_cores(), timeout) as pool, _bar("Checking") as advance:
         backends = list(dict.fromkeys(matrix.settled(backend, pool) for backend in wanted))

@@ -7,7 +7,7 @@ import numpy as np
 
 from opkiln import reference
 from opkiln.conformance.cases.basic import shape, some_axes, some_axis
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.elementwise import broadcasting
 from opkiln.signature import DTYPES, FLOATS, Array, dtypes
 
@@ -188,7 +188,7 @@ def _strided_slice_gradient(draw: Draw) -> Arguments:
     return {"shape": list(arguments.pop("input").shape), "dy": dy, **arguments}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     **dict.fromkeys(("Identity", "Snapshot", "StopGradient", "Rank"), lambda draw: {"input": anything(draw)}),
     **dict.fromkeys(("Shape", "Size"), lambda draw: {"input": anything(draw), **_out_type(draw)}),
     **dict.fromkeys(("ZerosLike", "OnesLike"), lambda draw: {"x": anything(draw)}),
@@ -226,4 +226,4 @@ DRAWERS: dict[str, Drawer] = {
     "Unpack": _unpack,
     "Where": lambda draw: {"condition": draw.array(shape(draw, 1), draw.one_of("bool", "float32", "int8"))},
 }
-EXACT = DRAWERS.keys() - {"LinSpace", "Range"}
+EXACT = GENERATORS.keys() - {"LinSpace", "Range"}

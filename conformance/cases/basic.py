@@ -1,6 +1,6 @@
 """Shapes and axes for drawn cases, and cases for mirrored padding, matrix products and biases."""
 
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.signature import DTYPES, NUMBERS
 
 
@@ -54,7 +54,7 @@ def _mirror_pad(draw: Draw) -> Arguments:
     return {"input": draw.data(sizes, draw.dtype(DTYPES)), **mirror(draw, sizes)}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "BiasAdd": _bias_add,
     "BiasAddV1": _bias_add_v1,
     "MatMul": _matmul,

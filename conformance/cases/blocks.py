@@ -2,7 +2,7 @@
 
 import math
 
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import arrange, layout
 from opkiln.signature import DTYPES
 
@@ -29,7 +29,7 @@ def _depth(draw: Draw, to_depth: bool) -> Arguments:
     return {"input": draw.data(shape, draw.dtype(DTYPES)), "block_size": block, "data_format": data_format}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "BatchToSpace": lambda draw: _batches(draw, to_batch=False, is_square=True),
     "BatchToSpaceND": lambda draw: _batches(draw, to_batch=False, is_square=False),
     "DepthToSpace": lambda draw: _depth(draw, to_depth=False),
@@ -37,4 +37,4 @@ DRAWERS: dict[str, Drawer] = {
     "SpaceToBatchND": lambda draw: _batches(draw, to_batch=True, is_square=False),
     "SpaceToDepth": lambda draw: _depth(draw, to_depth=True),
 }
-EXACT = set(DRAWERS)
+EXACT = set(GENERATORS)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opkiln import reference
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import arrange, explicit_paddings, layout, window
 from opkiln.signature import FLOATS, DType, dtypes
 
@@ -51,10 +51,10 @@ def _any_rank(draw: Draw) -> Arguments:
     }
 
 
-def _gradient(op: str, forward: Drawer, wrt: str) -> Drawer:
+def _gradient(op: str, forward: CaseGenerator, wrt: str) -> CaseGenerator:
     """The forward op's arguments, with only the sizes of `wrt`."""
 
-    def drawer(draw: Draw) -> Arguments:
+    def generate(draw: Draw) -> Arguments:
         arguments = forward(draw)
         y, sizes = getattr(reference, op)(**arguments), list(arguments.pop(wrt).shape)
         order = arguments["data_format"]
@@ -63,10 +63,10 @@ def _gradient(op: str, forward: Drawer, wrt: str) -> Drawer:
         dy = (draw.data if wrt == "input" else draw.array)(y.shape, y.dtype)
         return arguments | {f"{wrt}_sizes": sizes, "out_backprop": dy}
 
-    return drawer
+    return generate
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "Conv": _any_rank,
     "Conv2D": _conv2d,
     "Conv2DBackpropFilter": _gradient("Conv2D", lambda draw: _conv2d(draw, FLOATS), "filter"),

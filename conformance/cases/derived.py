@@ -1,4 +1,4 @@
-"""Edge cases, which come from an op's own drawer when its choices are bent one way."""
+"""Edge cases, which come from an op's own case generator when its choices are bent one way."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opkiln.conformance.cases.case import Case, is_rejected
-from opkiln.conformance.cases.draw import Draw, Drawer
-from opkiln.conformance.cases.seeded import generator, weights
+from opkiln.conformance.cases.draw import CaseGenerator, Draw
+from opkiln.conformance.cases.seeded import seeded_rng, weights
 from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import FLOATS, Array, DType, as_dtype
 
@@ -95,7 +95,7 @@ def _is_not_finite(case: Case) -> bool:
     return any(x.size > 3 and x.dtype in FLOATS and np.isnan(x).any() for x in case.operands.values())
 
 
-# How the draws are bent, and how to tell that the drawer went along.
+# How the draws are bent, and how to tell that the case generator went along.
 _EDGES: dict[str, tuple[type[Draw], Callable[[Case], bool]]] = {
     "empty-batch": (_NoBatch, _is_empty),
     "empty-axis": (_EmptyAxis, _is_empty),
@@ -107,12 +107,12 @@ _EDGES: dict[str, tuple[type[Draw], Callable[[Case], bool]]] = {
 }
 
 
-def edges(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
+def edges(op: str, generate: CaseGenerator, seed: int) -> Iterator[Case]:
     """One case for each edge that the op has."""
     for name, (bent, is_at_edge) in _EDGES.items():
         for index in range(_TRIES):
-            draw = bent(generator(seed, f"{op} {name}", index), large=False)
-            if case := _case(op, f"edge-{name}", drawer, draw, is_at_edge):
+            draw = bent(seeded_rng(seed, f"{op} {name}", index), large=False)
+            if case := _case(op, f"edge-{name}", generate, draw, is_at_edge):
                 yield case
                 break
     if op == "Conv2D":
@@ -121,10 +121,10 @@ def edges(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
             yield _once_wrong(f"padded-{layout}", shape, (16, 16), strides=[1] * 4, padding="SAME", data_format=layout)
 
 
-def _case(op: str, name: str, drawer: Drawer, draw: Draw, is_at_edge: Callable[[Case], bool]) -> Case | None:
+def _case(op: str, name: str, generate: CaseGenerator, draw: Draw, is_at_edge: Callable[[Case], bool]) -> Case | None:
     """A bent draw can be invalid, so it counts only if the op takes it."""
     try:
-        arguments = drawer(draw)
+        arguments = generate(draw)
     except (ValueError, IndexError, ArithmeticError):  # Such as picking an index along an empty axis.
         return None
     if not is_at_edge(Case(op, name, arguments, None)) or is_rejected(op, arguments):
@@ -135,6 +135,6 @@ def _case(op: str, name: str, drawer: Drawer, draw: Draw, is_at_edge: Callable[[
 
 def _once_wrong(name: str, image: Sequence[int], channels: Sequence[int], **attributes: Any) -> Case:
     """A 3x3 convolution that IREE's CUDA code has got wrong. Whole numbers keep it small in a bundle."""
-    rng = generator(0, name, 0)
+    rng = seeded_rng(0, name, 0)
     x, taps = (rng.integers(-2, 3, shape).astype(np.float32) for shape in (image, (3, 3, *channels)))
     return Case.from_reference("Conv2D", f"edge-{name}", {"input": x, "filter": taps, **attributes})

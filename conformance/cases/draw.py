@@ -80,4 +80,4 @@ class Draw:
         return array
 
 
-Drawer = Callable[[Draw], Arguments]
+CaseGenerator = Callable[[Draw], Arguments]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opkiln.conformance.cases.basic import shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.dialects.tensorflow.declare import Operand
 from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import COMPLEXES, DTYPES, FLOATS, INTEGERS, Array, DType, dtypes
@@ -134,7 +134,7 @@ GreaterEqual IsNan IsInf IsFinite LogicalAnd LogicalOr LogicalNot BitwiseAnd Bit
 RightShift"""
 _DIVISIONS = ("Div", "RealDiv", "FloorDiv", "TruncateDiv", "FloorMod", "Mod", "TruncateMod", "Xdivy")
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     **{op: partial(_operands, op) for op in (*_ROUNDED.split(), *_EXACT.split())},
     **{op: partial(_division, op) for op in _DIVISIONS},
     **{op: partial(_off_the_origin, op) for op in ("Reciprocal", "Inv", "SqrtGrad")},

@@ -6,8 +6,8 @@ from typing import Any
 
 from opkiln.conformance.cases import textures
 from opkiln.conformance.cases.case import Case
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.conformance.cases.seeded import generator
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
+from opkiln.conformance.cases.seeded import seeded_rng
 
 _DENSE = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 
@@ -22,12 +22,12 @@ def _enlargement(draw: Draw) -> Arguments:
     return {"input": x, "size": [20, 70], "paddings": edges, "filter": weights, "mode": "REFLECT", **_DENSE}
 
 
-def _images(*shapes: tuple[int, ...], names: str = "input filter", **attributes: Any) -> Drawer:
-    def drawer(draw: Draw) -> Arguments:
+def _images(*shapes: tuple[int, ...], names: str = "input filter", **attributes: Any) -> CaseGenerator:
+    def generate(draw: Draw) -> Arguments:
         arrays = (draw.array(shape, "float32") for shape in shapes)
         return _DENSE | attributes | dict(zip(names.split(), arrays, strict=True))
 
-    return drawer
+    return generate
 
 
 def _bytes(draw: Draw) -> Arguments:
@@ -37,7 +37,7 @@ def _bytes(draw: Draw) -> Arguments:
     return {"input": x, "filter": weights, **ranges, **_DENSE}
 
 
-_LAYERS: dict[str, Drawer] = {
+_LAYERS: dict[str, CaseGenerator] = {
     "Conv2D": _images((1, 22, 27, 40), (3, 3, 40, 64)),
     "Conv2DBackpropFilter": _images(
         (2, 30, 27, 32), (2, 30, 27, 48), names="input out_backprop", filter_sizes=[3, 3, 32, 48]
@@ -55,7 +55,7 @@ def layers(op: str, seed: int = 0) -> Iterator[Case]:
     """On noise, and a sum of products also on each kind of data, with constant and with run-time weights."""
     if op not in _LAYERS:
         return
-    draw = Draw(generator(seed, f"{op} layer", 0), large=True)
+    draw = Draw(seeded_rng(seed, f"{op} layer", 0), large=True)
     arguments = _LAYERS[op](draw)
     data = textures.PRODUCTS.get(op, list(arguments))[0]
     constants = [name for name in arguments if name != data]

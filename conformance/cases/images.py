@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opkiln.conformance.cases.basic import mirror, shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.signature import FLOATS, NUMBERS, DType, dtypes
 
 _PIXELS = FLOATS + dtypes("int8 int16 int32 int64 uint8 uint16")
@@ -76,7 +76,7 @@ def _resize_gradient(draw: Draw, is_nearest: bool) -> Arguments:
     )
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "FusedPadConv2D": lambda draw: _mirrored_conv(draw, resizes=False),
     "FusedResizeAndPadConv2D": lambda draw: _mirrored_conv(draw, resizes=True),
     "MirrorPadGrad": _mirror_gradient,

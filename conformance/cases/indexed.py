@@ -8,7 +8,7 @@ import numpy as np
 from opkiln import reference
 from opkiln.conformance.cases.arrays import anything
 from opkiln.conformance.cases.basic import shape, some_axis
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.elementwise import dtypes_of
 from opkiln.conformance.cases.reductions import terms
 from opkiln.dialects.tensorflow.ops import OPS
@@ -80,8 +80,8 @@ def _segments(op: str, draw: Draw) -> Arguments:
 def _one_hot(draw: Draw) -> Arguments:
     picks, depth, dtype = _picks(draw), draw.channels(), draw.dtype(DTYPES)
     indices = (draw.indices(picks, depth + 2) - 1).astype(draw.one_of("int32", "int64", "uint8", "int8"))
-    fillers = {"on_value": draw.data([], dtype), "off_value": draw.data([], dtype)}
-    return {"indices": np.asarray(indices), "depth": depth, "axis": draw.between(-1, len(picks)), **fillers}
+    values = {"on_value": draw.data([], dtype), "off_value": draw.data([], dtype)}
+    return {"indices": np.asarray(indices), "depth": depth, "axis": draw.between(-1, len(picks)), **values}
 
 
 def _reverse_sequence(draw: Draw) -> Arguments:
@@ -105,11 +105,11 @@ def _matrices(draw: Draw) -> Array:
 def _band(op: str, draw: Draw) -> Arguments:
     """The arguments of all the ops on diagonals, of which each takes some."""
     x, align = _matrices(draw), draw.one_of("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
-    (rows, columns), filler = x.shape[-2:], draw.data([], x.dtype)
+    (rows, columns), padding_value = x.shape[-2:], draw.data([], x.dtype)
     k = sorted(draw.several(draw.between(1, 2), 1 - rows, columns - 1)) if "k" in OPS[op].parameters else [0]
-    diagonal = draw.data(reference.MatrixDiagPartV3(input=x, k=k, padding_value=filler).shape, x.dtype)
+    diagonal = draw.data(reference.MatrixDiagPartV3(input=x, k=k, padding_value=padding_value).shape, x.dtype)
     sizes = draw.one_of({"num_rows": rows, "num_cols": columns}, {"num_rows": -1, "num_cols": -1})
-    every = {"input": x, "diagonal": diagonal, "k": k, "padding_value": filler, "align": align, **sizes}
+    every = {"input": x, "diagonal": diagonal, "k": k, "padding_value": padding_value, "align": align, **sizes}
     return {name: every[name] for name in OPS[op].parameters}
 
 
@@ -125,7 +125,7 @@ def _diagonal_shape(draw: Draw) -> list[int]:
 _SCATTERS = ("ScatterNd", *(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Max", "Min")))
 _KINDS = ("Sum", "Prod", "Max", "Min")
 _BANDS = [f"Matrix{kind}{version}" for kind in ("Diag", "DiagPart", "SetDiag") for version in ("", "V2", "V3")]
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     **{op: partial(_scatter, op) for op in _SCATTERS},
     **{f"UnsortedSegment{kind}": partial(_unsorted_segments, f"UnsortedSegment{kind}") for kind in _KINDS},
     **{f"Segment{kind}": partial(_segments, f"Segment{kind}") for kind in (*_KINDS, "Mean")},
@@ -141,4 +141,4 @@ DRAWERS: dict[str, Drawer] = {
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,
 }
-EXACT = {op for op in DRAWERS if not op.endswith(("ScatterNd", "Add", "Sub", "Sum", "Prod", "Mean"))}
+EXACT = {op for op in GENERATORS if not op.endswith(("ScatterNd", "Add", "Sub", "Sum", "Prod", "Mean"))}

@@ -6,8 +6,8 @@ from typing import Any, Literal, get_origin
 import numpy as np
 
 from opkiln.conformance.cases.case import Case
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
-from opkiln.conformance.cases.seeded import generator
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
+from opkiln.conformance.cases.seeded import seeded_rng
 from opkiln.dialects.tensorflow.declare import Operand, Parameter
 from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DTYPES
@@ -15,8 +15,8 @@ from opkiln.signature import DTYPES
 _TRIES = 8
 
 
-def rejected(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
-    arguments = _roomy_call(op, drawer, seed)
+def rejected(op: str, generate: CaseGenerator, seed: int) -> Iterator[Case]:
+    arguments = _roomy_call(op, generate, seed)
     for name, parameter in OPS[op].parameters.items():
         for label, value in _against_the_declaration(parameter, arguments.get(name)):
             yield Case(op, f"reject-{name}-{label}", arguments | {name: value}, None)
@@ -25,9 +25,9 @@ def rejected(op: str, drawer: Drawer, seed: int) -> Iterator[Case]:
                 yield Case(op, f"reject-{name}-{label}", arguments | {name: value}, None)
 
 
-def _roomy_call(op: str, drawer: Drawer, seed: int) -> Arguments:
+def _roomy_call(op: str, generate: CaseGenerator, seed: int) -> Arguments:
     """With many axes and no empty one, so that a wrong size shows."""
-    calls = [drawer(Draw(generator(seed, f"{op} invalid", i), large=False)) for i in range(_TRIES)]
+    calls = [generate(Draw(seeded_rng(seed, f"{op} invalid", i), large=False)) for i in range(_TRIES)]
 
     def room(call: Arguments) -> tuple[bool, int]:
         sizes = [size for x in OPS[op].spread(call).values() for size in np.shape(x)]

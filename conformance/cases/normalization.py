@@ -3,7 +3,7 @@
 from typing import Any
 
 from opkiln import reference
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import arrange, layout
 from opkiln.conformance.cases.pools import NARROW_FLOATS
 from opkiln.signature import FLOATS, Array
@@ -62,7 +62,7 @@ def _response_gradient(draw: Draw) -> Arguments:
     return arguments | {"input_grads": draw.array(y.shape, y.dtype), "input_image": x, "output_image": y}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "BatchNormWithGlobalNormalization": _global_normalization,
     "FusedBatchNorm": lambda draw: _batch_norm(draw, 1),
     "FusedBatchNormGrad": lambda draw: _batch_norm_gradient(draw, 1),

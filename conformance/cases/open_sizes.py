@@ -9,8 +9,8 @@ import numpy as np
 import opkiln
 from opkiln import raw_ops
 from opkiln.conformance.cases.case import Case, is_rejected, lower_cases
-from opkiln.conformance.cases.draw import Draw, Drawer
-from opkiln.conformance.cases.seeded import generator, weights
+from opkiln.conformance.cases.draw import CaseGenerator, Draw
+from opkiln.conformance.cases.seeded import seeded_rng, weights
 from opkiln.dialects.stablehlo.sizes import OpenSizeError
 from opkiln.dialects.tensorflow.declare import Known
 from opkiln.dialects.tensorflow.ops import OPS
@@ -119,11 +119,11 @@ class _Roomy(Draw):
         return max(2, super().extent(rank))
 
 
-def drawn(op: str, drawer: Drawer, count: int, seed: int) -> Iterator[OpenCase]:
+def drawn(op: str, generate: CaseGenerator, count: int, seed: int) -> Iterator[OpenCase]:
     """In turn: small with all that the op takes open, layer-sized with some of that, and small with some."""
     for index in range(count):
         draw = _draw(op, seed, index)
-        if case := _roomy_case(op, f"open{seed}-{index}", drawer, draw):
+        if case := _roomy_case(op, f"open{seed}-{index}", generate, draw):
             if index % 3:
                 case = replace(case, constants=frozenset(weights(op, draw)))
             places = [place for place in _candidates(case) if index % 3 == 0 or draw.chance(0.7)]
@@ -131,21 +131,21 @@ def drawn(op: str, drawer: Drawer, count: int, seed: int) -> Iterator[OpenCase]:
                 yield _with_later_calls(_opened(case, places, draw), draw)
 
 
-def refusals(op: str, drawer: Drawer, count: int) -> Iterator[tuple[Case, list[Place]]]:
+def refusals(op: str, generate: CaseGenerator, count: int) -> Iterator[tuple[Case, list[Place]]]:
     """Small cases, each with the sizes that the op needs as numbers."""
     for index in range(count):
-        if case := _roomy_case(op, "", drawer, _draw(op, 0, 3 * index)):
+        if case := _roomy_case(op, "", generate, _draw(op, 0, 3 * index)):
             places = _candidates(case)
             yield case, sorted(set(places) - set(_openable(case, places)))
 
 
 def _draw(op: str, seed: int, index: int) -> Draw:
-    return _Roomy(generator(seed, f"{op} open", index), large=index % 3 == 1)
+    return _Roomy(seeded_rng(seed, f"{op} open", index), large=index % 3 == 1)
 
 
-def _roomy_case(op: str, name: str, drawer: Drawer, draw: Draw) -> Case | None:
+def _roomy_case(op: str, name: str, generate: CaseGenerator, draw: Draw) -> Case | None:
     """Of a few, the one with the most to open and no empty tensor."""
-    calls = [Case(op, name, drawer(draw), None) for _ in range(_TRIES // 2)]
+    calls = [Case(op, name, generate(draw), None) for _ in range(_TRIES // 2)]
     ranked = sorted(calls, key=lambda call: -len(_candidates(call)))
     cases = (Case.from_reference(op, name, call.arguments) for call in ranked)
     return next((case for case in cases if not _has_empty_tensor(case)), None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opkiln import reference
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import arrange, explicit_paddings, layout, window
 from opkiln.signature import DTYPES, FLOATS, HALVES, INTEGERS, DType, dtypes
 
@@ -82,7 +82,7 @@ def _dilation(draw: Draw) -> Arguments:
     return arguments | {"filter": draw.array([*taps, x.shape[3]], x.dtype)}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "AvgPool": lambda draw: _renamed(_formatted(draw, 2, FLOATS), input="value"),
     "AvgPool3D": lambda draw: _formatted(draw, 3, FLOATS),
     "AvgPool3DGrad": lambda draw: _average_gradient(draw, 3),

@@ -1,4 +1,4 @@
-"""Drawn cases for QuantizeV2 and the oneDNN ops. Codes take their whole range, where a saturating multiply fails."""
+"""Drawn cases for QuantizeV2 and the oneDNN ops. Values take their whole range, where a saturating multiply fails."""
 
 import math
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from opkiln import reference
 from opkiln.conformance.cases.basic import matmul_shapes, shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import explicit_paddings, window
 from opkiln.dialects.tensorflow.declare import Operand
 from opkiln.dialects.tensorflow.ops import OPS
@@ -37,25 +37,25 @@ def _quantize(draw: Draw) -> Arguments:
 
 def _dequantize(draw: Draw) -> Arguments:
     sizes = [*shape(draw), 4]
-    codes = draw.array(sizes, draw.one_of("quint8", "qint8", "quint16", "qint16", "qint32"))
-    return _modes(draw, sizes) | {"input": codes, "dtype": draw.one_of("float32", "float32", "bfloat16")}
+    quantized = draw.array(sizes, draw.one_of("quint8", "qint8", "quint16", "qint16", "qint32"))
+    return _modes(draw, sizes) | {"input": quantized, "dtype": draw.one_of("float32", "float32", "bfloat16")}
 
 
 def _pool(draw: Draw) -> Arguments:
     taps, sizes, attributes = window(draw, dilates=False)
-    codes = draw.array([draw.batch(), *sizes, draw.channels()], draw.one_of("quint8", "qint8"))
-    return attributes | drawn_range(draw, "input", 3) | {"input": codes, "ksize": [1, *taps, 1]}
+    quantized = draw.array([draw.batch(), *sizes, draw.channels()], draw.one_of("quint8", "qint8"))
+    return attributes | drawn_range(draw, "input", 3) | {"input": quantized, "ksize": [1, *taps, 1]}
 
 
 def _fused(draw: Draw, lhs: str, rhs: str, terms: int, channels: int) -> Arguments:
-    """A bias, and ranges that spread sums of so many terms over the output's codes."""
-    spread = math.sqrt(terms) * 0.4
-    floats = draw.array([channels], "float32") * np.float32(spread / 4)
+    """A bias, and ranges that spread sums of so many terms over the output's values."""
+    deviation = math.sqrt(terms) * 0.4
+    floats = draw.array([channels], "float32") * np.float32(deviation / 4)
     return {
         "bias": floats if draw.chance(0.5) else (floats * 30000).astype(np.int32),
         **drawn_range(draw, lhs, 1),
         **drawn_range(draw, rhs, 1, draw.one_of([], [channels])),
-        **drawn_range(draw, "freezed_output", spread),
+        **drawn_range(draw, "freezed_output", deviation),
     }
 
 
@@ -119,7 +119,7 @@ def _requantize_channels(draw: Draw) -> Arguments:
 
 
 _FUSED = [op for op in OPS if OPS[op].needs_onednn]
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "QuantizeV2": _quantize,
     "Dequantize": _dequantize,
     "QuantizedMaxPool": _pool,

@@ -1,4 +1,4 @@
-"""Drawn cases for the stock ops on codes, and for the ops that fake them in floats."""
+"""Drawn cases for the stock quantized ops, and for the ops that fake them in floats."""
 
 import math
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.conformance.cases.basic import matmul_shapes, shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.images import window
 from opkiln.conformance.cases.quantized import drawn_range, onednn_convolution
 from opkiln.signature import Array
@@ -60,7 +60,7 @@ def _relu(draw: Draw) -> Arguments:
 
 
 def _sums(draw: Draw) -> Arguments:
-    """qint32 codes that stand for up to about 4. Like a convolution's, they mostly use little of a symmetric range."""
+    """qint32 values that stand for up to about 4. Like a convolution's, they mostly use little of a symmetric range."""
     unused = draw.one_of(0, 8, 14)
     low, high = _bounds(draw, 4 * 2**unused)
     sums = np.asarray(draw.array(shape(draw), "qint32") >> unused)
@@ -76,8 +76,8 @@ def _requantize(draw: Draw) -> Arguments:
 def _reshape(draw: Draw) -> Arguments:
     sizes, (low, high) = shape(draw), _bounds(draw)
     new = draw.one_of(sizes[::-1], [-1], [1, math.prod(sizes)])
-    codes = draw.array(sizes, draw.one_of("quint8", "qint32"))
-    return {"tensor": codes, "shape": np.array(new, np.int32), "input_min": low, "input_max": high}
+    quantized = draw.array(sizes, draw.one_of("quint8", "qint32"))
+    return {"tensor": quantized, "shape": np.array(new, np.int32), "input_min": low, "input_max": high}
 
 
 def _concat(draw: Draw) -> Arguments:
@@ -125,7 +125,7 @@ def _round_trip(bits_as_tensor: bool, draw: Draw) -> Arguments:
     }
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "QuantizedConv2D": _convolution,
     "QuantizedMatMul": _matmul,
     "QuantizedAdd": _pair,

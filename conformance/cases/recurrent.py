@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.elementwise import dtypes_of
 from opkiln.dialects.tensorflow.ops import OPS
 
@@ -34,6 +34,6 @@ def _cell(op: str, draw: Draw) -> Arguments:
     return {name: every[name] for name in OPS[op].parameters}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     op: partial(_cell, op) for op in ("BlockLSTM", "BlockLSTMV2", "LSTMBlockCell", "GRUBlockCell")
 }

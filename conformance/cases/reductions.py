@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opkiln.conformance.cases.basic import shape, some_axes, some_axis
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.conformance.cases.elementwise import dtypes_of, values
 from opkiln.signature import FLOATS, INTEGERS, NUMBERS, Array, DType, dtypes
 
@@ -141,7 +141,7 @@ def _cross(draw: Draw) -> Arguments:
     return {"a": draw.data(sizes, dtype), "b": draw.data(sizes, dtype)}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     **{op: partial(_reduction, op) for op in ("Sum", "Prod", "Max", "Min", "All", "Any", "Mean", "EuclideanNorm")},
     **{op: partial(_place, op) for op in ("ArgMax", "ArgMin")},
     **{op: partial(_running, op) for op in ("Cumsum", "Cumprod")},

@@ -1,4 +1,4 @@
-"""Cases that an op's drawer makes from a seed."""
+"""Cases that an op's case generator makes from a seed."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from opkiln.conformance.cases import textures
 from opkiln.conformance.cases.case import Case
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.dialects.tensorflow.ops import OPS
 from opkiln.signature import DType, as_dtype
 
@@ -24,7 +24,7 @@ class _Even(Draw):
         return self.one_of(*options)
 
 
-def generator(seed: int, label: str, index: int) -> np.random.Generator:
+def seeded_rng(seed: int, label: str, index: int) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(label.encode()), index])
 
 
@@ -33,21 +33,21 @@ def weights(op: str, draw: Draw) -> list[str]:
     return [name for name in OPS[op].operand_names[1:] if name not in _DATA] if draw.chance(0.5) else []
 
 
-def drawn(op: str, drawer: Drawer, count: int, seed: int) -> Iterator[Case]:
+def drawn(op: str, generate: CaseGenerator, count: int, seed: int) -> Iterator[Case]:
     for index in range(count):
-        draw = Draw(generator(seed, op, index), large=index % 2 == 1)
-        arguments, constants = drawer(draw), weights(op, draw)
+        draw = Draw(seeded_rng(seed, op, index), large=index % 2 == 1)
+        arguments, constants = generate(draw), weights(op, draw)
         if textures.suits(op, arguments) and draw.chance(0.5):
             arguments = textures.textured(op, arguments, draw.one_of(*textures.SCENES), draw)
         yield Case.from_reference(op, f"seed{seed}-{index}", arguments, constants)
 
 
-def covering(op: str, drawer: Drawer, others: Iterable[Case], seed: int) -> Iterator[Case]:
+def covering(op: str, generate: CaseGenerator, others: Iterable[Case], seed: int) -> Iterator[Case]:
     """Small cases, each with a choice that no case before it makes."""
     seen = {choice for case in others if case.expected is not None for choice in choices(op, case.arguments)}
     for index in range(_COVERING_DRAWS):
-        draw = _Even(generator(seed, f"{op} covering", index), large=False)
-        arguments = drawer(draw)
+        draw = _Even(seeded_rng(seed, f"{op} covering", index), large=False)
+        arguments = generate(draw)
         if not (made := choices(op, arguments)) <= seen:
             seen |= made
             yield Case.from_reference(op, f"cover{seed}-{index}", arguments, weights(op, draw))

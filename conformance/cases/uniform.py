@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from opkiln.conformance.cases.basic import shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.dialects.tensorflow import protos
 from opkiln.signature import as_dtype
 
 
 def _scheme(draw: Draw, prefix: str, dtype: str, size: float, axis: int = -1, count: int = 0) -> Arguments:
     """Scales of about that size. Powers of two put many results on exact halves."""
-    limits, sizes, spread = np.iinfo(as_dtype(dtype)), [count] if axis >= 0 else [], draw.one_of(0, 100, 100)
+    limits, sizes, reach = np.iinfo(as_dtype(dtype)), [count] if axis >= 0 else [], draw.one_of(0, 100, 100)
     exponents = np.log2(size) + draw.rng.uniform(-1, 1, sizes)
     narrowing = draw.mostly(0, 1, 30)
     return {
         f"{prefix}scales": np.asarray(2 ** (np.rint(exponents) if draw.chance(0.3) else exponents), np.float32),
-        f"{prefix}zero_points": np.asarray(draw.rng.integers(max(-spread, limits.min), spread + 1, sizes), np.int32),
+        f"{prefix}zero_points": np.asarray(draw.rng.integers(max(-reach, limits.min), reach + 1, sizes), np.int32),
         f"{prefix}quantization_axis": axis,
         f"{prefix}quantization_min_val": limits.min + narrowing,
         f"{prefix}quantization_max_val": limits.max - narrowing,
@@ -36,8 +36,8 @@ def _sizes(draw: Draw) -> tuple[list[int], int]:
     return sizes, draw.between(0, len(sizes) - 1) if sizes else -1
 
 
-def _codes(draw: Draw, sizes: list[int], dtype: str) -> Any:
-    """qint32 codes stay small enough that bytes can follow them."""
+def _quantized(draw: Draw, sizes: list[int], dtype: str) -> Any:
+    """qint32 values stay small enough that bytes can follow them."""
     return np.asarray(draw.array(sizes, dtype) >> (14 if dtype == "qint32" else 0))
 
 
@@ -49,13 +49,13 @@ def _quantize(draw: Draw) -> Arguments:
 
 def _dequantize(draw: Draw) -> Arguments:
     (sizes, axis), dtype = _sizes(draw), draw.one_of("qint8", "quint8", "qint32")
-    return _either(draw, "", dtype, 0.1, sizes, axis) | {"input": _codes(draw, sizes, dtype), "Tout": "float32"}
+    return _either(draw, "", dtype, 0.1, sizes, axis) | {"input": _quantized(draw, sizes, dtype), "Tout": "float32"}
 
 
 def _requantize(draw: Draw) -> Arguments:
     (sizes, axis), dtype = _sizes(draw), draw.one_of("qint8", "qint32")
     return {
-        "input": _codes(draw, sizes, dtype),
+        "input": _quantized(draw, sizes, dtype),
         "Tout": "qint8",
         **_either(draw, "input_", dtype, 1e-4 if dtype == "qint32" else 0.1, sizes, axis),
         **_either(draw, "output_", "qint8", 0.1, sizes, axis),
@@ -65,7 +65,7 @@ def _requantize(draw: Draw) -> Arguments:
 def _add(draw: Draw) -> Arguments:
     sizes = shape(draw, 1)
     tail, is_per_axis = sizes[draw.between(0, len(sizes) - 1) :], draw.chance(0.5)
-    arguments = {"lhs": _codes(draw, sizes, "qint32"), "rhs": _codes(draw, tail, "qint32")}
+    arguments = {"lhs": _quantized(draw, sizes, "qint32"), "rhs": _quantized(draw, tail, "qint32")}
     for prefix, own in (("lhs_", sizes), ("rhs_", tail), ("output_", sizes)):
         arguments |= _scheme(draw, prefix, "qint32", 0.01, len(own) - 1 if is_per_axis else -1, sizes[-1])
     return arguments
@@ -74,8 +74,8 @@ def _add(draw: Draw) -> Arguments:
 def _clip(draw: Draw) -> Arguments:
     sizes, axis = _sizes(draw)
     scheme = _either(draw, "", "qint32", 0.1, sizes, axis)
-    low, high = np.sort(_codes(draw, [2, *scheme["scales"].shape], "qint32"), 0)
-    return scheme | {"min": np.asarray(low), "max": np.asarray(high), "operand": _codes(draw, sizes, "qint32")}
+    low, high = np.sort(_quantized(draw, [2, *scheme["scales"].shape], "qint32"), 0)
+    return scheme | {"min": np.asarray(low), "max": np.asarray(high), "operand": _quantized(draw, sizes, "qint32")}
 
 
 def _product(draw: Draw, hybrid: bool, lhs: list[int], rhs: list[int], rhs_axis: int, out_axis: int) -> Arguments:
@@ -127,7 +127,7 @@ def _convolution(hybrid: bool, draw: Draw) -> Arguments:
     }
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "UniformQuantize": _quantize,
     "UniformDequantize": _dequantize,
     "UniformRequantize": _requantize,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opkiln.conformance.cases.basic import shape
-from opkiln.conformance.cases.draw import Arguments, Draw, Drawer
+from opkiln.conformance.cases.draw import Arguments, CaseGenerator, Draw
 from opkiln.dialects.tensorflow.xla_protos import ConvDimensionNumbers, DotDimensionNumbers, PrecisionConfig
 from opkiln.signature import DTYPES, NUMBERS, Array, DType, dtypes
 
@@ -80,8 +80,8 @@ def _concat(draw: Draw) -> Arguments:
 def _pad(draw: Draw) -> Arguments:
     sizes, dtype = shape(draw), draw.dtype(DTYPES)
     gaps, low = ([draw.mostly(0, least, 3) for _ in sizes] for least in (0, -3))
-    spread = [size + gap * max(size - 1, 0) for size, gap in zip(sizes, gaps, strict=True)]
-    high = [max(draw.between(-3, 3), -size - before) for size, before in zip(spread, low, strict=True)]
+    dilated = [size + gap * max(size - 1, 0) for size, gap in zip(sizes, gaps, strict=True)]
+    high = [max(draw.between(-3, 3), -size - before) for size, before in zip(dilated, low, strict=True)]
     edges = {"padding_low": low, "padding_high": high, "padding_interior": gaps}
     return {"input": draw.data(sizes, dtype), "padding_value": draw.array([], dtype)} | edges
 
@@ -104,7 +104,7 @@ def _dynamic_update(draw: Draw) -> Arguments:
     return {"input": x, "update": draw.data(block, x.dtype), "indices": starts}
 
 
-DRAWERS: dict[str, Drawer] = {
+GENERATORS: dict[str, CaseGenerator] = {
     "XlaConcatND": _concat,
     "XlaConv": lambda draw: _conv(draw, is_v2=False),
     "XlaConvV2": lambda draw: _conv(draw, is_v2=True),

@@ -156,9 +156,9 @@ def Where(condition: Any) -> Array:
 
 @raw_op
 def PadV2(input: Any, paddings: Any, constant_values: Any) -> Array:
-    x, filler = tensors(input, constant_values)
+    x, padding_value = tensors(input, constant_values)
     edges = np.array(paddings, int).reshape(-1, 2)
-    result = np.full(x.shape + edges.sum(1), filler)
+    result = np.full(x.shape + edges.sum(1), padding_value)
     result[tuple(slice(before, before + size) for (before, _), size in zip(edges, x.shape, strict=True))] = x
     return result
 

@@ -1,4 +1,4 @@
-"""Rounding floats as if to codes and back. One step is a large error, so these round wherever TensorFlow does."""
+"""Rounding floats as quantization would. One step is a large error, so these round wherever TensorFlow does."""
 
 from typing import Any
 

@@ -143,9 +143,9 @@ def _band(rows: int, columns: int, k: Any, align: str) -> tuple[tuple[int, int],
 
 @raw_op
 def MatrixDiagPartV3(input: Any, k: Any, padding_value: Any, align: str = "RIGHT_LEFT") -> Array:
-    x, filler = tensors(input, padding_value)
+    x, padding_value = tensors(input, padding_value)
     shape, places = _band(x.shape[-2], x.shape[-1], k, align)
-    result = np.full(x.shape[:-2] + shape, filler)
+    result = np.full(x.shape[:-2] + shape, padding_value)
     for packed, cell in places:
         result[packed] = x[cell]
     return result if np.ptp(k) else result[..., 0, :]
@@ -164,10 +164,10 @@ def MatrixSetDiagV3(input: Any, diagonal: Any, k: Any, align: str = "RIGHT_LEFT"
 def MatrixDiagV3(
     diagonal: Any, k: Any, num_rows: Any, num_cols: Any, padding_value: Any, align: str = "RIGHT_LEFT"
 ) -> Array:
-    x, filler = tensors(diagonal, padding_value)
+    x, padding_value = tensors(diagonal, padding_value)
     least = np.array([x.shape[-1] + max(0, -np.max(k)), x.shape[-1] + max(0, np.min(k))])
     sizes = np.maximum([num_rows, num_cols], least.max() if num_rows == num_cols == -1 else least)
-    blank = np.full((*x.shape[: -2 if np.ptp(k) else -1], *sizes), filler)
+    blank = np.full((*x.shape[: -2 if np.ptp(k) else -1], *sizes), padding_value)
     return MatrixSetDiagV3(input=blank, diagonal=x, k=k, align=align)
 
 

@@ -1,17 +1,25 @@
-"""Intel's fused int8 ops: exact sums of codes, then real numbers in float64, then codes again."""
+"""Intel's fused int8 ops: exact integer sums, then real numbers in float64, then requantization."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opkiln.conformance.reference.quantize import Codes, MatMulCodes, QuantizeV2, Requantized, Span, clamp_to, floats
+from opkiln.conformance.reference.quantize import (
+    Quantized,
+    QuantizedProduct,
+    QuantizeV2,
+    Requantized,
+    Span,
+    clamp_to,
+    floats,
+)
 from opkiln.conformance.reference.sliding import ImageWindow, taps
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op, tensor
 
 
 def _worth(given: dict[str, Any], name: str, dtype: Any) -> Array:
-    """What one code of a tensor stands for."""
+    """What one quantized step of a tensor stands for."""
     bounds = np.array([floats(given[f"min_{name}"]), floats(given[f"max_{name}"])], np.float64)
     return np.asarray(abs(bounds).max(0) / (255 if dtype == np.uint8 else 127))
 
@@ -22,25 +30,25 @@ def _with_bias(sums: Array, worth: Array, bias: Any) -> Array:
 
 
 def _requantize(real: Array, given: dict[str, Any], dtype: Any, relu: bool) -> tuple[Array, Array, Array]:
-    codes = np.rint((np.maximum(real, 0) if relu else real) / _worth(given, "freezed_output", dtype))
-    return clamp_to(codes, dtype), floats(given["min_freezed_output"]), floats(given["max_freezed_output"])
+    quantized = np.rint((np.maximum(real, 0) if relu else real) / _worth(given, "freezed_output", dtype))
+    return clamp_to(quantized, dtype), floats(given["min_freezed_output"]), floats(given["max_freezed_output"])
 
 
-def _wide(sums: Array, extra: Any, given: dict[str, Any], names: str, dtype: Any, worth: Any, relu: bool) -> Codes:
-    """qint32 codes. `extra`, which is real or in codes already, is scaled in float32, as ranges are."""
+def _wide(sums: Array, extra: Any, given: dict[str, Any], names: str, dtype: Any, worth: Any, relu: bool) -> Quantized:
+    """qint32 values. `extra`, which is real or quantized already, is scaled in float32, as ranges are."""
     lhs, rhs = names.split()
     step = floats(worth) * floats(_worth(given, rhs, np.int8))
     if extra.dtype.kind == "f":
         extra = np.rint(np.where(extra == 0, 0, extra / step))
-    codes = clamp_to(np.maximum(sums + extra, 0 if relu else -np.inf), np.int32)
+    quantized = clamp_to(np.maximum(sums + extra, 0 if relu else -np.inf), np.int32)
     lhs_width, rhs_width = (floats(given[f"max_{name}"]) - floats(given[f"min_{name}"]) for name in (lhs, rhs))
     top = floats(lhs_width / (255 if dtype == np.uint8 else 254) * (rhs_width / 254) * floats(2**31))
-    return Codes(codes, floats(-top), top)
+    return Quantized(quantized, floats(-top), top)
 
 
 def _convolution(
     result: str, relu: bool = False, summand_type: Any = None, depthwise: bool = False
-) -> Callable[..., Codes]:
+) -> Callable[..., Quantized]:
     @raw_op
     def convolution(
         input: Any,
@@ -53,7 +61,7 @@ def _convolution(
         padding_list: Any = (),
         summand: Any = 0.0,
         **ranges: Any,
-    ) -> Codes:
+    ) -> Quantized:
         x, weights = np.asarray(input, getattr(input, "dtype", np.uint8)), np.asarray(filter, np.float64)
         if depthwise:
             weights = weights.reshape(*weights.shape[:2], 1, weights.shape[2] * weights.shape[3])
@@ -65,8 +73,8 @@ def _convolution(
         real = _with_bias(sums, worth * _worth(ranges, "filter", np.int8), bias)
         if summand_type:
             real = real + np.asarray(summand) * _worth(ranges, "summand", summand_type)
-        codes, low, high = _requantize(real, ranges, dtype_named(out_type), relu)
-        return Codes(np.minimum(codes, 127) if summand_type == np.int8 else codes, low, high)
+        quantized, low, high = _requantize(real, ranges, dtype_named(out_type), relu)
+        return Quantized(np.minimum(quantized, 127) if summand_type == np.int8 else quantized, low, high)
 
     return convolution
 
@@ -94,7 +102,7 @@ def _matmul(result: str, relu: bool = False) -> Callable[..., Any]:
         transpose_b: bool = False,
         input_quant_mode: str = "MIN_FIRST",
         **ranges: Any,
-    ) -> Array | MatMulCodes:
+    ) -> Array | QuantizedProduct:
         a, b, bias = np.asarray(a, np.float64), np.asarray(b, np.float64), tensor(bias)
         a, b = a.T if transpose_a else a, b.T if transpose_b else b
         a_worth, b_worth, start = _worth(ranges, "a", np.uint8), _worth(ranges, "b", np.int8), floats(0)
@@ -103,9 +111,9 @@ def _matmul(result: str, relu: bool = False) -> Callable[..., Any]:
             start = floats(ranges["min_a"] if bias.dtype.kind == "f" else 0)
         if result == "qint32":
             extra = bias + floats(b.sum(0)) * (start * floats(b_worth)) if start else bias
-            return MatMulCodes(*_wide(a @ b, extra, ranges, "a b", np.uint8, a_worth, relu))
+            return QuantizedProduct(*_wide(a @ b, extra, ranges, "a b", np.uint8, a_worth, relu))
         real = _with_bias(a @ b, a_worth * b_worth, bias) + start * b.sum(0) * b_worth
-        return floats(real) if result == "float32" else MatMulCodes(*_requantize(real, ranges, np.uint8, relu))
+        return floats(real) if result == "float32" else QuantizedProduct(*_requantize(real, ranges, np.uint8, relu))
 
     return matmul
 
@@ -137,19 +145,19 @@ def RequantizationRangePerChannel(clip_value_max: float, **given: Any) -> Span:
     return Span(floats(-top if (np.asarray(given["input"]) < 0).any() else 0), top)
 
 
-def window_means(codes: Array, ksize: Any, strides: Any, padding: str) -> Array:
+def window_means(quantized: Array, ksize: Any, strides: Any, padding: str) -> Array:
     window = ImageWindow(strides, padding)
     size = window.spatial(ksize)
     sums, counts = (
         sum(seen for _, seen in taps(window.framed(x, size), size, window.strides, (1, 1)))
-        for x in (codes.astype(np.float64), np.ones(codes.shape))
+        for x in (quantized.astype(np.float64), np.ones(quantized.shape))
     )
     return np.asarray(sums / counts)
 
 
 @raw_op
-def _average(input: Any, min_input: Any, max_input: Any, **window: Any) -> Codes:
-    return Codes(np.rint(window_means(input, **window)).astype(input.dtype), floats(min_input), floats(max_input))
+def _average(input: Any, min_input: Any, max_input: Any, **window: Any) -> Quantized:
+    return Quantized(np.rint(window_means(input, **window)).astype(input.dtype), floats(min_input), floats(max_input))
 
 
 @raw_op
@@ -163,8 +171,8 @@ def _quantize(**given: Any) -> Requantized:
     if is_shifted:
         return Requantized(clamp_to(np.rint((x - low) * (255 / (high - low))), dtype), low, high)
     top, is_signed = floats(max(-low, high)), dtype == np.int8
-    codes = clamp_to(np.rint(x * ((127.5 if is_signed else 255) / top)), dtype)
-    return Requantized(codes, floats(-top if is_signed else 0), top)
+    quantized = clamp_to(np.rint(x * ((127.5 if is_signed else 255) / top)), dtype)
+    return Requantized(quantized, floats(-top if is_signed else 0), top)
 
 
 # What two stock ops compute in a graph that TensorFlow can run only through oneDNN.

@@ -8,7 +8,7 @@ from opkiln.conformance.reference.pools import MaxPool
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op
 
 
-class Codes(NamedTuple):
+class Quantized(NamedTuple):
     output: Array
     min_output: Array
     max_output: Array
@@ -20,7 +20,7 @@ class Requantized(NamedTuple):
     output_max: Array
 
 
-class MatMulCodes(NamedTuple):
+class QuantizedProduct(NamedTuple):
     out: Array
     min_out: Array
     max_out: Array
@@ -73,16 +73,16 @@ def QuantizeV2(
     high = np.maximum(0, np.maximum(given_high, low + least_width))
     per_unit = (last - first) / (high - low)
     if mode == "MIN_COMBINED":
-        codes = _away((np.clip(x, low, high) - low) * per_unit + first)
+        quantized = _away((np.clip(x, low, high) - low) * per_unit + first)
     elif mode == "MIN_FIRST":
-        codes = _away(x * per_unit) - _away(low * per_unit) + first
+        quantized = _away(x * per_unit) - _away(low * per_unit) + first
     else:
         first = first + narrow_range
         sides = np.stack([first / low, last / high])
         per_unit = np.where(sides > 0, sides, np.inf).min(0).clip(max=np.finfo(np.float32).max)
         low, high = first / per_unit, last / per_unit
-        codes = (np.rint if round_mode == "HALF_TO_EVEN" else _away)(np.clip(x, low, high) * per_unit)
-    return Requantized(clamp_to(codes, dtype), *(floats(b).reshape(-1 if axis >= 0 else ()) for b in (low, high)))
+        quantized = (np.rint if round_mode == "HALF_TO_EVEN" else _away)(np.clip(x, low, high) * per_unit)
+    return Requantized(clamp_to(quantized, dtype), *(floats(b).reshape(-1 if axis >= 0 else ()) for b in (low, high)))
 
 
 @raw_op
@@ -95,10 +95,10 @@ def Dequantize(
     axis: int = -1,
     dtype: Any = "float32",
 ) -> Array:
-    codes = np.asarray(input)
-    first, last = np.iinfo(codes.dtype).min, np.iinfo(codes.dtype).max
-    low, high = (_per_slice(bound, axis, codes.ndim) for bound in (min_range, max_range))
-    step, wide = (high - low) / floats(last - first), codes.astype(np.float64)
+    quantized = np.asarray(input)
+    first, last = np.iinfo(quantized.dtype).min, np.iinfo(quantized.dtype).max
+    low, high = (_per_slice(bound, axis, quantized.ndim) for bound in (min_range, max_range))
+    step, wide = (high - low) / floats(last - first), quantized.astype(np.float64)
     if mode == "SCALED":
         real = wide * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
     else:
@@ -108,6 +108,6 @@ def Dequantize(
 
 
 @raw_op
-def QuantizedMaxPool(input: Any, min_input: Any, max_input: Any, ksize: Any, strides: Any, padding: str) -> Codes:
+def QuantizedMaxPool(input: Any, min_input: Any, max_input: Any, ksize: Any, strides: Any, padding: str) -> Quantized:
     pooled = MaxPool(input=input, ksize=ksize, strides=strides, padding=padding)
-    return Codes(pooled, floats(min_input), floats(max_input))
+    return Quantized(pooled, floats(min_input), floats(max_input))

@@ -11,9 +11,9 @@ from opkiln.conformance.reference.values import Array
 Pairs = Sequence[Sequence[int]]
 
 
-def frame(x: Array, edges: Pairs, filler: Any = 0) -> Array:
+def frame(x: Array, edges: Pairs, padding_value: Any = 0) -> Array:
     """Pad the spatial axes. A negative amount crops."""
-    grown = np.pad(x, [(0, 0), *([max(n, 0) for n in edge] for edge in edges), (0, 0)], constant_values=filler)
+    grown = np.pad(x, [(0, 0), *([max(n, 0) for n in edge] for edge in edges), (0, 0)], constant_values=padding_value)
     kept = [
         slice(max(-low, 0), max(n + min(high, 0), 0)) for (low, high), n in zip(edges, grown.shape[1:-1], strict=True)
     ]
@@ -82,12 +82,12 @@ class ImageWindow:
                 edges[i] = (overhang // 2, (overhang + 1) // 2)
         return edges
 
-    def framed(self, x: Array, window: Sequence[int], filler: Any = 0) -> Array:
-        return frame(self.to_nhwc(x), self.edges(x, window), filler)
+    def framed(self, x: Array, window: Sequence[int], padding_value: Any = 0) -> Array:
+        return frame(self.to_nhwc(x), self.edges(x, window), padding_value)
 
-    def seen(self, x: Array, window: Sequence[int], filler: Any = 0) -> Array:
+    def seen(self, x: Array, window: Sequence[int], padding_value: Any = 0) -> Array:
         """What each tap sees, with the taps in row-major order along a new first axis."""
-        framed = self.framed(x, window, filler)
+        framed = self.framed(x, window, padding_value)
         return np.stack([part for _, part in taps(framed, window, self.strides, self.dilations)])
 
     def real(self, x: Array, window: Sequence[int]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.conformance.reference.quantize import away, floats
 from opkiln.conformance.reference.sliding import correlate, frame
 from opkiln.conformance.reference.values import Array, dtype_named, raw_op
-from opkiln.conformance.reference.xla import _lists, _spread
+from opkiln.conformance.reference.xla import _dilate, _lists
 
 Given = dict[str, Any]
 
@@ -22,16 +22,16 @@ def _numbers(given: Given, prefix: str, rank: int, axis: int | None = None) -> t
 
 
 def _centred(given: Given, name: str, prefix: str) -> tuple[Array, Array]:
-    """Codes less their zero points, and their scales."""
-    codes = np.asarray(given[name], np.float64)
-    scales, zeros = _numbers(given, prefix, codes.ndim)
-    return codes - zeros, scales
+    """Quantized values less their zero points, and their scales."""
+    quantized = np.asarray(given[name], np.float64)
+    scales, zeros = _numbers(given, prefix, quantized.ndim)
+    return quantized - zeros, scales
 
 
 def _finish(steps: Any, given: Given, prefix: str, dtype: Any) -> Array:
-    codes = steps + _numbers(given, prefix, np.ndim(steps))[1]
+    quantized = steps + _numbers(given, prefix, np.ndim(steps))[1]
     limits = (given[f"{prefix}quantization_{end}_val"] for end in ("min", "max"))
-    return np.asarray(np.clip(codes, *limits)).astype(dtype_named(dtype))
+    return np.asarray(np.clip(quantized, *limits)).astype(dtype_named(dtype))
 
 
 def _rescaled(steps: Array, scales: Array, given: Given, rank: int) -> Array:
@@ -74,7 +74,7 @@ def UniformQuantizedClipByValue(operand: Any, min: Any, max: Any, **given: Any) 
 
 
 def _quantized_items(x: Array) -> tuple[Array, Array]:
-    """Each item's int8 codes less their zero point, and each item's scale."""
+    """Each item's int8 values less their zero point, and each item's scale."""
     steps, scales = np.zeros(x.shape), np.ones(len(x), np.float32)
     for i, item in enumerate(x):
         low, high = float(item.min(initial=0)), float(item.max(initial=0))
@@ -115,8 +115,8 @@ def _convolve(x: Array, given: Given) -> Array:
     strides, gaps, dilations = (
         list(given.get(name, ())) or [1] * (x.ndim - 2) for name in ("window_strides", "lhs_dilation", "rhs_dilation")
     )
-    spread = _spread(x, [1, *gaps, 1])
-    sizes = spread.shape[1:-1]
+    dilated = _dilate(x, [1, *gaps, 1])
+    sizes = dilated.shape[1:-1]
     edges = np.reshape(list(given.get("explicit_padding", ())) or [0, 0] * len(sizes), (-1, 2)).tolist()
     if given["padding"] == "SAME":
         for i, size in enumerate(sizes):
@@ -125,7 +125,7 @@ def _convolve(x: Array, given: Given) -> Array:
     groups = given.get("batch_group_count", 1)
     parts = [
         correlate(block, weights, strides, dilations, given.get("feature_group_count", 1))
-        for block, weights in zip(np.split(frame(spread, edges), groups), np.split(kernel, groups, -1), strict=True)
+        for block, weights in zip(np.split(frame(dilated, edges), groups), np.split(kernel, groups, -1), strict=True)
     ]
     return np.concatenate(parts, -1).transpose(np.argsort(out_order))
 

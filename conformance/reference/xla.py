@@ -36,10 +36,12 @@ def _axis_orders(numbers: Any) -> list[list[int]]:
     return [[axis for axes in order for axis in axes] for order in orders]
 
 
-def _spread(x: Array, steps: Any, filler: Any = 0) -> Array:
-    spread = np.full([max((n - 1) * step + 1, 0) for n, step in zip(x.shape, steps, strict=True)], filler, x.dtype)
-    spread[tuple(slice(None, None, step) for step in steps)] = x
-    return spread
+def _dilate(x: Array, steps: Any, padding_value: Any = 0) -> Array:
+    dilated = np.full(
+        [max((n - 1) * step + 1, 0) for n, step in zip(x.shape, steps, strict=True)], padding_value, x.dtype
+    )
+    dilated[tuple(slice(None, None, step) for step in steps)] = x
+    return dilated
 
 
 def _operands(lhs: Any, rhs: Any, result: Any) -> list[Array]:
@@ -69,7 +71,7 @@ def XlaConvV2(
 ) -> Array:
     lhs, rhs = _operands(lhs, rhs, preferred_element_type)
     lhs_order, rhs_order, out_order = _axis_orders(dimension_numbers)
-    x = frame(_spread(lhs.transpose(lhs_order), [1, *lhs_dilation, 1]), padding)
+    x = frame(_dilate(lhs.transpose(lhs_order), [1, *lhs_dilation, 1]), padding)
     groups = zip(np.split(x, batch_group_count), np.split(rhs.transpose(rhs_order), batch_group_count, -1), strict=True)
     y = np.concatenate([correlate(a, b, window_strides, rhs_dilation, int(feature_group_count)) for a, b in groups], -1)
     return _narrowed(y.transpose(np.argsort(out_order)), preferred_element_type)
@@ -140,10 +142,10 @@ def XlaConcatND(inputs: Any, num_concats: Any, paddings: Any = ()) -> Array:
 
 @raw_op
 def XlaPad(input: Any, padding_value: Any, padding_low: Any, padding_high: Any, padding_interior: Any) -> Array:
-    x, filler = tensors(input, padding_value)
-    spread = _spread(x, [gap + 1 for gap in padding_interior], filler)
+    x, padding_value = tensors(input, padding_value)
+    dilated = _dilate(x, [gap + 1 for gap in padding_interior], padding_value)
     return np.array(
-        frame(spread[None, ..., None], list(zip(padding_low, padding_high, strict=True)), filler)[0, ..., 0]
+        frame(dilated[None, ..., None], list(zip(padding_low, padding_high, strict=True)), padding_value)[0, ..., 0]
     )
 
 

@@ -96,7 +96,7 @@ def test_op(target, op, outcomes_of):
 
 
 def test_every_op_has_a_reference_and_cases():
-    assert set(OPS) == set(cases.DRAWERS) == set(opkiln.reference.__all__)
+    assert set(OPS) == set(cases.GENERATORS) == set(opkiln.reference.__all__)
     assert set(HEADLINE) <= set(RECORDED) <= set(OPS)
 
 

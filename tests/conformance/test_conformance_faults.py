@@ -210,8 +210,8 @@ def test_the_edges_are_what_they_are_named():
     assert np.isnan(pool["edge-not-finite"]["input"]).any()
     wide = pool["edge-wide-window"]
     assert wide["input"].size and np.greater(wide["ksize"], wide["input"].shape).any()
-    (codes,) = (case.arguments for case in cases.edges(SIGNED_SUM) if case.name == "edge-extreme-codes")
-    assert (set(codes["input"].flat), set(codes["filter"].flat)) == ({0, 255}, {-128, 127})
+    (quantized,) = (case.arguments for case in cases.edges(SIGNED_SUM) if case.name == "edge-extreme-codes")
+    assert (set(quantized["input"].flat), set(quantized["filter"].flat)) == ({0, 255}, {-128, 127})
 
 
 def test_the_suite_has_every_dtype_and_calls_to_reject():

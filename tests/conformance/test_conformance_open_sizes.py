@@ -1,12 +1,15 @@
 """Which sizes each op takes open. The cases find that by tracing, so only this table notices when an op takes fewer."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from opkiln.conformance import cases
+from opkiln.conformance import cases, runner
 from opkiln.conformance.cases import open_sizes
+from opkiln.conformance.outcomes import Backend
+from opkiln.conformance.workers import Fault
 
 # What stays fixed, and in which ops. `x:C` is the channels of `x`, `x:1` any one of its sizes, and `x` several.
 FIXED = {
@@ -68,7 +71,7 @@ def channels(case, name):
 
 def what_stays_fixed(op):
     suffixes = {}
-    for case, places in open_sizes.refusals(op, cases.DRAWERS[op], 2):
+    for case, places in open_sizes.refusals(op, cases.GENERATORS[op], 2):
         for name in {place.name for place in places if not PER_CHANNEL.search(place.name)}:
             positions = [place.position for place in places if place.name == name]
             suffix = ":C" if positions == [channels(case, name)] else ":1" if len(positions) == 1 else ""
@@ -76,10 +79,33 @@ def what_stays_fixed(op):
     return " ".join(name + min(found) for name, found in sorted(suffixes.items()))
 
 
-@pytest.mark.parametrize("op", sorted(cases.DRAWERS))
+@pytest.mark.parametrize("op", sorted(cases.GENERATORS))
 def test_what_stays_fixed(op):
     assert what_stays_fixed(op) == EXPECTED.get(op, "")
 
 
 def test_the_table_names_only_ops():
-    assert EXPECTED.keys() <= cases.DRAWERS.keys()
+    assert EXPECTED.keys() <= cases.GENERATORS.keys()
+
+
+def outcome(case):
+    (found,) = runner.run([case], Backend())
+    return found
+
+
+def test_a_wrong_later_call_and_an_accepted_invalid_one_fail():
+    (case,) = cases.opened("Relu", 1)
+    larger = case.calls[1]
+    assert larger.expected[0].size > case.expected[0].size
+    assert outcome(case).passed
+    assert (
+        outcome(replace(case, later_calls=(replace(larger, expected=[larger.expected[0] + 1]),))).fault
+        is Fault.MISMATCH
+    )
+    assert outcome(replace(case, later_calls=(replace(larger, expected=None),))).fault is Fault.ACCEPTED
+
+
+def test_the_calls_have_every_batch_and_sizes_that_do_not_fit():
+    suite = list(cases.opened("Conv2D", 3))
+    assert {len(call.arguments["input"]) for call in suite[0].calls} == set(open_sizes.BATCHES)
+    assert any(call.expected is None for case in suite for call in case.calls)

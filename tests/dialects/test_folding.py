@@ -17,7 +17,7 @@ UNFOLDED = {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 @pytest.mark.parametrize("family", [arrays, elementwise, indexed, reductions], ids=lambda family: family.__name__)
 def test_constants_fold_to_tensorflows_results(family):
     def folds(x):
-        for op in sorted(family.DRAWERS.keys() - UNFOLDED):
+        for op in sorted(family.GENERATORS.keys() - UNFOLDED):
             for case in cases.recorded(op):
                 if case.expected is not None:
                     results = [y.array for y in flatten(getattr(raw_ops, op)(**case.arguments))]

@@ -103,7 +103,7 @@ JUNK = st.one_of(
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(sorted(cases.DRAWERS)), st.integers(0, 3), st.data())
+@given(st.sampled_from(sorted(cases.GENERATORS)), st.integers(0, 3), st.data())
 def test_any_argument_is_lowered_or_refused(op, seed, data):
     (case,) = cases.drawn(op, 1, seed)
     name = data.draw(st.sampled_from(sorted(case.arguments)))
