@@ -248,6 +248,27 @@ def test_one_module_serves_any_picture(family, kernels):
     assert_serves(ANY_SIZE[family], opkiln.TensorSpec((None, None, None, 8)), shapes, kernels)
 
 
+def quantized_sum(ops, x):
+    """TensorFlow rounds in another way where an operand has one element."""
+    values = ops.Cast(x=ops.Abs(x=ops.Sum(input=x, axis=1)) * 20, DstT="uint8")
+    return ops.QuantizedAdd(x=values, y=np.uint8([7]), min_x=-1.3, max_x=2.7, min_y=0.1, max_y=5.0)
+
+
+ALONG_THE_BATCH = {
+    "quantized sum": quantized_sum,
+    "largest": lambda ops, x: ops.Max(input=x, axis=0),
+    "integer mean": lambda ops, x: ops.Mean(input=ops.Cast(x=x * 9, DstT="int32"), axis=0),
+    "pad": lambda ops, x: ops.Pad(input=x, paddings=[[1, 2], [0, 0]]),
+    "roll": lambda ops, x: ops.Roll(input=x, shift=2, axis=0),
+    "backward": lambda ops, x: ops.StridedSlice(input=x, begin=[0], end=[0], strides=[-2], begin_mask=1, end_mask=1),
+    "diagonal": lambda ops, x: ops.MatrixDiagPart(input=x),
+}
+
+
+def test_ops_along_a_batch_of_0_or_1():
+    assert_serves(ALONG_THE_BATCH, opkiln.TensorSpec((None, 4)), [(0, 4), (1, 4), (5, 4)], kernels=True)
+
+
 # Each takes a length of 6, and refuses one of 3 in these words.
 RULES = {
     "Split: axis 1 of float32[2, 3] does not divide into 2": lambda x: raw_ops.Split(axis=1, value=x, num_split=2),

@@ -116,9 +116,12 @@ def test_layers_pass_quantized_tensors_to_each_other(tmp_path):
         assert_close(np.rint(real * 85).astype(np.uint8), expected, SIGNED_SUM)
 
 
-def test_an_open_batch_verifies():
-    spec = opkiln.TensorSpec((None, 6, 6, 8))
-    assert "tensor<?x6x6x8x!quant" in opkiln.lower(lambda x: network(raw_ops, x), spec, quantized_types=True).stablehlo
+def test_open_sizes():
+    x, spec = normal(2, 5, 7, 8), opkiln.TensorSpec((None, None, None, 8))
+    lowered = opkiln.lower(lambda x: network(raw_ops, x)[1], spec, quantized_types=True)
+    assert "tensor<?x?x?x8x!quant" in lowered.stablehlo
+    real = lowered.compile()(x)
+    assert_close(np.rint(real * 85).astype(np.uint8), network(opkiln.reference, x)[0], SIGNED_SUM)
 
 
 def test_ranges_at_run_time_keep_their_arithmetic():
