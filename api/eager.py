@@ -20,7 +20,7 @@ def as_function(op: Op) -> Callable[..., Any]:
         def traced(*tensors: Any) -> Any:
             with program.named(op.name):
                 operands = {name: x for (name, _, _), x in zip(types, tensors, strict=True)}
-                return op.emitter(**op.gather(operands), **dict(settings))
+                return op.emitter(**op.unflatten(operands), **dict(settings))
 
         return Specialised(traced, specs)
 

@@ -28,7 +28,7 @@ def of(case: Case) -> Array | None:
     wide = {key: "float64" for key in ("preferred_element_type", "Tout") if key in OPS[case.op].parameters}
 
     def product(*pair: Array) -> Array:
-        changed = OPS[case.op].gather(operands | dict(zip(names, pair, strict=True)))
+        changed = OPS[case.op].unflatten(operands | dict(zip(names, pair, strict=True)))
         return np.asarray(getattr(opkiln.reference, case.op)(**case.arguments | changed | wide))
 
     with np.errstate(all="ignore"):

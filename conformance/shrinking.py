@@ -59,7 +59,7 @@ def _changes(case: Case) -> Iterator[Arguments]:
         def crop(key: str, x: Array) -> Array:
             return np.array(x[tuple(kept if (key, axis) in places else slice(None) for axis in range(x.ndim))])
 
-        return op.gather({key: crop(key, x) for key, x in operands.items()})
+        return op.unflatten({key: crop(key, x) for key, x in operands.items()})
 
     for size in sorted({size for x in operands.values() for size in x.shape if size > 1}):
         places = [(key, axis) for key, x in operands.items() for axis, n in enumerate(x.shape) if n == size]

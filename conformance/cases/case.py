@@ -29,12 +29,12 @@ class Case:
 
     @property
     def operands(self) -> dict[str, Array]:
-        return {key: np.asarray(x) for key, x in OPS[self.op].spread(self.arguments).items()}
+        return {key: np.asarray(x) for key, x in OPS[self.op].flatten(self.arguments).items()}
 
     @property
     def data(self) -> dict[str, Array]:
         """The operands that arrive at run time, so that folding cannot stand in for a back end."""
-        operands = OPS[self.op].spread(self.arguments)
+        operands = OPS[self.op].flatten(self.arguments)
         return {key: array for key, array in operands.items() if key.partition("[")[0] not in self.constants}
 
     @property
@@ -66,7 +66,7 @@ class Case:
 
     def fed(self, tensors: Iterable[Any]) -> dict[str, Any]:
         """The arguments, with the next of `tensors` in the places of `data`."""
-        return self.arguments | OPS[self.op].gather(dict(zip(self.data, tensors, strict=False)))
+        return self.arguments | OPS[self.op].unflatten(dict(zip(self.data, tensors, strict=False)))
 
     def __str__(self) -> str:
         return f"{self.op}/{self.name}"

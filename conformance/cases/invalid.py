@@ -30,7 +30,7 @@ def _roomy_call(op: str, generate: CaseGenerator, seed: int) -> Arguments:
     calls = [generate(Draw(seeded_rng(seed, f"{op} invalid", i), large=False)) for i in range(_TRIES)]
 
     def room(call: Arguments) -> tuple[bool, int]:
-        sizes = [size for x in OPS[op].spread(call).values() for size in np.shape(x)]
+        sizes = [size for x in OPS[op].flatten(call).values() for size in np.shape(x)]
         return all(sizes), sum(size > 1 for size in sizes)
 
     return max(calls, key=room)

@@ -85,7 +85,7 @@ class OpenCase(Case):
                     shape = raw_ops.Shape(input=inputs[key], out_type=known.dtype)
                     elements[place.position] = raw_ops.GatherV2(params=shape, indices=axis, axis=0) * factor
             computed[name] = raw_ops.Reshape(tensor=raw_ops.Pack(values=elements), shape=known.shape)
-        return self.arguments | OPS[self.op].gather(operands) | computed
+        return self.arguments | OPS[self.op].unflatten(operands) | computed
 
     def _is_nested(self, name: str) -> bool:
         return not self.has_batch and (name, 0) in self.places
@@ -230,7 +230,7 @@ def _resized(case: OpenCase, sizes: Sizes) -> OpenCase:
             operands[name] = operands[name].take(np.arange(size), position, mode="wrap")
         else:
             shapes[name].flat[position] = size
-    return replace(case, arguments=case.arguments | OPS[case.op].gather(operands) | shapes, expected=None)
+    return replace(case, arguments=case.arguments | OPS[case.op].unflatten(operands) | shapes, expected=None)
 
 
 def _valid_call(case: OpenCase, sizes: Sizes) -> OpenCase | None:

@@ -55,7 +55,7 @@ def covering(op: str, generate: CaseGenerator, others: Iterable[Case], seed: int
 
 def choices(op: str, arguments: Arguments) -> set[tuple[str, str]]:
     """What a call picks where there are few options: the operands' dtypes, flags, modes and dtype attributes."""
-    made = {(key.partition("[")[0], np.asarray(x).dtype.name) for key, x in OPS[op].spread(arguments).items()}
+    made = {(key.partition("[")[0], np.asarray(x).dtype.name) for key, x in OPS[op].flatten(arguments).items()}
     for name, parameter in OPS[op].parameters.items():
         value = arguments.get(name, parameter.default)
         if parameter.annotation == DType:

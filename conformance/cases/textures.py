@@ -144,13 +144,13 @@ SCENES: dict[str, tuple[Texture, Texture]] = {
 
 def suits(op: str, arguments: Arguments) -> bool:
     """Whether the call multiplies two float32 tensors that have something in them."""
-    operands = [np.asarray(OPS[op].spread(arguments).get(name, ())) for name in PRODUCTS.get(op, ())]
+    operands = [np.asarray(OPS[op].flatten(arguments).get(name, ())) for name in PRODUCTS.get(op, ())]
     return bool(operands) and all(x.dtype == np.float32 and x.ndim and x.size for x in operands)
 
 
 def textured(op: str, arguments: Arguments, scene: str, draw: Draw) -> Arguments:
     """The same call on other values."""
-    operands = OPS[op].spread(arguments)
+    operands = OPS[op].flatten(arguments)
     for name, texture in zip(PRODUCTS[op], SCENES[scene], strict=True):
         operands[name] = texture(draw, operands[name].shape).astype(np.float32)
-    return arguments | OPS[op].gather(operands)
+    return arguments | OPS[op].unflatten(operands)

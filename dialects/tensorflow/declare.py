@@ -242,10 +242,10 @@ class Op:
         OPS[name] = self
 
     def bind(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Hashable]]:
-        """Check a call, and split it into operands, named as by `spread`, and the settings that code is made for."""
+        """Check a call, and split it into operands, named as by `flatten`, and the settings that code is made for."""
         if not self._required <= arguments.keys() <= self.parameters.keys():
             self._refuse_names(arguments)
-        operands, settings, name = self.spread(arguments), dict(self._defaults), ""
+        operands, settings, name = self.flatten(arguments), dict(self._defaults), ""
         try:
             for name, read in self._readers.items():
                 if name in arguments:
@@ -261,7 +261,7 @@ class Op:
                 raise
         return operands, settings
 
-    def spread(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def flatten(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The operands of a call, one by one. The members of a list are named `values[0]`, `values[1]` and so on."""
         operands = {name: arguments[name] for name in self.operand_names}
         for name in self._lists:
@@ -272,8 +272,8 @@ class Op:
             operands |= {f"{name}[{i}]": member for i, member in enumerate(members)}
         return operands
 
-    def gather(self, operands: Mapping[str, Any]) -> dict[str, Any]:
-        """Undo `spread`."""
+    def unflatten(self, operands: Mapping[str, Any]) -> dict[str, Any]:
+        """Undo `flatten`."""
         lists = {name: [x for key, x in operands.items() if key.startswith(f"{name}[")] for name in self._lists}
         return {key: x for key, x in operands.items() if "[" not in key} | {k: xs for k, xs in lists.items() if xs}
 
@@ -294,7 +294,7 @@ class Op:
             operands, settings = self.bind(arguments)
             # Copied, since a constant is read only at its first use, and the caller may change the array.
             tensors = {k: x if isinstance(x, Tensor) else hlo.constant(x.copy()) for k, x in operands.items()}
-            return (self.onednn_emitter if onednn else self.emitter)(**self.gather(tensors), **settings)
+            return (self.onednn_emitter if onednn else self.emitter)(**self.unflatten(tensors), **settings)
 
     def _refuse_names(self, arguments: Mapping[str, Any]) -> None:
         for name in arguments:
