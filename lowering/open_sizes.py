@@ -11,7 +11,7 @@ from iree.compiler.dialects import tensor as tensor_dialect
 
 from opkiln.dialects.stablehlo import hlo, mlir, size_floats, size_rules, tensor
 from opkiln.dialects.stablehlo.mlir import Module, Operation, Value
-from opkiln.dialects.stablehlo.sizes import Shape, Size, Symbolic, proves
+from opkiln.dialects.stablehlo.sizes import Shape, Size, Symbolic, proves, variables_of
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import entry_points
 from opkiln.lowering.algorithms import indices
@@ -27,10 +27,13 @@ def _dimension(x: Tensor, axis: int) -> Int:
 
 
 @contextmanager
-def on_host() -> Iterator[None]:
-    """Inside `main`, lets `algorithms/indices.py` take open sizes as integers."""
+def on_host(*only: Size) -> Iterator[None]:
+    """Inside `main`, lets `algorithms/indices.py` take open sizes as integers: these, or by default any."""
     places = tensor.variables(mlir.enclosing_block("func.func").owner)
-    with indices.extents({name: _dimension(*place) for name, place in places.items()}):
+    if only:
+        # Reading every variable at each use takes quadratic time in a module with many inputs.
+        places = {name: places[name] for name in sorted(set().union(*map(variables_of, only)))}
+    with indices.extents({name: _dimension(Tensor.of(x), axis) for name, (x, axis) in places.items()}):
         yield
 
 
@@ -38,13 +41,13 @@ def index_of(size: Size) -> Value:
     """A size as a value of type `index`, for the ops of IREE and MLIR."""
     if proves(size >= 0):
         return natural(size)
-    with on_host():
+    with on_host(size):
         return indices.to_index(size)
 
 
 def natural(size: Size) -> Value:
     """The same for a size that the rules keep from being negative, such as that of an axis."""
-    with on_host():
+    with on_host(size):
         index = indices.to_index(size)
     if not isinstance(size, Symbolic) or size.text.isidentifier():
         return index
@@ -72,7 +75,7 @@ def compute_on_host(module: Module) -> None:
         if tensor.VALUES in op.attributes:
             x = driver.result(op)
             assert x.symbolic is not None
-            with ir.InsertionPoint(op), op.location, on_host():
+            with ir.InsertionPoint(op), op.location, on_host(*x.symbolic.flat):
                 elements = [_as_element(Int(indices.raw(size)), x.dtype) for size in x.symbolic.flat]
                 made = _from_scalars(elements, op.result.type)
                 # IREE makes such a tensor again for each use, and forgets to schedule some of those that follow a loop.

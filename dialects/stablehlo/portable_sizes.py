@@ -31,14 +31,15 @@ def spell_out(module: Module) -> None:
             op.erase()
 
 
-def _values(names: dict[str, tuple[Tensor, int]], vector: Tensor | None) -> dict[str, Tensor]:
+def _values(names: dict[str, tuple[mlir.Value, int]], vector: Tensor | None) -> dict[str, Tensor]:
     """A composite's decomposition gets them all as a vector."""
     if vector is not None:
         return {name: indexing.pick(vector, 0, place) for place, name in enumerate(names)}
-    return {
-        name: hlo.convert(hlo.emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(axis)}), _INT64)
-        for name, (x, axis) in names.items()
-    }
+    return {name: _dimension(Tensor.of(x), axis) for name, (x, axis) in names.items()}
+
+
+def _dimension(x: Tensor, axis: int) -> Tensor:
+    return hlo.convert(hlo.emit("get_dimension_size", [x], (), _INT32, {"dimension": mlir.integer(axis)}), _INT64)
 
 
 def _spelled(x: Tensor, values: dict[str, Tensor]) -> mlir.Value:

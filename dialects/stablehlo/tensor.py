@@ -165,12 +165,12 @@ def shape_of(value: Value) -> Shape:
     return tuple(map(sizes.parse, mlir.from_json(op.attributes[SHAPES])[place]))
 
 
-def variables(main: Operation) -> dict[str, tuple[Tensor, int]]:
+def variables(main: Operation) -> dict[str, tuple[Value, int]]:
     """Each variable, with the first argument that has it as a size, and the axis."""
-    arguments = map(Tensor.of, main.regions[0].blocks[0].arguments)
-    found: dict[str, tuple[Tensor, int]] = {}
-    for x in arguments:
-        for axis, size in enumerate(x.shape):
+    shapes = mlir.from_json(main.attributes[SHAPES]) if SHAPES in main.attributes else []
+    found: dict[str, tuple[Value, int]] = {}
+    for x, shape in zip(main.regions[0].blocks[0].arguments, shapes, strict=False):
+        for axis, size in enumerate(map(sizes.parse, shape)):
             if isinstance(size, sizes.Symbolic):
                 found.setdefault(size.text, (x, axis))
     return found

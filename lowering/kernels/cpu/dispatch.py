@@ -119,8 +119,8 @@ def _dispatch_op(
     name: str, chosen: Executable, offset: Size, numbers: list[Value], inputs: list[Tensor], outputs: list[Tensor]
 ) -> Operation:
     pool = executable.load(executable.POOL) if chosen.is_shared else code.raw(0)
-    with open_sizes.on_host():
-        variables = list(map(sizes.variable, chosen.variables))
+    variables = list(map(sizes.variable, chosen.variables))
+    with open_sizes.on_host(offset, *variables):
         arguments = Arguments(
             list(map(code.raw, variables)), code.raw(offset), pool, numbers, [x.value for x in inputs], []
         )
