@@ -25,7 +25,7 @@ from opkiln.lowering.rewrites.loop_nests import (
     provided,
     tabulate,
 )
-from opkiln.lowering.rewrites.sorting import sort_by_network
+from opkiln.lowering.rewrites.sorting import sort_by_network, sorted_axis
 from opkiln.signature import DType
 
 _T = TypeVar("_T")
@@ -256,8 +256,8 @@ def pool_in_linalg(op: Operation) -> Tensor | None:
 
 @rewrite("sort", several=True)
 def sort_open_by_network(op: Operation) -> Tensor | Sequence[Tensor] | None:
-    """IREE would keep a result that has no use on the stack, which an open size cannot be."""
-    return sort_by_network.replace(op) if has_open_size(op) else None
+    """IREE would keep a result that has no use on the stack, which a row of an open length cannot be."""
+    return None if isinstance(operands(op)[0].shape[sorted_axis(op)], int) else sort_by_network.replace(op)
 
 
 @rewrite("bitcast_convert")

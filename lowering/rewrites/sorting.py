@@ -10,6 +10,11 @@ from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, rewrite
 
 
+def sorted_axis(op: Operation) -> int:
+    axis: int = op.attributes["dimension"].value if "dimension" in op.attributes else -1
+    return axis % operands(op)[0].ndim
+
+
 def _masks(size: int) -> Iterator[int]:
     """In each step of a bitonic network, place i meets place i ^ mask, and the lesser value goes to the lower place.
 
@@ -73,7 +78,7 @@ def _in_a_loop(op: Operation, xs: Sequence[Tensor], axis: int) -> list[Tensor]:
 def sort_by_network(op: Operation) -> list[Tensor]:
     """IREE gives each row to one thread, which bubble-sorts it. This is stable, and takes log(n)^2 parallel steps."""
     xs = operands(op)
-    axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % xs[0].ndim
+    axis = sorted_axis(op)
     places = indexing.count(size := xs[0].shape[axis])
     xs.append(hlo.broadcast(places, xs[0].shape, (axis,)))
     if not isinstance(size, int):
