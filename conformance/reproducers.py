@@ -26,9 +26,11 @@ def keep(outcome: Outcome, batch: Sequence[Case], root: Path, attempt: Attempt, 
     notes = [str(outcome), *(case.call for case in cases)]
     if outcome.fault is not Fault.HANG:
         if not (cases and next(runner.run(cases, backend, attempt)).failed):
-            cases = [case for case in batch if case.expected is not None]
+            is_open = outcome.case.startswith("open")
+            cases = [case for case in batch if case.expected is not None and case.is_open == is_open]
             notes.append(f"It does not fail alone, so these files hold all {len(cases)} cases of its module.")
-        elif len(calls := cases[0].calls) > 1:
+        elif cases[0].is_open:
+            calls = cases[0].calls
             failing = (call for call in calls if call.expected and next(runner.run([call], backend, attempt)).failed)
             cases = [next(failing, calls[0])]
             notes.append(f"These files hold the call {cases[0].call}")

@@ -84,9 +84,14 @@ def run(
     valid = [case for case in cases if case.expected is not None]
     if invalid := [case for case in cases if case.expected is None]:
         yield from _isolating(invalid, backend, attempt, _check_rejections)
-    modules = math.ceil(len(valid) / CASES_PER_MODULE)
-    for i in range(modules):
-        yield from _isolating(valid[i * len(valid) // modules : (i + 1) * len(valid) // modules], backend, attempt, job)
+    # One open size changes how a whole module is compiled, so cases with fixed sizes are kept apart.
+    for is_open in (False, True):
+        kind = [case for case in valid if case.is_open == is_open]
+        modules = math.ceil(len(kind) / CASES_PER_MODULE)
+        for i in range(modules):
+            yield from _isolating(
+                kind[i * len(kind) // modules : (i + 1) * len(kind) // modules], backend, attempt, job
+            )
 
 
 def _isolating(cases: Sequence[Case], backend: Backend, attempt: Attempt, job: Job) -> Iterator[Outcome]:

@@ -92,7 +92,7 @@ def calls(patterns: Sequence[str], count: int) -> Iterator[Call]:
 
     for op in sorted(op for op in OPS if matches(op, patterns)):
         for case in cases.suite(op, count):
-            if case.expected is not None and not case.name.startswith("open"):
+            if case.expected is not None and not case.is_open:
                 keywords = case.fed(Argument(array.shape, array.dtype) for array in case.data.values())
                 yield Call(str(case), op, keywords)
 

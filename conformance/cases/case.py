@@ -42,6 +42,10 @@ class Case:
         return [opkiln.TensorSpec.of(array) for array in self.data.values()]
 
     @property
+    def is_open(self) -> bool:
+        return any(None in spec.shape for spec in self.specs)
+
+    @property
     def calls(self) -> list["Case"]:
         """What its module is called with. Only open sizes allow more than one call."""
         return [self]
