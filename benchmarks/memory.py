@@ -45,10 +45,10 @@ def layers(x: object) -> object:
 @click.option("--loads", default=1_000, show_default=True)
 def main(target: str, calls: int, loads: int) -> None:
     x = normal(1, 8, 8, 8)
-    # On the CPU, a small fixed shape is copied through staging arrays. An open batch is read in place, by the workers.
+    # On the CPU, a small argument is copied through staging arrays. A large one is read in place, by the workers.
     fixed = opkiln.compile(layers, x, target=target)
     batched = opkiln.compile(layers, opkiln.TensorSpec((None, *x.shape[1:])), target=target)
-    batches, rng = [normal(size, *x.shape[1:]) for size in (1, 2, 3)], np.random.default_rng(0)
+    batches, rng = [normal(size, *x.shape[1:]) for size in (1, 20, 30)], np.random.default_rng(0)
     print("| Resident MiB | After a tenth | After half | At the end |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         batched.save(path := Path(folder, "module.vmfb"))

@@ -131,6 +131,9 @@ def _names(role: str, given: Any) -> list[Any]:
 
 def _how_to_give(name: str, shape: Shape | None) -> str:
     shape = shape or (None, None, None, 3)
-    sizes = tuple((224 if axis else 1) if size is None else size for axis, size in enumerate(shape))
+    sizes = tuple(
+        (1 if not axis else 3 if axis == 3 == len(shape) - 1 else 224) if size is None else size
+        for axis, size in enumerate(shape)
+    )
     example = f"give its shape, as in --input {name}={'x'.join(map(str, sizes))} or inputs={{{name!r}: {sizes}}}"
     return example + " (? or None leaves a size open)"

@@ -66,15 +66,15 @@ def test_all_unsupported_ops_are_listed(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cut", "message"),
     [
-        (None, {"inputs": None}, r"input 'x': .*\[\?, 6, 6, 2\].*--input x=1x6x6x2"),
-        (None, {"inputs": {"x": (1, None, 6, 2)}}, "only the leading size may be open.*--input x=1x224x6x2"),
+        (None, {"inputs": {"x": (1, 6, 6, None)}}, r"(?s)'conv'.*fixed size along axis 3.*--input x=1x6x6x"),
         (None, {"inputs": {"x": X.shape, "x:0": X.shape}}, "name the tensor 'x' twice"),
         (None, {"inputs": {"x": 1.0}}, "only a scalar can be fixed"),
         (None, {"inputs": X}, "inputs must name tensors"),
         (None, {"signature": "serve"}, "this GraphDef has no signatures"),
         (lambda nodes: nodes[0].attr["shape"].shape.Clear(), {"inputs": None}, "taken for a scalar.*--input x="),
         (lambda nodes: setattr(nodes[1], "op", "VariableV2"), {}, "not frozen: node 'w' is a variable"),
-        (None, {"inputs": {"x": (1, 7, 6, 2)}}, r"takes shape \[\?, 6, 6, 2\], got \[1, 7, 6, 2\]"),
+        (None, {"inputs": {"x": (7, 6, 2)}}, r"takes rank 4, as in \[\?, 6, 6, 2\], got \[7, 6, 2\]"),
+        (None, {"inputs": {"x": (1, 6, 6, 3)}}, "'conv'.*3 channels must be a positive multiple of the filter's 2"),
         (None, {"inputs": {"x": X.astype("d")}}, "takes dtype float32, got float64"),
         (None, {"outputs": ["convv"]}, "did you mean 'conv'"),
         (None, {"outputs": ["y:1"]}, "'y' has no output 1"),
@@ -218,4 +218,14 @@ def test_inspect_as_json(tmp_path):
     assert whole["outputs"] == [{"name": "label", "dtype": "string", "shape": None}]
     assert whole["unsupported"] == ["AsString"] and whole["plan"] is None and "AsString: 1 node" in whole["problem"]
     assert part["ops"] == {"Placeholder": 1, "Const": 1, "Conv2D": 1, "Relu": 1} and not part["unsupported"]
-    assert part["plan"]["outputs"][0]["shape"] == [1, 6, 6, 4] and part["plan"]["layers"][0]["node"] == "conv"
+    assert part["plan"]["outputs"][0]["shape"] == [None, 6, 6, 4] and part["plan"]["layers"][0]["node"] == "conv"
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes"), [(None, (3, 6, 6, 2)), ((1, 7, 9, 2),) * 2, ((2, None, None, 2), (2, 5, 1, 2))]
+)
+def test_open_sizes_stay_open_and_a_given_shape_replaces_the_files(tmp_path, shape, sizes):
+    graph, meaning = small_model()
+    module = opkiln.compile(opkiln.import_graph(graph.save(tmp_path / "m.pb"), {"x": shape}))
+    assert module.inputs[0].shape == (shape or (None, 6, 6, 2))
+    assert_close(module(normal(*sizes)), meaning(normal(*sizes)))

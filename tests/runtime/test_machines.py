@@ -61,7 +61,7 @@ def test_a_module_with_no_kernel_can_be_the_first(tmp_path, monkeypatch):
 
 
 def test_another_version_of_irees_bytecode(monkeypatch):
-    def refuse(code, device):
+    def refuse(*arguments):
         raise ValueError("verifier.c:180: INVALID_ARGUMENT; bytecode version mismatch; runtime supports 17.0")
 
     module = opkiln.compile(reshaped, X)

@@ -51,7 +51,7 @@ def test_emit_stablehlo(meaning, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["compile", "my model.pb"], "--input x=1x6x6x2"),
+        (["compile", "my model.pb", "--input", "x=1x6x6x?"], "--input x=1x6x6x"),
         (["compile", "my model.pb", "--input", "x=1,6,6,2"], "has the form 1x224x224x3"),
         (["compile", "my model.pb", "--input", "x"], "must have the form NAME="),
         (["compile", "absent.pb"], "absent.pb: No such file"),
