@@ -81,13 +81,17 @@ def XlaPad(
     require(
         min(padding_interior, default=0) >= 0, f"padding_interior must not be negative, got {list(padding_interior)}"
     )
-    edges = tuple(zip(padding_low, padding_high, strict=True))
-    for axis, (edge, gap) in enumerate(zip(edges, padding_interior, strict=True)):
-        if gap and not isinstance(input.shape[axis], int):
-            require(input.shape[axis] >= 1, f"cannot pad between the elements of {input}, whose open size is 0")
-        size = input.shape[axis] + gap * larger(input.shape[axis] - 1, 0)
-        require(size + sum(edge) >= 0, f"edges {list(edge)} crop more than the {size} elements of axis {axis}")
-    return hlo.pad(input, edges, padding_value, padding_interior)
+    x, edges = input, []
+    for axis, (low, high, gap) in enumerate(zip(padding_low, padding_high, padding_interior, strict=True)):
+        count = input.shape[axis]
+        size = count + gap * larger(count - 1, 0)
+        require(size + low + high >= 0, f"edges {[low, high]} crop more than the {size} elements of axis {axis}")
+        if gap and not isinstance(count >= 1, int):
+            # The builders count one gap fewer than elements, which an empty batch lacks. So it gets a spare one.
+            x = hlo.pad(x, tuple((0, int(i == axis)) for i in range(x.ndim)), padding_value)
+            high += size - (count * (gap + 1) + 1)
+        edges.append((low, high))
+    return hlo.pad(x, tuple(edges), padding_value, padding_interior)
 
 
 def _starts(x: Tensor, name: str, indices: Tensor, sizes: Shape) -> list[Tensor]:
