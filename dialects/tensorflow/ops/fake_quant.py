@@ -114,7 +114,9 @@ def _round_trip(
         ends = hlo.select(by_low, low, least * step), hlo.select(by_low, most * step, high)
         x = hlo.maximum(hlo.minimum(x, hlo.along(ends[1], axis, x.ndim)), hlo.along(ends[0], axis, x.ndim))
     rounding = quantization.round_even if round_mode == "HALF_TO_EVEN" else quantization.round_up
-    steps = rounding(x * hlo.along(hlo.minimum(below, above), axis, x.ndim))
+    scaled = x * hlo.along(hlo.minimum(below, above), axis, x.ndim)
+    # With no range to clamp to, the product can overflow, and `round_up` would make that finite.
+    steps = rounding(scaled) if is_given else hlo.select(hlo.compare(scaled, "EQ", -np.inf), scaled, rounding(scaled))
     if not is_given or first.array is None or last.array is None:
         return steps * hlo.along(step, axis, x.ndim)
     return _real(steps, step, hlo.constant(0, FLOAT32), axis, int(first.array), int(last.array))

@@ -91,6 +91,8 @@ def GatherNd(params: Anything, indices: AnyIndex, bad_indices_policy: BadIndices
     depth, picks = vectors.size(-1), vectors.shape[:-1]
     if not depth:
         return indexing.broadcast_to(params, picks + params.shape)
+    # TensorFlow refuses this whatever the policy.
+    require(0 in picks or 0 not in params.shape[:depth], f"cannot index {params}, which is empty")
     picked = hlo.gather(params, tuple(range(depth)), vectors)
     if bad_indices_policy != "IGNORE":
         return picked
