@@ -52,6 +52,11 @@ def on_sizes(function: Callable[..., Size], xs: Sequence[Tensor], dtype: DType) 
         return None
 
 
+def unfused(product: Tensor) -> Tensor:
+    """The product, rounded. Compilers would merge it with a sum that follows, which can move a result across a half."""
+    return maximum(product, float(np.finfo(product.dtype).min))
+
+
 def opaque(x: Tensor) -> Tensor:
     """`x` as data, even if it holds open sizes, so that a long table made from it is left to the device."""
     return x if x.symbolic is None else Tensor(x.shape, x.dtype, x.value)

@@ -46,7 +46,9 @@ def positions(
 ) -> Tensor:
     """Where some new pixels lie among the old ones. By default, all of them."""
     at = hlo.convert(places(new) if pixels is None else pixels, _FLOAT32)
-    return (at + 0.5) * scale(old, new, False) - 0.5 if half_pixel_centers else at * scale(old, new, align_corners)
+    if half_pixel_centers:
+        return hlo.unfused((at + 0.5) * scale(old, new, False)) - 0.5
+    return hlo.unfused(at * scale(old, new, align_corners))
 
 
 def bilinear_samples(

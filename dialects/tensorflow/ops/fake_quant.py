@@ -11,7 +11,7 @@ from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float32, Operand, alias, op
 from opkiln.dialects.tensorflow.ops import quantization
-from opkiln.dialects.tensorflow.ops.quantization import FLOAT32, FLOAT64, INT64, floor, unfused
+from opkiln.dialects.tensorflow.ops.quantization import FLOAT32, FLOAT64, INT64, floor
 from opkiln.dialects.tensorflow.ops.quantize import QInt32
 
 Real = Annotated[Tensor, Operand((FLOAT32, FLOAT64))]
@@ -37,10 +37,10 @@ def _fake_quant(x: Tensor, low: Tensor, high: Tensor, num_bits: int, narrow: boo
     width = hlo.select(is_unset, 1, high - low)
     step, density = width / (most - least), (most - least) / width
     zero = quantization.round_away(hlo.clip(least - low / step, least, most))
-    start, end = unfused((least - zero) * step), hlo.select(is_unset, 0, (most - zero) * step)
+    start, end = hlo.unfused((least - zero) * step), hlo.select(is_unset, 0, (most - zero) * step)
     shifted = hlo.maximum(hlo.minimum(x, end), start) - start
     steps = floor(
-        (shifted / step if divides else unfused(shifted * density)) - quantization.round_up(-start * density) + 0.5
+        (shifted / step if divides else hlo.unfused(shifted * density)) - quantization.round_up(-start * density) + 0.5
     )
     return _real(steps, step, zero, x.ndim - 1, least, most)
 

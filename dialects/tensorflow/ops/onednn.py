@@ -161,7 +161,7 @@ def _matmul(
         # Quantized value 0 stands for `low`. A qint32 bias has this term in it already.
         columns = hlo.convert(hlo.total(hlo.convert(b, INT32), (int(transpose_b),)), FLOAT32)
     if Toutput == INT32:
-        term = bias if columns is None else bias + quantization.unfused(columns * (low * rhs.scale))
+        term = bias if columns is None else bias + hlo.unfused(columns * (low * rhs.scale))
         return QuantizedProduct(
             _wide_result(sums, step, term, "Relu" in name), *_wide_range(UINT8, (low, high), b_range)
         )

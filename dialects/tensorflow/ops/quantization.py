@@ -46,14 +46,9 @@ def magnitude(low: Tensor, high: Tensor) -> Tensor:
     return hlo.maximum(hlo.unary("abs", low), hlo.unary("abs", high))
 
 
-def unfused(product: Tensor) -> Tensor:
-    """The product, rounded. Compilers would merge it with a sum that follows, which can move a result across a half."""
-    return hlo.maximum(product, float(np.finfo(product.dtype).min))
-
-
 def round_up(product: Tensor) -> Tensor:
     """To the nearest whole number, halves toward infinity."""
-    return floor(unfused(product) + 0.5)
+    return floor(hlo.unfused(product) + 0.5)
 
 
 def saturate(
@@ -116,7 +111,7 @@ def real_of(quantized: Tensor, low: Tensor, high: Tensor) -> Tensor:
     step = _wide_width(quantized.dtype, low, high) / (_steps(quantized.dtype) + 1)
     narrow = hlo.convert(step, FLOAT32)
     start = hlo.select(hlo.compare(low, "EQ", high), low, round_away(low / narrow) * narrow)
-    offset = unfused((hlo.convert(quantized, FLOAT64) - np.iinfo(quantized.dtype).min) * step)
+    offset = hlo.unfused((hlo.convert(quantized, FLOAT64) - np.iinfo(quantized.dtype).min) * step)
     return hlo.convert(hlo.convert(start, FLOAT64) + offset, FLOAT32)
 
 
@@ -131,7 +126,7 @@ def int32_range(step: Tensor) -> Range:
 def dequantize_min_first(quantized: Tensor, low: Tensor, high: Tensor) -> Tensor:
     step = (high - low) / _steps(quantized.dtype)
     start = hlo.select(hlo.compare(step, "EQ", 0), low, round_away(low / step) * step)
-    return unfused(hlo.convert(quantized, FLOAT32) * step) + (start - step * np.iinfo(quantized.dtype).min)
+    return hlo.unfused(hlo.convert(quantized, FLOAT32) * step) + (start - step * np.iinfo(quantized.dtype).min)
 
 
 def quantize_min_first(real: Tensor, dtype: DType, low: Tensor, high: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, resizing
+from opkiln.dialects.stablehlo import hlo, resizing, sizes
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.tensor import Tensor
@@ -140,7 +140,13 @@ def QuantizedResizeBilinear(
     left, rise, share = neighbours(source, 2)
     top, rise, share = neighbours(left * unit + rise * share, 1)
     blend = top + hlo.binary("divide", rise, unit) * share
-    return Resized(hlo.convert(hlo.binary("divide", blend + unit // 2, unit), images.dtype), min, max)
+    resized = hlo.convert(hlo.binary("divide", blend + unit // 2, unit), images.dtype)
+    if images.dtype == INT32 and sizes.allows(is_same := sizes.same(images.shape[1:3], size)):
+        # Open sizes may turn out to be equal, and then nothing is rounded.
+        for axis, new in enumerate(size, 1):
+            images = hlo.take(images, resizing.places(new), axis)
+        resized = hlo.select(hlo.compare(resizing.scalar(is_same), "EQ", 1), images, resized)
+    return Resized(resized, min, max)
 
 
 @op
