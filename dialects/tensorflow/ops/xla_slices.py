@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.dialects.stablehlo import hlo, indexing, mlir
 from opkiln.dialects.stablehlo.attributes import Ints
 from opkiln.dialects.stablehlo.size_rules import require
-from opkiln.dialects.stablehlo.sizes import Range, Shape, equal, every, is_fixed, larger, smaller
+from opkiln.dialects.stablehlo.sizes import Range, Shape, equal, every, is_fixed, larger
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Anythings, KnownInts, KnownShape, op
 from opkiln.dialects.tensorflow.ops.rules import Index, require_parts
@@ -102,7 +102,8 @@ def _starts(x: Tensor, name: str, indices: Tensor, sizes: Shape) -> list[Tensor]
         every((size >= 0) * (size <= whole) for size, whole in pairs),
         f"a block of shape {format_shape(sizes)} does not fit in {x}",
     )
-    room = [smaller(whole - size, np.iinfo(indices.dtype).max) for size, whole in pairs]
+    room, most = [whole - size for size, whole in pairs], np.iinfo(indices.dtype).max
+    room = [min(n, most) if isinstance(n, int) else n for n in room]
     clamped = hlo.clip(hlo.conform(indices, (x.ndim,)), 0, hlo.of_sizes(room, indices.dtype))
     return [indexing.pick(clamped, 0, axis) for axis in range(x.ndim)]
 
