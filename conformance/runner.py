@@ -17,7 +17,7 @@ from opkiln.conformance.cases.case import data_of, lower_cases
 from opkiln.conformance.judging import Verdict
 from opkiln.conformance.outcomes import Backend, Outcome, Result
 from opkiln.conformance.workers import Attempt, Fault, Trouble, in_process
-from opkiln.errors import BackendError
+from opkiln.errors import BackendError, UnsupportedError
 from opkiln.runtime import ptx
 
 __all__ = ["Backend", "Outcome", "compile_cases", "data_of", "judge", "lower_cases", "run"]
@@ -62,13 +62,24 @@ def _check_calls(module: opkiln.Module, cases: Sequence[Case], backend: Backend)
     found: list[list[Outcome]] = [[] for _ in cases]
     for turn in itertools.zip_longest(*valid):
         calls = [call or case for call, case in zip(turn, cases, strict=True)]
-        results = judge(calls, module.run(data_of(calls)), backend)
+        try:
+            results = judge(calls, module.run(data_of(calls)), backend)
+        except UnsupportedError:
+            # A GPU cannot make a result out of an empty batch, as a sum over it would, and says so at the call.
+            if backend.target != "cpu" and any(map(_has_result_of_empty_batch, calls)):
+                continue
+            raise
         for outcomes, call, outcome in zip(found, turn, results, strict=True):
             outcomes += [outcome] if call else []
     for i, case in enumerate(cases):
         for call in case.calls[len(valid[i]) :]:
             found[i].append(_must_raise(call, backend, module.run, data_of([*cases[:i], call, *cases[i + 1 :]])))
     return list(map(_worst, found))
+
+
+def _has_result_of_empty_batch(call: Case) -> bool:
+    batches = [len(x) for x, spec in zip(call.data.values(), call.specs, strict=True) if spec.shape[:1] == (None,)]
+    return 0 in batches and any(y.size for y in call.expected or [])
 
 
 def _worst(outcomes: Sequence[Outcome]) -> Outcome:
