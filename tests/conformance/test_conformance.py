@@ -24,6 +24,11 @@ WITH_KERNELS = [
     "QuantizedConv2DWithBiasAndRequantize",
 ]
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
+# These fail on Vulkan with open sizes, as `opkiln conformance --only open0-0` shows.
+OPEN_FAULTS_ON_VULKAN = {
+    "Cast": "IREE makes an invalid spirv.Bitcast of uint32 to bfloat16",
+    "MaxPool3DGrad": "with fifteen open sizes, a shader needs more than 128 bytes of push constants",
+}
 # Neighbours share modules, which saves most of the time, so pytest-xdist has to keep them together.
 GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}
 
@@ -43,7 +48,7 @@ def cpu_cases(op):
 
 def vulkan_cases(op):
     edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, layer_sized(op), *open_on_gpus(op)]
+    return [*edges, layer_sized(op), *(() if op in OPEN_FAULTS_ON_VULKAN else open_on_gpus(op))]
 
 
 def cuda_cases(op):
