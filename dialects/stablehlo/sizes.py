@@ -21,6 +21,7 @@ from opkiln.errors import UnsupportedError
 # The variable of every leading open size. It may be 0, and all others are at least 1.
 BATCH = "batch"
 _LONGEST_TEXT = 20_000
+_BEYOND_REACH = 2**61
 # Bounding by cases takes time that is exponential in the number of atoms.
 _MOST_CASES = 6
 
@@ -224,6 +225,9 @@ def choose(condition: Size, a: Size, b: Size) -> Size:
 
 
 def _is_not_negative(size: Size) -> Size:
+    # A limit such as the largest int64 is beyond any size, and arithmetic on it would overflow at run time.
+    if abs(constant := _terms(size).get((), 0)) >= _BEYOND_REACH:
+        return constant > 0
     if _least(size) >= 0 or _least(-size) > 0:
         return _least(size) >= 0
     return _atom("holds", size)

@@ -318,3 +318,23 @@ def test_a_convolution_with_no_output(op, outputs):
         return getattr(opkiln.raw_ops, op)(input=x, filter=normal(3, 3, 8, outputs), strides=[1] * 4, padding="VALID")
 
     assert opkiln.compile(layer, opkiln.TensorSpec((None, 2, 5, 8)))(normal(3, 2, 5, 8)).shape == (3, 0, 3, 8)
+
+
+def test_the_limits_of_int64_beside_an_open_size():
+    limits = np.iinfo(np.int64)
+
+    def bounded(ops, x):
+        shape = ops.Shape(input=x, out_type="int64")
+        room = ops.Sub(x=shape, y=ops.ReverseV2(tensor=shape, axis=[0]))
+        return ops.Minimum(x=room, y=np.int64(limits.max)), ops.Maximum(x=room, y=np.int64(limits.min))
+
+    check(bounded, normal(5, 3), specs=[opkiln.TensorSpec((None, None))])
+
+
+def test_two_scatters_into_the_same_open_zeros():
+    def scatters(ops, x, y):
+        shape, rows = ops.Shape(input=x), np.int32([[0], [2], [0]])
+        updates = (ops.Slice(input=part, begin=[0, 0], size=[3, -1]) for part in (x, y))
+        return [ops.ScatterNd(indices=rows, updates=part, shape=shape) for part in updates]
+
+    check(scatters, normal(4, 6), normal(4, 6, seed=1), specs=[opkiln.TensorSpec((None, None))] * 2)
