@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.runtime.shapes import Shapes
 from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
 from opkiln.runtime import devices, gpus, memory, module_file, processor
 from opkiln.runtime.device_array import DeviceArray
@@ -34,7 +35,8 @@ class Module:
         self.code = code
         self._threads = threads
         self._device_index = gpus.index_of(device, manifest.target)
-        self._dtypes = [spec.dtype for spec in manifest.inputs]
+        # Of the last call, whose arguments were checked.
+        self._last: tuple[Any, Shapes] = None, ()
         self._idle: list[Any] = []  # Sessions, all for the CPU or all for one GPU.
         _modules.add(self)
 
@@ -58,16 +60,20 @@ class Module:
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """Like a call, but from a list and to a list."""
-        if [x.dtype if type(x) is np.ndarray else False for x in arguments] != self._dtypes:
+        types, (known, shapes) = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments], self._last
+        if types != known:
             arguments = _conform(arguments, self.manifest)
-        results: list[Array] = self._in_a_session("run", arguments)
+            shapes = tuple(x.shape for x in arguments)
+            self._last = [(x.shape, x.dtype) for x in arguments], shapes
+        results: list[Array] = self._in_a_session("run", arguments, shapes)
         return results
 
     def call_on_device(self, *arguments: Any) -> Any:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
-        results = self._in_a_session("run_on_device", _conform(arguments, self.manifest))
+        arrays = _conform(arguments, self.manifest)
+        results = self._in_a_session("run_on_device", arrays, tuple(x.shape for x in arrays))
         return results[0] if len(results) == 1 else tuple(results)
 
     def to_device(self, array: Any) -> Array | DeviceArray:
@@ -87,13 +93,13 @@ class Module:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
-    def _in_a_session(self, method: str, arrays: Sequence[Any]) -> Any:
+    def _in_a_session(self, method: str, arrays: Sequence[Any], shapes: Shapes) -> Any:
         try:
             session = self._idle.pop()
         except IndexError:
             session = self._new_session()
         try:
-            results = getattr(session, method)(arrays)
+            results = getattr(session, method)(arrays, shapes)
         except InvalidValueError:
             self._idle.append(session)
             raise

@@ -38,8 +38,8 @@ class _Binding(NamedTuple):
     outputs: list[_Staging | None]
     result_shapes: Shapes
     workspace_bytes: list[int]  # Empty until the first call has asked.
-    # The whole call, where all of its arrays are staged.
-    invoke: Callable[[], None] | None = None
+    # The whole call, where all of its arrays are staged: the inputs by number, the function, and the results.
+    staged: tuple[list[tuple[int, Array]], Callable[[], None], list[Array]] | None = None
 
 
 class CpuSession:
@@ -64,15 +64,15 @@ class CpuSession:
         self._element_types = [map_dtype_to_hal_element_type(spec.dtype) for spec in manifest.inputs]
         self._bindings: dict[Shapes, _Binding] = {}
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        shapes = tuple([x.shape for x in arrays])
-        binding: Any = self._bindings.get(shapes) or self._bind(shapes)
-        if not binding.invoke:
+    def run(self, arrays: Sequence[Array], shapes: Shapes) -> list[Array]:
+        binding = self._bindings.get(shapes) or self._bind(shapes)
+        if not (staged := binding.staged):
             return self._run_in_place(arrays, binding)
-        for staging, array in zip(binding.inputs, arrays):  # noqa: B905
-            staging.array[...] = array
-        binding.invoke()
-        return [staging.array.copy() for staging in binding.outputs]
+        targets, invoke, sources = staged
+        for i, target in targets:
+            target[...] = arrays[i]
+        invoke()
+        return [*map(np.ndarray.copy, sources)]
 
     def _bind(self, shapes: Shapes) -> _Binding:
         manifest = self._manifest
@@ -82,7 +82,9 @@ class CpuSession:
         refs = [staging.ref for staging in binding.inputs + binding.outputs if staging]
         if len(refs) == len(shapes + results):
             refs += [self._workspace_for(binding, refs).ref] if manifest.workspace else []
-            binding = binding._replace(invoke=partial(self._invoke, _variants(refs), rt.VmVariantList(0)))
+            targets, sources = ([s.array for s in side if s] for side in (binding.inputs, binding.outputs))
+            invoke = partial(self._invoke, _variants(refs), rt.VmVariantList(0))
+            binding = binding._replace(staged=(list(enumerate(targets)), invoke, sources))
         if len(self._bindings) >= _MOST_BINDINGS:
             del self._bindings[next(iter(self._bindings))]
         return self._bindings.setdefault(shapes, binding)
@@ -152,17 +154,17 @@ class GpuSession:
         self._invoke = functions["main"]
         self._needs_long_loops = None if LONG_LOOPS in gpu.features else functions.get("needs_long_loops")
 
-    def run(self, arrays: Sequence[Array | DeviceArray]) -> list[Array]:
-        return list(map(np.asarray, self.run_on_device(arrays)))
+    def run(self, arrays: Sequence[Array | DeviceArray], shapes: Shapes) -> list[Array]:
+        return list(map(np.asarray, self.run_on_device(arrays, shapes)))
 
-    def run_on_device(self, arrays: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
+    def run_on_device(self, arrays: Sequence[Array | DeviceArray], shapes: Shapes) -> list[DeviceArray]:
         here, results = self._connection, rt.VmVariantList(len(self._outputs))
-        batch, variables = open_sizes(self._inputs, tuple(x.shape for x in arrays))
-        shapes = self._result_shapes(variables)
+        batch, variables = open_sizes(self._inputs, shapes)
+        result_shapes = self._result_shapes(variables)
         if (batch or 0) > self._largest_batch or self._loops_too_long(variables):
             raise here.gpu.refusal()
         if batch == 0:
-            return list(map(self._empty_result, shapes, self._outputs))
+            return list(map(self._empty_result, result_shapes, self._outputs))
         inputs = [
             x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
             for x in arrays
