@@ -15,7 +15,7 @@ int8_filter = rng.integers(-127, 128, (3, 3, 16, 16), np.int8)
 bias = rng.standard_normal(16, np.float32)
 
 
-def model(ops, image, codes, shortcut):
+def model(ops, image, quantized, shortcut):
     """`ops` is `opkiln.raw_ops` to compile this, or `opkiln.reference` to run it in NumPy."""
     large = ops.FusedResizeAndPadConv2D(
         input=image,
@@ -42,7 +42,7 @@ def model(ops, image, codes, shortcut):
     )
     tiles = ops.XlaSplitND(input=features, N=2, num_splits=[1, 2, 1, 1])
     quantized = ops.QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
-        input=codes,
+        input=quantized,
         filter=int8_filter,
         bias=bias,
         min_input=0.0,
@@ -73,7 +73,7 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"Compiled {path.name}, {path.stat().st_size // 1024} KiB, in {time.perf_counter() - start:.1f} s")
     results = opkiln.load(path)(*inputs)
 
-names = ("filter gradient", "upper tile", "lower tile", "int8 codes")
+names = ("filter gradient", "upper tile", "lower tile", "int8 layer")
 for name, result, expected in zip(names, results, model(opkiln.reference, *inputs), strict=True):
     error = abs(result.astype(np.float64) - expected).max()
     print(f"{name:16}{opkiln.TensorSpec.of(result)!s:24} largest difference from NumPy: {error:.2g}")

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.runtime.shapes import Shapes
 from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
 from opkiln.runtime import devices, gpus, memory, module_file, processor
 from opkiln.runtime.device_array import DeviceArray
 from opkiln.runtime.files import FilePath
 from opkiln.runtime.module_file import Manifest
 from opkiln.runtime.session import CpuSession, GpuSession
+from opkiln.runtime.shapes import Shapes
 from opkiln.signature import Array, TensorSpec, as_array
 
 _IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)

@@ -106,6 +106,6 @@ def _random(rng: np.random.Generator, name: str, shape: Shape | None, dtype: DTy
         raise InvalidValueError(f"the model leaves its shape {known}; give one, as in --input {name}={example}")
     sizes = [batch if size is None else size for size in shape]
     if dtype.kind in "iub":
-        # Bytes are pixels or codes. Wider integers are often indices, of which only the first are sure to be valid.
+        # Bytes are pixels or quantized values. Wider integers are often indices, so they stay small.
         return np.asarray(rng.integers(0, 256 if dtype.kind != "b" and dtype.itemsize == 1 else 2, sizes)).astype(dtype)
     return np.asarray(rng.standard_normal(sizes, np.float32)).astype(dtype)

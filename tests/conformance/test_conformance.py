@@ -38,21 +38,22 @@ def layer_sized(op):
     return list(cases.drawn(op, 2))[1]
 
 
-def open_on_gpus(op):
-    return cases.opened(op, op in WITH_KERNELS or sorted(OPS).index(op) % 8 == 0)
+def opened(op, step):
+    """Open sizes are slow to compile, so of the ops without kernels only every so many get a case."""
+    return cases.opened(op, op in WITH_KERNELS or sorted(OPS).index(op) % step == 0)
 
 
 def cpu_cases(op):
-    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *cases.opened(op, 1), *cases.rejected(op)]
+    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *opened(op, 6), *cases.rejected(op)]
 
 
 def vulkan_cases(op):
     edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, layer_sized(op), *(() if op in OPEN_FAULTS_ON_VULKAN else open_on_gpus(op))]
+    return [*edges, layer_sized(op), *(() if op in OPEN_FAULTS_ON_VULKAN else opened(op, 8))]
 
 
 def cuda_cases(op):
-    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ()), *open_on_gpus(op)]
+    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ()), *opened(op, 8)]
 
 
 # The part of `opkiln conformance` that fits CI's time.

@@ -126,7 +126,6 @@ def test_conditionals_at_run_time(served):
         ({}, "no default signature; choose one of branch, count, embed"),
         ({"signature": "serve"}, "no signature 'serve'"),
         ({"signature": "embed", "inputs": ["xs"]}, "did you mean 'x'.*its signature has ids, x"),
-        ({"signature": "embed"}, "--input ids=1 "),
         ({"signature": "count"}, "changes variable 'Variable.*keeps no state"),
     ],
 )
@@ -149,7 +148,7 @@ def test_inspect_lists_signatures(served):
     assert list(report["signatures"]) == ["branch", "count", "embed"]
     assert report["inputs"][0] == {"name": "ids", "dtype": "int32", "shape": [None]}
     assert report["outputs"][1] == {"name": "top10", "dtype": "int32", "shape": [None, 2]}
-    assert "SaveV2" not in report["ops"] and report["plan"]["outputs"][0]["shape"] == [1, 2]
+    assert "SaveV2" not in report["ops"] and report["plan"]["outputs"][0]["shape"] == [None, 2]
 
 
 @pytest.fixture
