@@ -91,8 +91,18 @@ def _hidden(value: Value) -> Any:
 def _from_scalars(elements: list[Value], type_: Any) -> Any:
     if len(elements) == 1:
         return flow.tensor_splat(type_, elements[0], [])
-    # It stores each element over as many places as the tensor has axes.
-    flat = tensor_dialect.from_elements(ir.RankedTensorType.get([len(elements)], type_.element_type), elements)
+    # With more axes than one, IREE stores each element over several places. It would merge any reshape into
+    # `tensor.from_elements`, and so that op is of no use.
+    flat = flow.tensor_splat(ir.RankedTensorType.get([len(elements)], type_.element_type), elements[0], [])
+    for place, element in enumerate(elements[1:], 1):
+        flat = mlir.create(
+            "flow.tensor.store",
+            flat.type,
+            element,
+            flat,
+            indices.to_index(place),
+            operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1, 0, 1]),
+        )
     return flow.tensor_reshape(type_, flat, [], [])
 
 

@@ -30,7 +30,10 @@ def product(weights, arch, rows=ROWS, kernel="paired"):
 
 @pytest.fixture
 def always_paired(monkeypatch):
-    monkeypatch.setattr(search, "best_convolution", lambda job, *rest: search.fastest(search._paired(job.plain)))
+    def best(job, may_transform, may_pair):
+        return search.fastest(search._paired(job.plain)) if may_pair else search.best_direct(job.plain)
+
+    monkeypatch.setattr(search, "best_convolution", best)
     monkeypatch.setattr(search, "_LEAST_PAIRED_TILES", 1)
 
 
