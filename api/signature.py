@@ -56,6 +56,11 @@ def as_dtype(dtype: Any) -> DType:
     return _BY_NAME[name]
 
 
+def sum_dtype(dtype: DType) -> DType:
+    """What to add values of `dtype` up in: 16-bit floats would lose too much."""
+    return np.dtype(np.float32) if dtype in HALVES else dtype
+
+
 def is_typed(value: Any) -> bool:
     """Whether `value` has a dtype of its own, unlike a Python number or a list of them."""
     return hasattr(value, "dtype") or hasattr(value, "__dlpack__")

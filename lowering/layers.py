@@ -5,7 +5,7 @@ from typing import Any
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import Ints, Window
-from opkiln.dialects.stablehlo.sizes import Edges, Shape, Size, Symbolic
+from opkiln.dialects.stablehlo.sizes import Edges, Shape, Size
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.signature import Array, DType
@@ -36,10 +36,7 @@ class Image:
         """With one more pad, of the last axes. The window stays as it is."""
         rank = len(self.shape)
         edges, gaps = ((0, 0),) * (rank - len(edges)) + edges, (0,) * (rank - len(gaps)) + gaps
-        pad = replace(Window.dense(rank), padding=edges, lhs_dilation=tuple(gap + 1 for gap in gaps))
-        shape = tuple(
-            size if isinstance(size := pad.padded(*pair), Symbolic) else max(0, size) for pair in enumerate(self.shape)
-        )
+        shape = hlo.padded_shape(self.shape, edges, gaps)
         return replace(self, shape=shape, pads=(*self.pads, (edges, value, gaps)))
 
     def with_window(self, **changes: Any) -> "Image":

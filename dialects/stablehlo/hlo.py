@@ -306,15 +306,19 @@ def concatenate(xs: Sequence[Tensor], axis: int) -> Tensor:
     return emit("concatenate", xs, tuple(shape), xs[0].dtype, attrs, lambda *arrays: np.concatenate(arrays, axis))
 
 
+def padded_shape(shape: Shape, edges: Edges, interior: Ints) -> Shape:
+    window = replace(Window.dense(len(shape)), padding=edges, lhs_dilation=tuple(gap + 1 for gap in interior))
+    padded = [window.padded(axis, size) for axis, size in enumerate(shape)]
+    return tuple(size if isinstance(size, Symbolic) else max(0, size) for size in padded)
+
+
 def pad(x: Tensor, edges: Edges, value: Any = 0, interior: Ints = ()) -> Tensor:
     """Pad each axis before and after (a negative amount crops), and between elements."""
     interior = interior or (0,) * x.ndim
     if all(edge == (0, 0) for edge in map(tuple, edges)) and not any(interior):
         return x
     lows, highs = zip(*edges, strict=True)
-    window = replace(Window.dense(x.ndim), padding=edges, lhs_dilation=tuple(gap + 1 for gap in interior))
-    padded = [window.padded(axis, size) for axis, size in enumerate(x.shape)]
-    shape = tuple(size if isinstance(size, Symbolic) else max(0, size) for size in padded)
+    shape = padded_shape(x.shape, edges, interior)
     pad_value = value if isinstance(value, Tensor) else constant(value, x.dtype)
     if 0 in x.shape:
         return broadcast(pad_value, shape, ())

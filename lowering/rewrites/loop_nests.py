@@ -18,7 +18,7 @@ from opkiln.dialects.stablehlo.mlir import Operation, Value, create
 from opkiln.dialects.stablehlo.sizes import Shape, Size, product
 from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
 from opkiln.lowering import open_sizes
-from opkiln.signature import HALVES, DType
+from opkiln.signature import DType
 
 # The attribute that says how many terms each element combines.
 TERMS = "opkiln.terms"
@@ -208,10 +208,6 @@ def _unravel(index: Coordinate, shape: Shape) -> list[Coordinate]:
         index, remainder = index // size, index % size
         at.append(remainder)
     return [index, *reversed(at)]
-
-
-def accumulator(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype in HALVES else dtype
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from opkiln.lowering.rewrites.loop_nests import (
     Coordinate,
     Reduction,
     Table,
-    accumulator,
     combine,
     contract,
     loops,
@@ -26,7 +25,7 @@ from opkiln.lowering.rewrites.loop_nests import (
     tabulate,
 )
 from opkiln.lowering.rewrites.sorting import sort_by_network, sorted_axis
-from opkiln.signature import DType
+from opkiln.signature import DType, sum_dtype
 
 _T = TypeVar("_T")
 _WIDEST_PADDED_POOL = 16
@@ -104,7 +103,7 @@ def pool_by_loops(op: Operation) -> Tensor | None:
     y, combiner = result(op), plain_combiner(op)
     if not has_open_size(op) or not combiner:
         return None
-    (x, taps, window), dtype = driver.read_pool(op), accumulator(y.dtype)
+    (x, taps, window), dtype = driver.read_pool(op), sum_dtype(y.dtype)
     table = Table(hlo.convert(x, dtype))
 
     def source(at: list[Coordinate], axis: int, tap: Coordinate) -> tuple[Coordinate, list[Value]]:
@@ -119,7 +118,7 @@ def pool_by_loops(op: Operation) -> Tensor | None:
 def convolution_loops(op: Operation) -> Reduction:
     """For a canonical convolution."""
     (x, w, conv), y = driver.read_convolution(op), result(op)
-    window, rank, dtype = conv.window, x.ndim - 2, accumulator(y.dtype)
+    window, rank, dtype = conv.window, x.ndim - 2, sum_dtype(y.dtype)
     image, weights = Table(hlo.convert(x, dtype)), Table(hlo.convert(w, dtype))
 
     def source(at: list[Coordinate], i: int, step: Coordinate) -> tuple[Coordinate, list[Value]]:
@@ -157,7 +156,7 @@ def _factor_places(op: Operation, at: list[_T], steps: list[_T]) -> tuple[list[_
 
 def product_loops(op: Operation) -> Reduction:
     (a, b), y = operands(op), result(op)
-    dtype = accumulator(y.dtype)
+    dtype = sum_dtype(y.dtype)
     left, right = Table(hlo.convert(a, dtype)), Table(hlo.convert(b, dtype))
 
     def term(at: list[Coordinate], steps: list[Coordinate]) -> Value:
@@ -168,7 +167,7 @@ def product_loops(op: Operation) -> Reduction:
 
 
 def reduce_loops(x: Tensor, combiner: str, axes: Ints) -> Reduction:
-    dtype, kept = accumulator(x.dtype), tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    dtype, kept = sum_dtype(x.dtype), tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     table, lengths = Table(hlo.convert(x, dtype)), tuple(x.shape[axis] for axis in axes)
     return Reduction(combiner, kept, dtype, lengths, lambda at, steps: table[_merged(x, axes, steps, iter(at))])
 
@@ -212,7 +211,7 @@ def convolve_in_linalg(op: Operation) -> Tensor | None:
     if not has_open_size(op) or not canonical_convolution(op) or not is_fixed(lengths := summed_sizes(op)):
         return None
     (x, w, conv), y = driver.read_convolution(op), result(op)
-    groups, dtype, rank = conv.feature_groups, accumulator(y.dtype), x.ndim - 2
+    groups, dtype, rank = conv.feature_groups, sum_dtype(y.dtype), x.ndim - 2
     x, w = _factors([_as_read(x, conv.window, range(1, rank + 1), 0), w], dtype)
     # Without its axes of 1, IREE recognises a depthwise convolution.
     inputs, outputs = (() if n == 1 and groups > 1 else (n,) for n in (lengths[-1], w.shape[-1] // groups))
@@ -231,7 +230,7 @@ def multiply_in_linalg(op: Operation) -> Tensor | None:
     """IREE adds the terms one by one, which is accurate enough only for some thousands."""
     if not has_open_size(op) or not is_fixed(lengths := summed_sizes(op)):
         return None
-    y, dtype = result(op), accumulator(result(op).dtype)
+    y, dtype = result(op), sum_dtype(result(op).dtype)
     variables = loops(y.ndim + len(lengths))
     places = _factor_places(op, variables[: y.ndim], variables[y.ndim :])
     inputs = list(zip(_factors(operands(op), dtype), places, strict=True))
@@ -244,7 +243,7 @@ def pool_in_linalg(op: Operation) -> Tensor | None:
     y, combiner = result(op), plain_combiner(op)
     if not has_open_size(op) or not combiner:
         return None
-    (x, taps, window), dtype = driver.read_pool(op), accumulator(y.dtype)
+    (x, taps, window), dtype = driver.read_pool(op), sum_dtype(y.dtype)
     if max(window.span(axis, count) for axis, count in enumerate(taps)) > _WIDEST_PADDED_POOL:
         return None
     x = _as_read(hlo.convert(x, dtype), window, range(x.ndim), hlo.identity_of(combiner, dtype))

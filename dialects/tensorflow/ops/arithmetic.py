@@ -12,8 +12,8 @@ from opkiln.dialects.stablehlo.sizes import equal, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Float, Number, Numbers, Operand, op, table
 from opkiln.dialects.tensorflow.ops.rules import SIGNED, Inexact, Real, Wide, has_shape, require_alike, widened
-from opkiln.dialects.tensorflow.ops.windows import DataFormat, require_rank, sum_dtype
-from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes
+from opkiln.dialects.tensorflow.ops.windows import DataFormat, require_rank
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes, sum_dtype
 
 
 def conjugate(x: Tensor) -> Tensor:

@@ -11,8 +11,7 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Anything, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
 from opkiln.dialects.tensorflow.ops.rules import BOOL, FLOAT32, FLOAT64, INDICES, float_limits, require_dtype
-from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, sum_dtype
 
 ComplexNumber = Annotated[Tensor, Operand(COMPLEXES)]
 Part = Annotated[Tensor, Operand((FLOAT32, FLOAT64))]

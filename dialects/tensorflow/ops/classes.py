@@ -22,8 +22,8 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_within,
     widened,
 )
-from opkiln.dialects.tensorflow.ops.windows import require_rank, sum_dtype
-from opkiln.signature import FLOATS, DType, as_array, dtypes
+from opkiln.dialects.tensorflow.ops.windows import require_rank
+from opkiln.signature import FLOATS, DType, as_array, dtypes, sum_dtype
 
 
 class Top(NamedTuple):

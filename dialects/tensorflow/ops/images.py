@@ -13,7 +13,7 @@ from opkiln.dialects.tensorflow.ops.arrays import require_paddings
 from opkiln.dialects.tensorflow.ops.convolutions import Conv2D
 from opkiln.dialects.tensorflow.ops.windows import Padding
 from opkiln.errors import UnsupportedError
-from opkiln.signature import dtypes
+from opkiln.signature import dtypes, sum_dtype
 
 # Beyond this, float32 cannot tell neighbouring pixels apart.
 _MOST_PIXELS = 2**24
@@ -36,7 +36,7 @@ def require_resizable(images: Tensor, size: Shape) -> None:
 
 
 def resize_bilinear(images: Tensor, size: Shape, align_corners: bool, half_pixel_centers: bool = False) -> Tensor:
-    wide = hlo.convert(images, windows.sum_dtype(images.dtype))
+    wide = hlo.convert(images, sum_dtype(images.dtype))
     return hlo.convert(resizing.bilinear(wide, size, align_corners, half_pixel_centers), images.dtype)
 
 

@@ -14,7 +14,7 @@ from opkiln.dialects.tensorflow.declare import Float, Float32, Operand, op
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.pools import NarrowFloat
 from opkiln.dialects.tensorflow.ops.windows import DataFormat
-from opkiln.signature import dtypes
+from opkiln.signature import dtypes, sum_dtype
 
 AnyFormat = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 Statistic = Annotated[Tensor, Operand(dtypes("float32 bfloat16"))]
@@ -86,7 +86,7 @@ class _Channels:
 
     def normalized(self, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tensor:
         """One product and one sum for each element. The rest folds, or is done once for each channel."""
-        wide = windows.sum_dtype(self.x.dtype)
+        wide = sum_dtype(self.x.dtype)
         x, scale, offset, mean, variance = (hlo.convert(v, wide) for v in (self.x, scale, offset, mean, variance))
         factor = scale * hlo.unary("rsqrt", variance + epsilon)
         return hlo.convert(x * self.broadcast(factor) + self.broadcast(offset - mean * factor), self.x.dtype)

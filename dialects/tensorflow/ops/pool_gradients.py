@@ -21,7 +21,7 @@ from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.pools import NARROW_FLOATS, NarrowFloat, Pool
 from opkiln.dialects.tensorflow.ops.rules import INDICES, INT32, INT64, Real, require_dtype, require_parts
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
-from opkiln.signature import DType
+from opkiln.signature import DType, sum_dtype
 
 OtherNarrowFloat = Annotated[Tensor, Operand(NARROW_FLOATS)]
 
@@ -131,14 +131,14 @@ def max_gradient(pool: Pool, x: Tensor, y: Tensor, dy: Tensor) -> Tensor:
         return tiles.collected(dy, tiles.first_maxima(x, pool.reduce(x, "maximum")))
 
     settings = {"taps": pool.taps, "strides": pool.window.strides, "padding": pool.window.padding}
-    wide = [hlo.convert(hlo.transpose(z, order), windows.sum_dtype(z.dtype)) for z in (x, dy)]
+    wide = [hlo.convert(hlo.transpose(z, order), sum_dtype(z.dtype)) for z in (x, dy)]
     dx = composite(MAX_GRADIENT, wide, settings, meaning)
     return hlo.transpose(hlo.convert(dx, dy.dtype), np.argsort(order).tolist())
 
 
 def _average_gradient(shape: Shape, dy: Tensor, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Tensor:
     x = windows.placeholder("orig_input_shape", shape, len(data_format), dy.dtype)
-    pool, wide = Pool.over(x, ksize, strides, padding, data_format), windows.sum_dtype(dy.dtype)
+    pool, wide = Pool.over(x, ksize, strides, padding, data_format), sum_dtype(dy.dtype)
     windows.require_shape("grad", dy, "the forward output's shape", pool.output)
     if 0 in dy.shape or 0 in shape:
         return hlo.full(shape, 0, dy.dtype)

@@ -13,7 +13,7 @@ from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.quantize import QInt8, Quantized, scalar_range
 from opkiln.dialects.tensorflow.ops.rules import INT32, Real
 from opkiln.dialects.tensorflow.ops.windows import AnyPadding, DataFormat, Padding, VolumeFormat
-from opkiln.signature import HALVES, DType, dtypes
+from opkiln.signature import HALVES, DType, dtypes, sum_dtype
 
 # The floats of the ops that TensorFlow has no float64 form of.
 NARROW_FLOATS = dtypes("float32") + HALVES
@@ -93,7 +93,7 @@ class Pool:
     def average(self, x: Tensor) -> Tensor:
         if 0 in self.output:
             return hlo.full(self.output, 0, x.dtype)
-        wide = windows.sum_dtype(x.dtype)
+        wide = sum_dtype(x.dtype)
         return hlo.convert(self.reduce(hlo.convert(x, wide), "add") * self.shares(wide), x.dtype)
 
 

@@ -11,8 +11,7 @@ from opkiln.dialects.tensorflow.declare import Number, Numbers, Operand, op
 from opkiln.dialects.tensorflow.ops.arithmetic import conjugate
 from opkiln.dialects.tensorflow.ops.reductions import reduce
 from opkiln.dialects.tensorflow.ops.rules import Wide, require_least_rank
-from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.signature import NUMBERS, DType
+from opkiln.signature import NUMBERS, DType, sum_dtype
 
 Factor = Annotated[Tensor, Operand(tuple(dtype for dtype in NUMBERS if dtype != "int8"))]
 # An axis has a letter, or a negative number if it is one of those that broadcast.

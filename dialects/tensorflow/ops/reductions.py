@@ -24,8 +24,8 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_least_rank,
     widened,
 )
-from opkiln.dialects.tensorflow.ops.windows import DataFormat, sum_dtype
-from opkiln.signature import FLOATS, INTEGERS, DType, dtypes
+from opkiln.dialects.tensorflow.ops.windows import DataFormat
+from opkiln.signature import FLOATS, INTEGERS, DType, dtypes, sum_dtype
 
 Ordered = Annotated[Tensor, Operand((*FLOATS, *INTEGERS, BOOL))]
 

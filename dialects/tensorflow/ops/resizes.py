@@ -14,7 +14,7 @@ from opkiln.dialects.tensorflow.declare import Float, Float32, KnownShape, Opera
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.dialects.tensorflow.ops.images import require_resizable, resize_bilinear
 from opkiln.dialects.tensorflow.ops.rules import FLOAT32, FLOAT64, INT32
-from opkiln.signature import FLOATS, Array, DType, dtypes
+from opkiln.signature import FLOATS, Array, DType, dtypes, sum_dtype
 
 Pixels = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int64 int8 int16 uint8 uint16"))]
 PixelGradients = Annotated[Tensor, Operand(FLOATS + dtypes("int32 int8 uint8"))]
@@ -202,7 +202,7 @@ def ResizeBilinearGrad(
     expected = (original_image.shape[0], *grads.shape[1:3], original_image.shape[3])
     windows.require_shape("grads", grads, "the batch and channels of original_image", expected)
     _require_resize(grads, size, align_corners, half_pixel_centers)
-    dy = hlo.convert(grads, windows.sum_dtype(original_image.dtype))
+    dy = hlo.convert(grads, sum_dtype(original_image.dtype))
 
     def terms(old: Size, new: Size) -> Terms:
         low, high, share = resizing.bilinear_samples(old, new, align_corners, half_pixel_centers)
@@ -219,7 +219,7 @@ def ResizeNearestNeighborGrad(
     """The gradient of ResizeNearestNeighbor, for images of `size`."""
     windows.require_rank(4, grads=grads)
     _require_resize(grads, size, align_corners, half_pixel_centers)
-    dy, (height, width) = hlo.convert(grads, windows.sum_dtype(grads.dtype)), size
+    dy, (height, width) = hlo.convert(grads, sum_dtype(grads.dtype)), size
 
     def terms(old: Size, new: Size) -> Terms:
         indices = indexing.expand(_nearest(old, new, align_corners, half_pixel_centers), 1)

@@ -13,9 +13,8 @@ from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape, Size, every, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import Known, Operand, Values
-from opkiln.dialects.tensorflow.ops.windows import sum_dtype
 from opkiln.errors import InvalidTypeError, UnsupportedError
-from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes, format_shape
+from opkiln.signature import COMPLEXES, FLOATS, INTEGERS, DType, dtypes, format_shape, sum_dtype
 
 BOOL, INT32, INT64 = dtypes("bool int32 int64")
 FLOAT32, FLOAT64 = dtypes("float32 float64")

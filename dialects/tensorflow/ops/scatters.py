@@ -31,8 +31,7 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_rows,
     require_sizes,
 )
-from opkiln.dialects.tensorflow.ops.windows import sum_dtype
-from opkiln.signature import Array, format_shape
+from opkiln.signature import Array, format_shape, sum_dtype
 
 
 def _scatter(x: Tensor, vectors: Tensor, updates: Tensor, combiner: str | None) -> Tensor:

@@ -36,8 +36,8 @@ from opkiln.dialects.tensorflow.ops.rules import (
     require_dtype,
     require_sizes,
 )
-from opkiln.dialects.tensorflow.ops.windows import require_rank, sum_dtype
-from opkiln.signature import FLOATS, INTEGERS, Array, DType, as_array, format_shape, is_typed
+from opkiln.dialects.tensorflow.ops.windows import require_rank
+from opkiln.signature import FLOATS, INTEGERS, Array, DType, as_array, format_shape, is_typed, sum_dtype
 
 # A shape, or one size that TensorFlow takes for a list of one.
 LooseShape = Annotated[sizes.Shape | sizes.Size, Known((1, 0), open=True)]

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-import numpy as np
-
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Ints, Layout, Window
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Shape, Size, every, larger, proves, same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.signature import HALVES, DType, format_shape
+from opkiln.signature import DType, format_shape, sum_dtype
 
 Padding = Literal["SAME", "VALID"]
 AnyPadding = Literal["SAME", "VALID", "EXPLICIT"]
@@ -37,11 +35,6 @@ def placeholder(name: str, sizes: Shape, rank: int, dtype: DType) -> Tensor:
         f"{name} must be {rank} sizes, none negative, got {format_shape(sizes)}",
     )
     return Tensor(sizes, dtype)
-
-
-def sum_dtype(dtype: DType) -> DType:
-    """What to add values of `dtype` up in: 16-bit floats would lose too much."""
-    return np.dtype(np.float32) if dtype in HALVES else dtype
 
 
 def layout(data_format: str) -> Layout:

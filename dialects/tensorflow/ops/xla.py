@@ -12,9 +12,8 @@ from opkiln.dialects.stablehlo.sizes import equal, same
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.dialects.tensorflow.declare import KnownEdges, KnownInt, KnownInts, Number, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import require_dtype
-from opkiln.dialects.tensorflow.ops.windows import sum_dtype
 from opkiln.dialects.tensorflow.xla_protos import read_conv_dimensions, read_dot_dimensions, read_precision
-from opkiln.signature import INTEGERS, NUMBERS, DType
+from opkiln.signature import INTEGERS, NUMBERS, DType, sum_dtype
 
 OtherNumber = Annotated[Tensor, Operand(NUMBERS)]
 ConvAxes = Annotated[ConvDimensions, read_conv_dimensions]
