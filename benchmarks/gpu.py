@@ -1,157 +1,127 @@
-"""Time opkiln on a GPU beside cuDNN through PyTorch, in float32 and float16. docs/gpus.md has the method."""
+"""Build a kit that checks and times opkiln on a GPU machine with no network and no compiler. See docs/gpu-kit.md."""
 
-import re
-import statistics
-from collections import defaultdict
-from collections.abc import Callable
+import argparse
+import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import click
-import numpy as np
-from workloads import WORKLOADS, Workload
+# A kit is a flat folder, whose files import each other by name.
+sys.path.insert(0, str(SOURCES := Path(__file__).with_name("gpu_kit")))
+
+import contents
+from contents import Entry, Problem
 
 import opkiln
-from opkiln.runtime.profiling import time_calls
+from opkiln.conformance.workers import Pool, Trouble
+from opkiln.runtime import processor
 
-# For each dtype that is timed, the error that it is allowed, as a share of the largest result.
-TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
-# Two calls that return when their work is done: on arrays that stay on the device, and from and to the host's.
-Calls = tuple[Callable[[], Any], Callable[[], np.ndarray]]
-
-
-class Ops:
-    """Raw ops that give a workload's constant weights another dtype."""
-
-    def __init__(self, ops: Any, dtype: str) -> None:
-        self._ops, self._dtype = ops, dtype
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def cast(x: Any) -> Any:
-            return x.astype(self._dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
-
-        return lambda **arguments: getattr(self._ops, name)(**{key: cast(x) for key, x in arguments.items()})
+MOST_BYTES = 45e6
+_COMPILE_SECONDS = 1800
+# What a run imports. The compiler's half of opkiln stays behind.
+_CARRIED = ("__init__.py", "errors.py", "signature.py")
 
 
-class Torch:
-    """PyTorch, but an array becomes a tensor of one dtype on one device, and only once."""
+def copy_sources(kit: Path) -> None:
+    from opkiln import conformance, runtime
 
-    def __init__(self, device: str, dtype: str) -> None:
-        import torch
-
-        self._torch, self._place, self._made = torch, (device, getattr(torch, dtype)), {}
-
-    def from_numpy(self, array: np.ndarray) -> Any:
-        if id(array) not in self._made:
-            self._made[id(array)] = array, self._torch.from_numpy(array).to(*self._place)
-        return self._made[id(array)][1]
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, getattr(self._torch, name))
-        return getattr(self._torch, name)
+    leave = shutil.ignore_patterns("__pycache__", "cases")
+    shutil.copytree(SOURCES, kit, ignore=leave, dirs_exist_ok=True)
+    shutil.rmtree(kit / "opkiln", ignore_errors=True)
+    for package in (conformance, runtime):
+        shutil.copytree(Path(package.__file__).parent, kit / package.__name__.replace(".", "/"), ignore=leave)
+    for name in _CARRIED:
+        shutil.copyfile(Path(opkiln.__file__).with_name(name), kit / "opkiln" / name)
 
 
-def compiled(name: str, job: Workload, dtype: str, target: str, arch: str | None, folder: Path) -> Path:
-    path = folder / (re.sub(r"\W+", "-", f"{name} {dtype} {target}") + ".vmfb")
-    if not path.exists():
-        specs = [opkiln.TensorSpec(x.shape, dtype) for x in job.inputs]
-        opkiln.compile(lambda *xs: job.raw(Ops(opkiln.raw_ops, dtype), *xs), *specs, target=target, arch=arch).save(
-            path
-        )
-    return path
+def fetch_wheel(kit: Path, python: str) -> None:
+    release = version("iree-base-runtime")
+    if not any(kit.glob(f"iree_base_runtime-{release}-*.whl")):
+        wanted = [f"--python-version={python}", "--platform=manylinux_2_28_x86_64", f"iree-base-runtime=={release}"]
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", kit, *wanted], check=True)
 
 
-def with_opkiln(module: opkiln.Module, job: Workload, dtype: str) -> Calls:
-    arrays = [x.astype(dtype) for x in job.inputs]
-    resident = [module.to_device(x) for x in arrays]
-    return lambda: module.call_on_device(*resident), lambda: module(*arrays)
+def export_bundle(kit: Path, targets: list[str], given: argparse.Namespace) -> bool:
+    with TemporaryDirectory() as folder:
+        options = [f"--export={folder}", f"--export-size={given.bundle_size}", *(f"--op={op}" for op in given.op)]
+        options += [f"--target={target}" for target in targets] + [f"--arch={given.arch}"] * ("cuda" in targets)
+        options += ["--cases=2", "--export-size=1"] * (given.size == "small")
+        done = subprocess.run([sys.executable, "-m", "opkiln", "conformance", *options], check=False)
+        # Cases that fail to compile are left out, and the rest are still worth a run.
+        if Path(folder, "bundle.json").exists():
+            shutil.make_archive(str(kit / contents.BUNDLE).removesuffix(".tar.gz"), "gztar", folder)
+    return done.returncode == 0
 
 
-def with_torch(job: Workload, dtype: str, device: str) -> Calls:
-    torch, axis = Torch(device, dtype), 1 if job.is_channels_last else -1
-    arrays = [x.astype(dtype) for x in job.inputs]
-
-    def upload() -> list[Any]:
-        return [torch.as_tensor(x).to(device).movedim(-1, axis) for x in arrays]
-
-    resident, wait = upload(), torch.get_device_module(device).synchronize
-
-    def on_device() -> None:
-        job.torch(torch, *resident)
-        wait()
-
-    return on_device, lambda: job.torch(torch, *upload()).movedim(axis, -1).cpu().numpy()
+def compile_ranks(kit: Path, problem: Problem, target: str, arch: str, ranks: int) -> None:
+    """The modules of one problem, until its candidates run out."""
+    job, seen = problem.job(), []
+    lowered = opkiln.lower(lambda *xs: job.raw(opkiln.raw_ops, *xs), *job.inputs)
+    for rank in range(ranks):
+        with nullcontext():
+            module = lowered.compile(target=target, arch=arch if target == "cuda" else None)
+        if module.manifest.layers in seen:
+            return
+        seen.append(module.manifest.layers)
+        Entry(problem, target, rank).save(kit, module)
 
 
-@click.command(help=__doc__)
-@click.option("--only", default="", help="A regular expression for the workloads to run.")
-@click.option("--target", default="cuda", show_default=True, help="What opkiln compiles for.")
-@click.option("--arch", help="The GPU to compile for, such as sm_90. By default, this machine's.")
-@click.option("--modules", type=Path, help="A folder for the modules. Those that it holds need no compiler.")
-@click.option("--compile-only", is_flag=True, help="Only fill that folder, which takes no GPU and no PyTorch.")
-@click.option("--torch-device", default="cuda", show_default=True, help="Where PyTorch runs.")
-@click.option("--seconds", default=0.5, show_default=True, help="How long each figure is timed for.")
-def main(
-    only: str,
-    target: str,
-    arch: str | None,
-    modules: Path | None,
-    compile_only: bool,
-    torch_device: str,
-    seconds: float,
-) -> None:
-    folder = modules or Path(click.get_current_context().with_resource(TemporaryDirectory()))
-    folder.mkdir(parents=True, exist_ok=True)
-    jobs = {name: WORKLOADS[name]() for name in filter(re.compile(only).search, WORKLOADS)}
-    runs = [
-        (name, job, dtype, compiled(name, job, dtype, target, arch, folder))
-        for name, job in jobs.items()
-        for dtype in TOLERANCES
-        if job.torch and job.inputs[0].dtype == np.float32
-    ]
-    if not compile_only:
-        race(runs, torch_device, seconds)
+def compile_modules(kit: Path, parts: list[str], given: argparse.Namespace) -> bool:
+    problems = [Problem(name, dtype, given.size) for name, dtypes in contents.DTYPES.items() for dtype in dtypes]
+    every = (Entry(problem, target, 0) for problem in problems for target in given.target or ["cuda"])
+    chosen = [entry for entry in every if given.only.search(str(entry)) and any(map(entry.is_in, parts))]
+    for old in contents.entries(kit):
+        if str(old) in map(str, chosen):
+            old.path(kit).unlink()
 
-
-def race(runs: list[tuple[str, Workload, str, Path]], device: str, seconds: float) -> None:
-    import torch
-
-    if not torch.get_device_module(device).is_available():
-        raise click.ClickException(f"this PyTorch has no {device} device")
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = True
-    # TF32 would keep only 10 bits of a float32's 23.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-
-    print("| Milliseconds a call | dtype | opkiln | PyTorch | Ratio | With copies: opkiln | PyTorch | Ratio |")
-    print("|---" * 8 + "|")
-    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
-    faults = []
-    for name, job, dtype, path in runs:
-        expected = with_torch(job, "float64", device)[1]()
+    def build(entry: Entry) -> bool:
+        ranks = given.tilings if "tilings" in parts and entry.is_in("tilings") else 1
         try:
-            engines = {"opkiln": with_opkiln(opkiln.load(path), job, dtype), "PyTorch": with_torch(job, dtype, device)}
-            results = {engine: from_host() for engine, (_, from_host) in engines.items()}
-        except opkiln.Error as error:
-            faults.append(f"{name}, {dtype}: {error}")
-            continue
-        for engine, result in results.items():
-            distance = abs(result - expected).max() / abs(expected).max()
-            # The peer gets some slack: this only shows that it did the same job.
-            if not distance <= TOLERANCES[dtype] * (1 if engine == "opkiln" else 10):
-                faults.append(f"{name}, {dtype}: {engine} is off by {distance:.2g}")
-        cells = [name, dtype]
-        for way, *calls in zip(("on the device", "with copies"), *engines.values(), strict=True):
-            ours, theirs = (1e3 * statistics.median(time_calls(call, seconds)) for call in calls)
-            ratios[dtype, way].append(theirs / ours)
-            cells += [f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.2f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    for (dtype, way), values in ratios.items():
-        print(f"\nGeometric mean in {dtype}, {way}: {statistics.geometric_mean(values):.2f}")
-    if faults:
-        raise click.ClickException("\n".join(["these are wrong or did not run:", *faults]))
+            pool.attempt(compile_ranks, kit, entry.problem, entry.target, given.arch, ranks)
+        except Trouble as trouble:
+            print(f"{entry}: {trouble.message}", file=sys.stderr)
+            return False
+        return True
+
+    with Pool(given.jobs, _COMPILE_SECONDS) as pool:
+        return all(list(pool.map(build, chosen)))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kit", type=Path, help="a folder. In an earlier kit, only what is chosen is replaced")
+    contents.add_selection(parser)
+    parser.add_argument("--arch", default="sm_90", help="the CUDA GPU to compile for (default: %(default)s)")
+    parser.add_argument("--target", action="append", choices=contents.TARGETS, help="to time (default: cuda)")
+    parser.add_argument("--size", choices=("full", "small"), default="full", help="small is for a rehearsal")
+    parser.add_argument("--tilings", type=int, default=4, help="candidates for each layer (default: %(default)s)")
+    parser.add_argument("--bundle-size", type=int, default=20, metavar="MB", help="(default: %(default)s)")
+    parser.add_argument("--python", default="3.12", help="the GPU machine's version (default: %(default)s)")
+    parser.add_argument("--no-wheel", action="store_true", help="for a machine that has IREE's runtime")
+    parser.add_argument("--jobs", "-j", type=int, default=processor.usable_cores(), help="modules compiled at once")
+    given = parser.parse_args()
+    kit, parts = given.kit, given.part or list(contents.PARTS)
+    if kit.exists() and any(kit.iterdir()) and not (kit / "parts.txt").exists():
+        parser.error(f"{kit} is neither empty nor a kit")
+
+    (kit / "modules").mkdir(parents=True, exist_ok=True)
+    with (kit / "parts.txt").open("a") as built:
+        print(*parts, file=built)
+    copy_sources(kit)
+    if not given.no_wheel:
+        fetch_wheel(kit, given.python)
+    is_whole = compile_modules(kit, parts, given)
+    if targets := [target for part, target in contents.CONFORMANCE.items() if part in parts]:
+        is_whole &= export_bundle(kit, targets, given)
+    size = sum(path.stat().st_size for path in kit.rglob("*") if path.is_file())
+    print(f"{kit} holds {size / 1e6:.1f} MB. On the GPU's machine, run: python {kit.name}/run.py")
+    if size > MOST_BYTES:
+        print(f"That is over {MOST_BYTES / 1e6:.0f} MB: lower --bundle-size or --tilings.", file=sys.stderr)
+    return not is_whole or size > MOST_BYTES
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
