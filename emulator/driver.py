@@ -26,13 +26,31 @@ from emulator.state import Launch
 Int = NewType("Int", int)
 T = TypeVar("T")
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_NEED_CONTEXT = ("cuMemAlloc", "cuMemFree", "cuMemHost", "cuMemcpy", "cuMemset", "cuMemGetInfo", "cuModuleLoad")
-_NEED_CONTEXT += ("cuLaunchKernel", "cuStreamCreate", "cuEventCreate", "cuCtxSynchronize", "cuCtxGetDevice")
+_NEED_CONTEXT = (
+    "cuMemAlloc",
+    "cuMemFree",
+    "cuMemHost",
+    "cuMemcpy",
+    "cuMemset",
+    "cuMemGetInfo",
+    "cuModuleLoad",
+    "cuLaunchKernel",
+    "cuStreamCreate",
+    "cuEventCreate",
+    "cuCtxSynchronize",
+    "cuCtxGetDevice",
+)
 # These take their context from their stream.
 _STREAM_ORDERED = ("cuMemAllocFromPoolAsync", "cuMemFreeAsync")
 # After a kernel's fault these fail, as they do on a GPU.
-_REPORT_FAULTS = ("cuLaunchKernel", "cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize", "cuCtxSynchronize")
-_REPORT_FAULTS += ("cuMemcpy",)
+_REPORT_FAULTS = (
+    "cuLaunchKernel",
+    "cuEventQuery",
+    "cuEventSynchronize",
+    "cuStreamSynchronize",
+    "cuCtxSynchronize",
+    "cuMemcpy",
+)
 _NO_EFFECT = ["cuCtxSynchronize", "cuDevicePrimaryCtxRelease", "cuMemPoolSetAccess", "cuMemPoolSetAttribute"]
 _NO_EFFECT += ["cuMemPoolTrimTo", "cuMemPrefetchAsync", "cuStreamSynchronize", "cuStreamWaitEvent", "cuEventQuery"]
 _NO_EFFECT += ["cuEventSynchronize", "cuLaunchHostFunc"]
@@ -133,7 +151,7 @@ class Driver:
         self.client.put(out, 13000, 4)
 
     def cuGetErrorName(self, status: Int, out: int) -> None:
-        name = next((each.name for each in Status if each == status), "UNKNOWN")
+        name = next((each.name for each in Status if each.value == status), "UNKNOWN")
         text = f"CUDA_ERROR_{name}\0".encode()
         address = self.memory.allocate(len(text), on_host=True)
         self.memory.span(address, len(text))[:] = np.frombuffer(text, np.uint8)

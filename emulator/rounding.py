@@ -78,7 +78,8 @@ def fma32(a: Array, b: Array, c: Array) -> Array:
     dropped <<= 3
     if dropped.view(np.int32).min() == -(2**31):
         ties = np.unravel_index(np.flatnonzero(dropped == 2**31), total.shape)
-        result[ties] = fma(*(np.broadcast_to(each, total.shape)[ties] for each in (a, b, c)), "rn")
+        a, b, c = (np.broadcast_to(each, total.shape)[ties] for each in (a, b, c))
+        result[ties] = fma(a, b, c)
     return result
 
 

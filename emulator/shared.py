@@ -21,7 +21,7 @@ class _Access(NamedTuple):
     threads: Array
     blocks: Array | None
 
-    def index(self, rows: Array) -> Any:
+    def places(self, rows: Array) -> Any:
         return rows if self.blocks is None else (rows[..., None], self.blocks[:, None])
 
 
@@ -137,7 +137,7 @@ class SharedMemory:
         self._writers, self._readers = (
             table if table.shape[1] == width else table.repeat(width, 1) for table in (self._writers, self._readers)
         )
-        return access.index(access.addresses // self._granule + np.arange(access.size // self._granule)[:, None])
+        return access.places(access.addresses // self._granule + np.arange(access.size // self._granule)[:, None])
 
     def _parts(self, addresses: Array, blocks: Array | None, size: int) -> list[tuple[Array, Any]]:
         """A table and an index for each word of an access."""

@@ -8,7 +8,7 @@ from emulator import counts
 from emulator.decoding import Instruction, Step, decodes
 from emulator.errors import KernelFault
 from emulator.instructions.integer import UFUNCS
-from emulator.lanes import TYPES, UNSIGNED, Array, both, compact, first_lane, join, split, uniform
+from emulator.lanes import TYPES, UNSIGNED, Array, both, compact, first_lane, join, select, split, uniform
 from emulator.memory import BASE
 from emulator.state import Threads
 
@@ -21,7 +21,7 @@ _QUALIFIERS = f"(.({'|'.join(_SPACES)}|param::entry|{_HINTS}))*"
 _ATOMICS: dict[str, Callable[..., Array]] = {
     **UFUNCS,
     "exch": lambda old, value: value,
-    "cas": lambda old, expected, value: np.where(old == expected, value, old),
+    "cas": lambda old, expected, value: select(old == expected, value, old),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }

@@ -1,9 +1,9 @@
 """Float arithmetic, and comparisons of every type."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from emulator import rounding
@@ -16,6 +16,13 @@ Function = Callable[..., Array]
 _PRED = TYPES["pred"]
 _ORDERS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}
 _ORDERS |= {"ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+# Each comes with something that has the sign of a result's error.
+_ROUNDED: dict[str, tuple[Function, Callable[..., Fraction]]] = {
+    "mul": (np.multiply, lambda result, a, b: a * b - result),
+    "div": (np.divide, lambda result, a, b: a / b - result),
+    "rcp": (np.reciprocal, lambda result, a: 1 / a - result),
+    "sqrt": (np.sqrt, lambda result, a: a - result * result),
+}
 _APPROXIMATE: dict[str, Function] = {
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
@@ -33,7 +40,9 @@ def mode_of(instruction: Instruction) -> str:
 
 
 def flushed(value: Array) -> Array:
-    return np.where(np.abs(value) < ml_dtypes.finfo(value.dtype).tiny, value * value.dtype.type(0), value)
+    """Subnormals become zeros of their sign."""
+    exponent = bits(value) & bits(uniform(np.inf, value.dtype))
+    return np.where(exponent == 0, value * value.dtype.type(0), value)
 
 
 def clamped(value: Array, instruction: Instruction) -> Array:
@@ -82,13 +91,7 @@ def _add(instruction: Instruction) -> Step:
 @decodes("div", ".(ROUNDING|full)(.ftz)?.f(32|64)")
 @decodes("rcp sqrt", ".ROUNDING(.ftz)?.f(32|64)")
 def _rounded(instruction: Instruction) -> Step:
-    # Each comes with something that has the sign of a result's error.
-    function, error = {
-        "mul": (np.multiply, lambda result, a, b: a * b - result),
-        "div": (np.divide, lambda result, a, b: a / b - result),
-        "rcp": (np.reciprocal, lambda result, a: 1 / a - result),
-        "sqrt": (np.sqrt, lambda result, a: a - result * result),
-    }[instruction.name]
+    function, error = _ROUNDED[instruction.name]
     if (mode := mode_of(instruction)) == "rn":
         return _compute(instruction, function)
     if "f64" in instruction:

@@ -69,7 +69,7 @@ def _multiply_matrices(instruction: Instruction) -> Step:
     writes = instruction.writers(instruction.operands[0], _U32)
     reads = [instruction.readers(operand, _U32) for operand in instruction.operands[1:]]
     sizes = [rows * depth * left.itemsize, 8 * depth * right.itemsize, *[rows * 8 * sums.itemsize] * 2]
-    if [4 * WARP * len(each) for each in (*reads, writes)] != sizes:
+    if [4 * WARP * count for count in (*map(len, reads), len(writes))] != sizes:
         raise KernelFault(
             f"{instruction.opcode} has fragments of {[size // 4 // WARP for size in sizes[:3]]} registers"
         )

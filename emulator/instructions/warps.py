@@ -41,7 +41,7 @@ def _barrier(instruction: Instruction) -> Step:
 
     def step(threads: Threads) -> None:
         active = threads.active
-        threads.batch.shared.synchronize(active.any(axis=0, keepdims=True))
+        threads.batch.shared.synchronize(np.atleast_2d(active.any(axis=0)))
         if reduces:
             count = (active & read(threads.registers)).sum(axis=0, keepdims=True, dtype=_U32)
             needed = active.sum(axis=0) if "and" in instruction else 1
