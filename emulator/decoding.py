@@ -55,7 +55,7 @@ class Instruction:
         self.kernel = kernel
         self.line, self.guard, self.opcode, self.operands = statement
         self.name, *self.modifiers = self.opcode.split(".")
-        self.types = [modifier for modifier in self.modifiers if modifier in TYPES]
+        self.types = [modifier for modifier in self.modifiers if modifier in TYPES or modifier == "bf16"]
         self.is_barrier = self.name in ("bar", "barrier")
         self.is_branch = self.name in ("bra", "ret", "exit")
         self.targets = self.operands if self.name == "bra" else []

@@ -221,6 +221,9 @@ class Driver:
     def cuMemAlloc(self, out: int, size: int) -> None:
         self.client.put(out, self.memory.allocate(size))
 
+    def cuMemAllocFromPoolAsync(self, out: int, size: int) -> None:
+        self.client.put(out, size and self.memory.allocate(size))
+
     def cuMemHostAlloc(self, out: int, size: int) -> None:
         self.client.put(out, self.memory.allocate(size, on_host=True))
 
@@ -321,7 +324,6 @@ class Driver:
     cuGetErrorString = cuGetErrorName
     cuMemPoolCreate = cuStreamCreate
     cuStreamDestroy = cuEventDestroy = cuMemPoolDestroy = _destroy
-    cuMemAllocFromPoolAsync = cuMemAlloc
     cuMemAllocManaged = cuMemHostAlloc
     cuMemFreeHost = cuMemFreeAsync = cuMemFree
     cuMemcpyAsync = cuMemcpyHtoD = cuMemcpyDtoH = cuMemcpyDtoD = cuMemcpyHtoDAsync = cuMemcpyDtoHAsync = cuMemcpy

@@ -17,7 +17,7 @@ from emulator.ptx import Kernel
 from emulator.state import Batch, Launch, Threads, coordinates
 
 # Fewer lanes leave NumPy's overhead to dominate, and more fall out of the cache.
-_LANES = 16384
+_LANES = 32768
 
 
 class Program:

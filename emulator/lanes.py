@@ -7,9 +7,10 @@ blocks. A mask is such an array of booleans, or None for every lane.
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from emulator.errors import KernelFault
 
 Array = NDArray[Any]
 Mask = Array | None
@@ -17,15 +18,28 @@ DType = np.dtype[Any]
 
 WARP = 32
 UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-TYPES: dict[str, DType] = {
-    **{f"{kind}{8 * size}": dtype for kind in "bu" for size, dtype in UNSIGNED.items()},
-    **{f"s{8 * size}": np.dtype(f"i{size}") for size in UNSIGNED},
-    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16x2": UNSIGNED[4],
-    "bf16x2": UNSIGNED[4],
-    "pred": np.dtype(bool),
-}
+
+
+class _Types(dict[str, DType]):
+    def __missing__(self, name: str) -> DType:
+        """ml_dtypes takes longer to import than all the rest, so it waits until a kernel needs it."""
+        if name != "bf16":
+            raise KernelFault(f"unknown type {name}")
+        import ml_dtypes
+
+        return self.setdefault(name, np.dtype(ml_dtypes.bfloat16))
+
+
+TYPES = _Types(
+    {
+        **{f"{kind}{8 * size}": dtype for kind in "bu" for size, dtype in UNSIGNED.items()},
+        **{f"s{8 * size}": np.dtype(f"i{size}") for size in UNSIGNED},
+        **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+        "f16x2": UNSIGNED[4],
+        "bf16x2": UNSIGNED[4],
+        "pred": np.dtype(bool),
+    }
+)
 
 
 def uniform(value: int | float, dtype: DType) -> Array:

@@ -43,7 +43,7 @@ class GlobalMemory:
         self.used += size
         insort(self._starts, start)
         self._sizes[start] = size
-        self.bytes[start - BASE :].view(np.uint32)[: (size + 3) // 4] = POISON
+        self.bytes[start - BASE :].view(np.uint32)[: (size + 15) // 16 * 4] = POISON
         return start
 
     def free(self, start: int) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from emulator.lanes import TYPES, Array, DType, bits
+from emulator.lanes import Array, DType, bits
 
 
 def exact_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -39,8 +39,8 @@ def directed(nearest: Array, error: Array, mode: str) -> Array:
 
 def narrowed(value: Array, dtype: DType, mode: str = "rn") -> Array:
     nearest = value.astype(dtype)
-    if dtype == TYPES["bf16"] and value.itemsize == 8:
-        # ml_dtypes would round twice, by way of float32.
+    if dtype.itemsize == 2 and value.itemsize == 8:
+        # ml_dtypes would round twice on the way to bfloat16.
         single = value.astype(np.float32)
         nearest = to_odd(single, value - single).astype(dtype)
     return nearest if mode == "rn" else directed(nearest, value - nearest.astype(value.dtype), mode)

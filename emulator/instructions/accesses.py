@@ -51,7 +51,7 @@ def resolve(threads: Threads, space: str | None, addresses: Array, size: int, us
     if space == "global":
         if (outside := batch.launch.memory.outside(addresses, used_bytes or size)) is not None:
             lane = first_lane(outside, mask)
-            raise KernelFault(batch.launch.memory.describe(_at(threads, addresses, lane), used_bytes or size), lane)
+            raise KernelFault(batch.launch.memory.describe(_at(threads, addresses, lane), size), lane)
         return space, addresses.view(np.int64) - BASE
     limit = batch.shared.size if space == "shared" else batch.local_size
     if int(addresses.max()) + size > limit:
@@ -118,7 +118,8 @@ def _load(instruction: Instruction) -> Step:
     address = instruction.address(source)
 
     def load(threads: Threads) -> None:
-        space, offsets = resolve(threads, declared, address(threads.registers), size)
+        # LLVM widens an aligned load past the end of its data, which cannot fault. The extra bytes are poison.
+        space, offsets = resolve(threads, declared, address(threads.registers), size, used_bytes=1)
         _count(instruction, threads, space, "load", offsets, size)
         if space == "shared":
             words = threads.batch.shared.load(offsets, size, threads.mask)
