@@ -12,12 +12,13 @@ from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import checks, entry_points, open_sizes
 from opkiln.lowering.dumps import PassDump
-from opkiln.lowering.kernels.cpu.dispatch import Dispatcher
+from opkiln.lowering.kernels.cpu.dispatch import CpuDispatcher
 from opkiln.lowering.kernels.cpu.executable import Executable
-from opkiln.lowering.kernels.cpu.memory_ops import MemoryOps
+from opkiln.lowering.kernels.cpu.memory_ops import CpuMemoryOps
 from opkiln.lowering.kernels.cpu.plans import Machine
-from opkiln.lowering.kernels.cpu.select import Selector, is_filter_gradient
+from opkiln.lowering.kernels.cpu.select import CpuSelector
 from opkiln.lowering.kernels.cpu.units import VectorUnit
+from opkiln.lowering.kernels.selection import is_filter_gradient
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.canonical import channels_last
@@ -80,7 +81,7 @@ def passes(target: Target, unit: VectorUnit | None) -> list[Pass]:
     if unit:
         found += [
             _rewriting("sink-layouts", LAYOUTS),
-            _rewriting("select-memory-ops", MemoryOps(unit).rewrites()),
+            _rewriting("select-memory-ops", CpuMemoryOps(unit).rewrites()),
             _rewriting("sink-reshapes", [reshape_last, merge_reshapes]),
             Pass("generate-kernels", _generate_kernels),
         ]
@@ -122,7 +123,7 @@ def _select_layers(state: Compilation) -> list[Remark]:
                 raise Declined(
                     "generated kernels are turned off" if state.target.unit else "kernels are generated only for CPUs"
                 )
-            result, kernel = Selector(state.machine).layer(op)
+            result, kernel = CpuSelector(state.machine).layer(op)
         except Declined as reason:
             state.placements[op.result] = Placement(*layer, None, str(reason))
             raise
@@ -140,7 +141,7 @@ def _shapes(op: Operation) -> str:
 
 def _generate_kernels(state: Compilation) -> None:
     assert state.machine
-    dispatcher = Dispatcher(state.module, state.machine.unit)
+    dispatcher = CpuDispatcher(state.module, state.machine.unit)
     dispatcher.run()
     state.dispatched, state.executables = dispatcher.dispatched, dispatcher.nodes
 

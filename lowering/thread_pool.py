@@ -20,10 +20,10 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import iree
 from opkiln.lowering.kernels import calls, code
 from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop
-from opkiln.lowering.kernels.cpu.dispatch import Dispatcher
+from opkiln.lowering.kernels.cpu.dispatch import CpuDispatcher
 from opkiln.lowering.kernels.cpu.executable import Job
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.targets import Target
 
 _LIBC = ("calloc", "clock_gettime", "pthread_create", "sched_yield", "sem_init", "sem_post", "sem_wait")
@@ -192,7 +192,7 @@ def _serve(address: Index) -> None:
 
 
 @dataclass(frozen=True)
-class _Start(Kernel):
+class _Start(CpuKernel):
     """Operand: the pool's size, a worker's bytes of scratch, and the address of each of `_LIBC`.
 
     Gives the pool's address, or 0 without the memory. Workers inherit how IREE's dispatches treat subnormal numbers.
@@ -244,5 +244,5 @@ def compiled(target: Target) -> bytes:
         main.attributes["iree.reflection"] = ir.DictAttr.get({"libc": ir.StringAttr.get(" ".join(_LIBC))})
         with ir.InsertionPoint(main.add_entry_block()):
             func.ReturnOp([calls.call(_Start(), [Tensor.of(main.arguments[0])], (1,), INT64).value])
-        Dispatcher(module, target.unit).run()
+        CpuDispatcher(module, target.unit).run()
         return iree.compile_bytecode(program.bytecode(module), target.flags, _make_calls)

@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
-from opkiln.dialects.stablehlo.sizes import Size, allows, proves
-from opkiln.lowering.kernels import code, elementwise
-from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec
+from opkiln.dialects.stablehlo.sizes import Size
+from opkiln.lowering.kernels import elementwise
+from opkiln.lowering.kernels.code import Index, Vec
 from opkiln.signature import DType
 
-_PAGE = 4096
-_PART = 16  # A line of floats.
+
+class Memory(Protocol):
+    """A place in a tensor. Offsets count elements."""
+
+    def __add__(self, offset: Index) -> Self: ...
+    def load(self, lanes: int) -> Vec: ...
+    def repeat(self, lanes: int) -> Vec: ...
+    def store(self, vector: Vec) -> None: ...
+
+
+_M = TypeVar("_M", bound=Memory)
 
 
 @dataclass(frozen=True)
@@ -43,39 +51,33 @@ class Epilogue:
     channels: Size
     nontemporal: Size = 0  # Of every four pages of results, how many are stored past the caches.
 
+    @property
+    def numbers(self) -> list[DType]:
+        return [step.dtype for step in self.steps if step.kind == "number"]
 
-class Output:
-    """Where a kernel puts its results, seen as [pixel, channel]. They pass through the epilogue.
+    @property
+    def tensors(self) -> list[DType]:
+        return [step.dtype for step in self.steps if step.kind in ("all", "channel", "each")]
 
-    What it needs only meanwhile goes in `scratch`.
-    """
+    @property
+    def results(self) -> list[DType]:
+        return [self.steps[i].dtype for i in self.outputs]
+
+
+class Writer(Generic[_M]):
+    """Where a kernel puts its results, seen as [pixel, channel]. They pass through the epilogue."""
 
     def __init__(
-        self,
-        epilogue: Epilogue,
-        numbers: Sequence[Vec],
-        tensors: Sequence[Pointer],
-        results: Sequence[Pointer],
-        scratch: Scratch,
+        self, epilogue: Epilogue, numbers: Sequence[Vec], tensors: Sequence[_M], results: Sequence[_M]
     ) -> None:
-        self._epilogue, self._results, self.scratch = epilogue, results, scratch
+        self._epilogue, self._results = epilogue, results
         supplies = {"number": iter(numbers), **dict.fromkeys(("all", "channel", "each"), iter(tensors))}
         self._sources: list[Any] = [next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps]
 
     @property
-    def memory(self) -> Pointer:
+    def memory(self) -> _M:
         """The result itself, for kernels that fuse no epilogue."""
         return self._results[0]
-
-    @property
-    def is_nontemporal(self) -> Size:
-        """Whether results are stored past the caches."""
-        return self._epilogue.nontemporal > 0
-
-    @property
-    def least_lanes(self) -> int:
-        """That are best written at a time, since only whole lines are stored past the caches."""
-        return _PART if proves(self.is_nontemporal) else 1
 
     @property
     def is_flat(self) -> bool:
@@ -83,14 +85,6 @@ class Output:
         return all(step.kind != "channel" and not step.runs for step in self._epilogue.steps)
 
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
-        # A non-temporal store branches, which a long vector survives only with a power of two lanes.
-        lanes = vector.lanes
-        size = _PART if allows(self.is_nontemporal) and lanes & (lanes - 1) else lanes
-        parts = {start: vector.pick(range(start, min(start + size, lanes))) for start in range(0, lanes, size)}
-        for start, part in parts.items():
-            self._write(part, pixel, channel + start)
-
-    def _write(self, vector: Vec, pixel: Index, channel: Index) -> None:
         element, lanes = pixel * self._epilogue.channels + channel, vector.lanes
         values: list[Vec] = []
         for step, source in zip(self._epilogue.steps, self._sources, strict=True):
@@ -110,23 +104,8 @@ class Output:
         for result, index in zip(self._results, self._epilogue.outputs, strict=True):
             self.store(result + element, values[index])
 
-    def store(self, place: Pointer, vector: Vec) -> None:
-        if allows(quarters := self._epilogue.nontemporal):
-            place.store_nontemporal(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
-        else:
-            place.store(vector)
-
-    def prefetch(self, pixel: Index, channel: Index, lanes: int) -> None:
-        """Start fetching what `write` will touch."""
-        element = pixel * self._epilogue.channels + channel
-        reads = [
-            source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
-        ]
-        for pointer in reads:
-            (pointer + element).prefetch_run(lanes)
-        for pointer in self._results:
-            fetch = partial((pointer + element).prefetch_run, lanes, write=True)
-            code.branch(code.holds(1 - self.is_nontemporal), fetch)
+    def store(self, place: _M, vector: Vec) -> None:
+        place.store(vector)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:
         if step.kind in elementwise.CASTS:

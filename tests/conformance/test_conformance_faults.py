@@ -18,7 +18,8 @@ from opkiln.conformance.workers import Fault, Pool, Trouble, in_process
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.tensorflow.ops import windows
 from opkiln.errors import UnsupportedError
-from opkiln.lowering.kernels.cpu import accuracy, convolutions
+from opkiln.lowering.kernels import accuracy
+from opkiln.lowering.kernels.cpu import convolutions
 from opkiln.lowering.kernels.cpu.patch_guard import PatchGuard
 
 SIGNED_SUM = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 # Each change is appended to the copy's `__init__.py`.
 RENAME_KERNELS = """
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 import opkiln.compiler
 
 def rename(kernel):
@@ -17,7 +17,7 @@ def rename(kernel):
     for subclass in kernel.__subclasses__():
         rename(subclass)
 
-rename(Kernel)
+rename(CpuKernel)
 """
 CHANGE_ONE_WEIGHT = """
 from opkiln import raw_ops

@@ -14,9 +14,9 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Axis, Geometry
 from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.units import VectorUnit
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.signature import DType
 
 # The most taps, or padded columns, along a row that are worth unrolling.
@@ -41,7 +41,7 @@ class _Spot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Channelwise(Kernel):
+class Channelwise(CpuKernel):
     """Operands: the image and, to convolve, weights [tap, channel] of `dtype`. Padding is skipped."""
 
     unit: VectorUnit

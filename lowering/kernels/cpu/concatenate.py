@@ -9,15 +9,15 @@ from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, ceil_div, loop, smaller
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 
 # The elements of an item, where rows are longer: enough to share out, and to make the loop's start cheap.
 _PIECE = 4096
 
 
 @dataclass(frozen=True)
-class Concatenate(Kernel):
+class Concatenate(CpuKernel):
     """Operands: the parts, each as [pixel, channel]. An item is a pixel, or a piece of each part of a long one."""
 
     lanes: int

@@ -16,11 +16,12 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.algorithms.phases import phases_as_groups
 from opkiln.lowering.algorithms.resampling import Resampling
-from opkiln.lowering.kernels import elementwise
 from opkiln.lowering.kernels.calls import call
 from opkiln.lowering.kernels.cpu.channelwise import Channelwise
 from opkiln.lowering.kernels.cpu.direct import Direct
 from opkiln.lowering.kernels.cpu.gradient import Gradient, GradientTransform
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.multiversioned import Multiversioned
 from opkiln.lowering.kernels.cpu.packing import Packing
 from opkiln.lowering.kernels.cpu.plans import DensePlan, PlainPlan
 from opkiln.lowering.kernels.cpu.resample import Resample
@@ -28,33 +29,9 @@ from opkiln.lowering.kernels.cpu.summary import Summarize
 from opkiln.lowering.kernels.cpu.transforms import FilterTransform
 from opkiln.lowering.kernels.cpu.units import FLOAT32
 from opkiln.lowering.kernels.cpu.winograd import Winograd
-from opkiln.lowering.kernels.kernel import Kernel
-from opkiln.lowering.kernels.versions import Multiversioned, Version
-from opkiln.lowering.rewrites import driver
+from opkiln.lowering.kernels.selection import Lowered, narrowest, readable, repeat_channels
+from opkiln.lowering.kernels.versions import Version
 from opkiln.lowering.rewrites.resampling import headroom
-from opkiln.signature import DType
-
-Lowered = tuple[Tensor, Kernel]
-
-
-def narrowest(x: Tensor, dtype: DType) -> Tensor:
-    """What `x` was widened from, if a kernel that computes in `dtype` can widen that as it reads."""
-    narrow = driver.before_widening(x)
-    return narrow if elementwise.supports("convert", narrow.dtype, dtype) else x
-
-
-def readable(x: Tensor, dtype: DType) -> Tensor:
-    """`x` for a kernel that computes in `dtype`: as it is, if that can convert it as it reads."""
-    is_readable = elementwise.is_stored(x.dtype) and elementwise.supports("convert", x.dtype, dtype)
-    return x if is_readable else hlo.convert(x, dtype)
-
-
-def repeat_channels(x: Tensor, channels: int) -> Tensor:
-    """Each channel once for each of its outputs."""
-    if channels == x.size(-1):
-        return x
-    repeated = hlo.broadcast(x, (*x.shape, channels // x.size(-1)), tuple(range(x.ndim)))
-    return hlo.reshape(repeated, (*x.shape[:-1], channels))
 
 
 def emit_convolution(plan: DensePlan | PlainPlan, x: Tensor, w: Tensor) -> Lowered:
@@ -91,7 +68,7 @@ def _dense(plan: DensePlan, x: Tensor, w: Tensor) -> Lowered:
 
 def _with_operands(
     version: Version[Direct | Winograd], plan: DensePlan, x: Tensor, weights: Tensor
-) -> tuple[Version[Kernel], list[Tensor]]:
+) -> tuple[Version[CpuKernel], list[Tensor]]:
     """The operands after the image."""
     (kernel, is_taken), plain = version, plan.plain
     by_runs = hlo.reshape(weights, (weights.size(0), plain.geometry.taps, plain.run, plain.outputs))

@@ -9,16 +9,16 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 # Few enough to sum accurately in a row, and to stay in the cache from one vector of channels to the next.
 _SHARE_PIXELS = 256
 
 
 @dataclass(frozen=True)
-class DepthwiseGradient(Kernel):
+class DepthwiseGradient(CpuKernel):
     """Operands: the image, with its padding written out, and the output's gradient. Gives [share, tap, channel]."""
 
     unit: VectorUnit

@@ -15,9 +15,9 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry, Pixel
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, less, loop, smaller
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.tile import CHUNK_BYTES, Chunks, Fetch, Tile
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 # Each row of a tile has a pointer of its own, and x86 has few registers for those.
 MOST_ROWS = 8
@@ -25,7 +25,7 @@ _BLOCK_TILES = 16
 
 
 @dataclass(frozen=True)
-class Direct(Kernel):
+class Direct(CpuKernel):
     """Operands: the image, and weights from `pack` whose groups are each phase's groups in turn."""
 
     tile: Tile

@@ -1,138 +1,61 @@
-"""Generating the code of the kernels that were chosen, as IREE executables and dispatches.
-
-Each kernel first takes in the elementwise ops after it, as its epilogue. Those that are left get kernels of their own.
-"""
+"""Dispatching kernels on a CPU."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from iree.compiler import ir
-from iree.compiler.dialects import flow
-
-from opkiln.dialects.stablehlo import hlo, mlir, program, sizes, tensor
-from opkiln.dialects.stablehlo.mlir import Module, Operation, Value
+from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import open_sizes
-from opkiln.lowering.kernels import calls, code
+from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.cpu import executable
 from opkiln.lowering.kernels.cpu.concatenate import Elementwise
 from opkiln.lowering.kernels.cpu.executable import Arguments, Executable
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
-from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.dispatch import Dispatcher, Launch
 from opkiln.lowering.kernels.samples import samples, specialised, variables_in
 from opkiln.lowering.rewrites import driver
 
 
-class Dispatcher:
+class CpuDispatcher(Dispatcher):
     def __init__(self, module: Module, unit: VectorUnit) -> None:
-        # For each executable, the nodes that it runs for.
-        self.nodes: dict[str, list[str]] = {}
+        super().__init__(module)
         self.dispatched: list[Executable] = []
-        self._module, self._unit = module, unit
-        self._names: dict[Executable, str] = {}
+        self._unit = unit
 
     def run(self) -> None:
-        # Last first, so that the sum of two branches joins the later one.
-        for op in reversed(list(filter(calls.is_call, self._ops()))):
-            self._replace_call(op)
-        self._fuse_the_rest()
-        for op in self._ops():
-            if op.name == "flow.dispatch":
-                _take_signs_off(op)
+        super().run()
         if self.nodes:
             executable.define_globals(self._module)
 
-    def _ops(self) -> list[Operation]:
-        return list(driver.ops(driver.body(self._module), nested=False))
+    def _elementwise(self, x: Tensor) -> Elementwise:
+        return Elementwise(self._unit.lanes(FLOAT32), product(x.shape[:-1]), x.shape[-1:])
 
-    def _replace_call(self, op: Operation) -> None:
-        (kernel, offset), users = calls.read(op), driver.users(op.result)
-        fusion = Fusion(op.result, users if kernel.fuses else [])
-        is_kept = any(user not in fusion.ops for user in users)
-        self._dispatch(op, kernel, driver.operands(op), offset, fusion, [op.result] * is_kept + fusion.outputs)
-        op.erase()
-
-    def _fuse_the_rest(self) -> None:
-        # A kernel erases ops further on, so each is held by its result, and the erased are crossed out.
-        waiting = {op.result: op for op in reversed(self._ops()) if is_elementwise(op)}
-        while waiting:
-            for value in self._start_elementwise(waiting.popitem()[1]):
-                waiting.pop(value, None)
-
-    def _start_elementwise(self, op: Operation) -> list[Value]:
-        """Gives the values that it has done away with."""
-        whole = [x for x in driver.operands(op) if (step := reading(x)) and step.kind == "each"]
-        x = next((x for x in whole if x.dtype.kind != "b" and calls.is_worth_a_kernel(x)), None)
-        if x is None:
-            return []
-        later = [user for user in driver.in_order(driver.users(x.value)) if not user.is_before_in_block(op)]
-        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], is_pass=True)
-        if not fusion.outputs:
-            return []
-        kernel = Elementwise(self._unit.lanes(FLOAT32), product(x.shape[:-1]), x.shape[-1:])
-        return self._dispatch(op, kernel, [x], 0, fusion, fusion.outputs)
-
-    def _dispatch(
-        self,
-        op: Operation,
-        kernel: Kernel,
-        operands: list[Tensor],
-        offset: Size,
-        fusion: Fusion,
-        values: Sequence[Value],
-    ) -> list[Value]:
-        """Put the kernel in the place of the fused ops. Gives the values that are gone."""
-        with ir.InsertionPoint([op, *fusion.ops][-1]), op.location:
-            inputs, epilogue = [*operands, *fusion.tensors], fusion.epilogue(values)
-            outputs = [Tensor.of(value) for value in values]
-            cycles = _estimate(kernel, [*operands[:1], *outputs[:1]])
-            # Storing only some lines of each pixel past the caches is slower than storing none so.
-            is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
-            quarters = kernel.nontemporal(_bytes(inputs[:1]), _bytes(outputs), cycles) if is_lines else 0
-            dtypes = tuple(x.dtype for x in inputs)
-            chosen = Executable(self._unit, kernel, replace(epilogue, nontemporal=quarters), dtypes, cycles)
-            numbers = [code.scalar_constant(number, number.dtype) for number in fusion.numbers]
-            dispatch = _dispatch_op(self._define(chosen, op), chosen, offset, numbers, inputs, outputs)
-            for old, new in zip(outputs, dispatch.results, strict=True):
-                old.value.replace_all_uses_with(new)
-        gone, unsure = [], {value: value.owner.operation for value in fusion.absorbed}
-        for value, fused in [*((op.result, op) for op in reversed(fusion.ops)), *unsure.items()]:
-            if not driver.users(value):
-                gone.append(value)
-                fused.erase()
-        return gone
-
-    def _define(self, chosen: Executable, op: Operation) -> str:
-        if chosen not in self._names:
-            self._names[chosen] = f"{chosen.kernel.name}_{len(self._names)}"
-            with ir.InsertionPoint.at_block_begin(self._module.body):
-                chosen.define(self._names[chosen])
+    def _launch(self, launch: Launch) -> Operation:
+        _, kernel, epilogue, offset, numbers, inputs, outputs = launch
+        assert isinstance(kernel, CpuKernel)
+        cycles = _estimate(kernel, [*inputs[:1], *outputs[:1]])
+        # Storing only some lines of each pixel past the caches is slower than storing none so.
+        is_lines = not kernel.fuses or all(epilogue.channels * y.dtype.itemsize % code.LINE == 0 for y in outputs)
+        quarters = kernel.nontemporal(_bytes(inputs[:1]), _bytes(outputs), cycles) if is_lines else 0
+        dtypes = tuple(x.dtype for x in inputs)
+        chosen = Executable(self._unit, kernel, replace(epilogue, nontemporal=quarters), dtypes, cycles)
         self.dispatched.append(chosen)
-        self.nodes.setdefault(self._names[chosen], []).insert(0, program.name_of(op))
-        return self._names[chosen]
+        name = self._define(chosen, launch)
+        pool = executable.load(executable.POOL) if chosen.is_shared else code.raw(0)
+        variables = list(map(sizes.variable, chosen.variables))
+        with open_sizes.on_host(offset, *variables):
+            arguments = Arguments(
+                list(map(code.raw, variables)), code.raw(offset), pool, numbers, [x.value for x in inputs], []
+            )
+            workload = [executable.load(executable.WORKERS), *map(code.to_index, variables)]
+        return launch.dispatch(name, workload, arguments.flat())
 
 
-def _dispatch_op(
-    name: str, chosen: Executable, offset: Size, numbers: list[Value], inputs: list[Tensor], outputs: list[Tensor]
-) -> Operation:
-    pool = executable.load(executable.POOL) if chosen.is_shared else code.raw(0)
-    variables = list(map(sizes.variable, chosen.variables))
-    with open_sizes.on_host(offset, *variables):
-        arguments = Arguments(
-            list(map(code.raw, variables)), code.raw(offset), pool, numbers, [x.value for x in inputs], []
-        )
-        workload = [executable.load(executable.WORKERS), *map(code.to_index, variables)]
-    dimensions = [[n for x in side for n in open_sizes.open_dimensions(x.shape)] for side in (inputs, outputs)]
-    entry = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
-    op: Operation = flow.DispatchOp([y.value.type for y in outputs], workload, entry, arguments.flat(), *dimensions)
-    tensor.annotate(op, [y.shape for y in outputs])
-    return op
-
-
-def _estimate(kernel: Kernel, tensors: Sequence[Tensor]) -> Size:
+def _estimate(kernel: CpuKernel, tensors: Sequence[Tensor]) -> Size:
     """The kernel's cycles. With open sizes, they are taken to grow with the bytes that it reads and writes."""
     if not variables_in(kernel):
         return max(1, math.ceil(kernel.cycles))
@@ -149,20 +72,3 @@ def _estimate(kernel: Kernel, tensors: Sequence[Tensor]) -> Size:
 
 def _bytes(tensors: Sequence[Tensor]) -> Size:
     return sum(product(x.shape) * x.dtype.itemsize for x in tensors)
-
-
-def _take_signs_off(op: Operation) -> None:
-    """IREE does so for StableHLO's ops only. It then finds these casts to be nothing, and drops them."""
-
-    def unsigned(values: Sequence[Value]) -> list[tuple[int, Tensor]]:
-        tensors = [(i, Tensor.of(v)) for i, v in enumerate(values) if isinstance(v.type, ir.RankedTensorType)]
-        return [(i, x) for i, x in tensors if x.dtype.kind == "u"]
-
-    with ir.InsertionPoint(op), op.location:
-        for i, x in unsigned(op.operands):
-            op.operands[i] = hlo.bitcast(x, mlir.signed(x.dtype)).value
-    with ir.InsertionPoint.after(op), op.location:
-        for _, y in unsigned(op.results):
-            y.value.set_type(mlir.tensor_type(y.shape, mlir.signed(y.dtype)))
-            restored = hlo.bitcast(Tensor.of(y.value), y.dtype).value
-            y.value.replace_all_uses_except(restored, restored.owner.operation)

@@ -13,9 +13,10 @@ from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.lowering import entry_points
 from opkiln.lowering.kernels import code, costs
 from opkiln.lowering.kernels.code import Index, Int, Pointer, Vec
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.units import VectorUnit
-from opkiln.lowering.kernels.epilogue import Epilogue, Output
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.epilogue import Epilogue
 from opkiln.lowering.kernels.samples import variables_in
 from opkiln.signature import DType
 
@@ -81,7 +82,7 @@ def load(name: str) -> Value:
 @dataclass(frozen=True)
 class Executable:
     unit: VectorUnit
-    kernel: Kernel
+    kernel: CpuKernel
     epilogue: Epilogue
     inputs: tuple[DType, ...]
     cycles: Size  # The kernel's estimate.
@@ -97,10 +98,8 @@ class Executable:
 
     @cached_property
     def _dtypes(self) -> Arguments[DType]:
-        steps, word = self.epilogue.steps, code.INT64
-        numbers = [step.dtype for step in steps if step.kind == "number"]
-        results = [steps[i].dtype for i in self.epilogue.outputs]
-        return Arguments([word] * len(self.variables), word, word, numbers, list(self.inputs), results)
+        word, epilogue = code.INT64, self.epilogue
+        return Arguments([word] * len(self.variables), word, word, epilogue.numbers, [*self.inputs], epilogue.results)
 
     def define(self, name: str) -> None:
         with ir.InsertionPoint(stream.ExecutableOp(name, sym_visibility="private").body.blocks.append()):
@@ -174,7 +173,7 @@ class Executable:
             for part in (places.inputs, places.results)
         )
         inputs[0] += (words + places.offset).load_index()
-        own = len(inputs) - sum(step.kind in ("all", "channel", "each") for step in self.epilogue.steps)
+        own = len(inputs) - len(self.epilogue.tensors)
         variables = {name: (words + i).load_index() for name, i in zip(self.variables, places.variables, strict=True)}
         with code.extents(variables):
             self.kernel.emit(start, stop, inputs[:own], Output(self.epilogue, numbers, inputs[own:], results, scratch))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 
 
 @dataclass(frozen=True)
-class Gather(Kernel):
+class Gather(CpuKernel):
     """Operands: [outer, size, pixel, channel], and `count` indices below `size`. An item is a slice.
 
     To blend, there are `terms` indices for each slice, and a third operand has their weights. `size` reads as zero.

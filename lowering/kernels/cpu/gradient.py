@@ -20,10 +20,11 @@ from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.winograd_tiling import AxisTiling, Tiling
-from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels import accuracy, code
 from opkiln.lowering.kernels.code import Index, Pointer, Scratch, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.costs import HANDOVER_RATE
-from opkiln.lowering.kernels.cpu import accuracy
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.patches import (
     input_pixels,
     odd_pitch,
@@ -34,8 +35,6 @@ from opkiln.lowering.kernels.cpu.patches import (
 from opkiln.lowering.kernels.cpu.summary import Summarize
 from opkiln.lowering.kernels.cpu.tile import Fetch, Tile
 from opkiln.lowering.kernels.cpu.units import FLOAT32
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.signature import Array
 
 _FLOAT = 4
@@ -52,7 +51,7 @@ _DOUBTFUL, _SOUND = 1.0, 2.0
 
 
 @dataclass(frozen=True)
-class Gradient(Kernel):
+class Gradient(CpuKernel):
     """Operands: the image and the output's gradient, and what any `summary` gave. Gives [share, tap, input, output].
 
     An item is one phase's block of `height` inputs by `width` outputs, over one share. Its sums stay in scratch.
@@ -208,7 +207,7 @@ class Gradient(Kernel):
 
 
 @dataclass(frozen=True)
-class GradientTransform(Kernel):
+class GradientTransform(CpuKernel):
     """Transforms all of the output's gradient, for a `Gradient` whose blocks would each repeat that."""
 
     user: Gradient

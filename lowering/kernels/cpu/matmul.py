@@ -8,16 +8,16 @@ from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, ceil_div, less, loop, smaller
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.tile import CHUNK_BYTES, Tile
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 # Enough tiles for the packing of a panel to cost little, and few enough for their sums to stay in the cache.
 _BLOCK_TILES = 24
 
 
 @dataclass(frozen=True)
-class Matmul(Kernel):
+class Matmul(CpuKernel):
     """Operands: [stack, row, depth] and [stack, depth, column]. An item is one panel of one block of rows."""
 
     tile: Tile

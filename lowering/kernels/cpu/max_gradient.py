@@ -9,16 +9,16 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.geometry import Geometry, Place
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.units import INT32
 from opkiln.lowering.kernels.elementwise import FUNCTIONS
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 _MOST_UNROLLED = 16
 
 
 @dataclass(frozen=True)
-class MaxGradient(Kernel):
+class MaxGradient(CpuKernel):
     """Operands: the image and the output's gradient. An item is `width` channels of one image."""
 
     geometry: Geometry

@@ -12,10 +12,10 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch
 from opkiln.lowering.kernels.elementwise import convert
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 # With open sizes, weights of fewer bytes are packed beforehand, which suits large images and costs small ones little.
 _FEW_BYTES = 256 << 10
@@ -30,7 +30,7 @@ class Packing(Direct):
     """Operands: the image, and weights as [group, tap, input, output]. A run is a whole number of steps."""
 
     @staticmethod
-    def suits(kernel: Kernel) -> bool:
+    def suits(kernel: CpuKernel) -> bool:
         if not isinstance(kernel, Direct) or sizes.proves(kernel.shares_weights):
             return False
         if sizes.allows(kernel.shares_weights) and kernel.weight_bytes < _FEW_BYTES:

@@ -11,10 +11,10 @@ from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.costs import CACHE_RATE
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.pairing import Pairing
 from opkiln.lowering.kernels.cpu.resample import Resample, ResampleBody
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
-from opkiln.lowering.kernels.epilogue import Output
 
 _BLOCK_TILES = 20
 

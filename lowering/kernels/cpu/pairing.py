@@ -19,9 +19,8 @@ import numpy as np
 
 from opkiln.dialects.stablehlo import folding, hlo
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels import accuracy, code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
-from opkiln.lowering.kernels.cpu import accuracy
 from opkiln.lowering.kernels.cpu.patches import odd_pitch
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.cpu.units import FLOAT32

@@ -12,9 +12,8 @@ import numpy as np
 
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.winograd_tiling import Tiling
-from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels import accuracy, code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
-from opkiln.lowering.kernels.cpu import accuracy
 from opkiln.lowering.kernels.cpu.patches import input_pixels
 from opkiln.lowering.kernels.cpu.units import FLOAT32, INT32, VectorUnit
 from opkiln.signature import Array

@@ -10,8 +10,8 @@ from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.sizes import product
 from opkiln.lowering.algorithms.indices import ceil_div
 from opkiln.lowering.algorithms.phases import phases_as_groups
-from opkiln.lowering.kernels import costs
-from opkiln.lowering.kernels.cpu import accuracy, pairing, search
+from opkiln.lowering.kernels import accuracy, costs
+from opkiln.lowering.kernels.cpu import pairing, search
 from opkiln.lowering.kernels.cpu.channelwise import Channelwise
 from opkiln.lowering.kernels.cpu.direct import Direct
 from opkiln.lowering.kernels.cpu.reduction import Reduction

@@ -9,13 +9,12 @@ from opkiln.dialects.stablehlo import hlo, sizes
 from opkiln.dialects.stablehlo.sizes import BATCH, Size, fixed
 from opkiln.lowering.kernels import code, elementwise
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.units import VectorUnit
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.samples import specialised
 from opkiln.signature import DType
 
-COMBINERS = ("add", "maximum", "minimum")
 # Running results that need not wait for each other, and the rows that they share. Longer sums would lose accuracy.
 _STRANDS, _MOST_ROWS = 4, 512
 # An open length has at most this many parts, so that one more reduction ends it.
@@ -23,7 +22,7 @@ _MOST_OPEN_PARTS = 64
 
 
 @dataclass(frozen=True)
-class Reduction(Kernel):
+class Reduction(CpuKernel):
     """From [outer, length, inner] to [outer, part, inner]. More than one part is left to a further reduction.
 
     If `inner` is 1, a second operand may give a factor for each place along the length.

@@ -17,16 +17,16 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop, smaller
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.tile import Tile
 from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.kernels.elementwise import ANY_DTYPE, convert
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.signature import DType
 
 
 @dataclass(frozen=True)
-class Resample(Kernel):
+class Resample(CpuKernel):
     """Operands: the image, the `Samples` of the rows and of the columns, and then any from `pack`.
 
     An item is one output row of one strip of columns, for one slab of channels.

@@ -7,10 +7,10 @@ from functools import partial
 from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
+from opkiln.lowering.kernels.accuracy import Summary
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
-from opkiln.lowering.kernels.cpu.accuracy import Summary
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 
 _MOST_PARTS = 32
 # The rows that are read for one vector of filters stay in the cache for the next.
@@ -18,7 +18,7 @@ _BLOCK_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Summarize(Kernel):
+class Summarize(CpuKernel):
     """From [group, weight, filter] to [group, part of the weights, field of a `Summary`, filter]."""
 
     lanes: int

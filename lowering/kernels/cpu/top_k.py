@@ -8,16 +8,16 @@ from functools import partial
 from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import INT64, Index, Pointer, choose, less, loop
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.elementwise import convert
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 # An entry is a key times 2 ** 31, plus this less its index. So one comparison ranks both, and ties keep their order.
 LAST_INDEX = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class TopK(Kernel):
+class TopK(CpuKernel):
     """Operand: rows of integer keys of at most 32 bits. Gives each row's entries, from the largest."""
 
     lanes: int

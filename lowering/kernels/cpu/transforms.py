@@ -9,6 +9,8 @@ from opkiln.dialects.stablehlo.sizes import Size, fixed
 from opkiln.lowering.algorithms.winograd_tiling import Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Pointer, Vec, ceil_div, loop
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.patch_guard import PatchGuard
 from opkiln.lowering.kernels.cpu.patches import (
     input_pixels,
@@ -19,12 +21,10 @@ from opkiln.lowering.kernels.cpu.patches import (
 from opkiln.lowering.kernels.cpu.summary import Summarize
 from opkiln.lowering.kernels.cpu.tile import Tile
 from opkiln.lowering.kernels.elementwise import convert
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class InputTransform(Kernel):
+class InputTransform(CpuKernel):
     """Writes transformed patches as [tile of patches, point, patch, phase, channel]. Operand: the image.
 
     Where a group of a float patch fails its guard, its first value becomes a NaN. That reaches all of its outputs'
@@ -119,7 +119,7 @@ class InputTransform(Kernel):
 
 
 @dataclass(frozen=True)
-class FilterTransform(Kernel):
+class FilterTransform(CpuKernel):
     """From weights [panel, tap, input, output] to [panel, point, input, output], for those that arrive at run time.
 
     Floats have a second operand, which `summary` gave. A filter that needs the plain sum gets NaNs, and is done again.

@@ -19,6 +19,8 @@ from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div, loop, smaller
 from opkiln.lowering.kernels.costs import CACHE_RATE, HANDOVER_RATE, MEMORY_RATE, SHARED_CACHE
 from opkiln.lowering.kernels.cpu.direct import Direct, DirectBody, Turn
+from opkiln.lowering.kernels.cpu.kernel import CpuKernel
+from opkiln.lowering.kernels.cpu.output import Output
 from opkiln.lowering.kernels.cpu.patches import (
     fetch_inputs,
     odd_pitch,
@@ -26,8 +28,6 @@ from opkiln.lowering.kernels.cpu.patches import (
 )
 from opkiln.lowering.kernels.cpu.tile import Chunks, Fetch, Tile
 from opkiln.lowering.kernels.cpu.transforms import InputTransform
-from opkiln.lowering.kernels.epilogue import Output
-from opkiln.lowering.kernels.kernel import Kernel
 
 MOST_ROWS = 14
 # Enough to keep the multipliers busy. Each row repeats the code of the epilogue.
@@ -38,7 +38,7 @@ _CACHED_RESULTS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Winograd(Kernel):
+class Winograd(CpuKernel):
     """Operands: the image, the transformed weights, for floats `direct`'s weights, and unless fused the input."""
 
     inputs: InputTransform

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opkiln.lowering.kernels.code import Pointer, Vec
-from opkiln.lowering.kernels.cpu.units import FLOAT32
 from opkiln.signature import Array
 
 # Values are dominated by a few if their magnitudes add up to no more than this many times the largest.
@@ -34,7 +33,7 @@ class Summary(NamedTuple):
     @classmethod
     def of_filters(cls, weights: Array) -> "Summary":
         """From [..., weight, filter]."""
-        x = weights.astype(FLOAT32, copy=False)
+        x = weights.astype(np.float32, copy=False)
         return cls(x.min(-2), x.max(-2), abs(x).sum(-2), _fraction(x).max(-2))
 
     @classmethod
