@@ -60,6 +60,6 @@ def _summed_sizes(op: Operation) -> Shape | None:
             return tuple(op.attributes["window_dimensions"])
         case "scatter":  # A thread goes through all the indices.
             return shape_of(op.operands[len(op.results)])
-        case "linalg.generic" if loop_nests.TERMS in op.attributes:
+        case "linalg.generic" | "flow.dispatch" if loop_nests.TERMS in op.attributes:
             return (sizes.parse(op.attributes[loop_nests.TERMS].value),)
     return None

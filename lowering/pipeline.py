@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from iree.compiler import ir
@@ -18,7 +19,13 @@ from opkiln.lowering.kernels.cpu.memory_ops import CpuMemoryOps
 from opkiln.lowering.kernels.cpu.plans import Machine
 from opkiln.lowering.kernels.cpu.select import CpuSelector
 from opkiln.lowering.kernels.cpu.units import VectorUnit
-from opkiln.lowering.kernels.selection import is_filter_gradient
+from opkiln.lowering.kernels.dispatch import Dispatcher
+from opkiln.lowering.kernels.gpu.dispatch import GpuDispatcher
+from opkiln.lowering.kernels.gpu.memory_ops import GpuMemoryOps
+from opkiln.lowering.kernels.gpu.select import GpuSelector
+from opkiln.lowering.kernels.gpu.units import GpuUnit
+from opkiln.lowering.kernels.memory_ops import MemoryOps
+from opkiln.lowering.kernels.selection import Selector, is_filter_gradient
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.canonical import channels_last
@@ -42,6 +49,20 @@ class Placement(NamedTuple):
     detail: str
 
 
+class Generator(NamedTuple):
+    """What gives a back end's kernels to a program."""
+
+    layers: Selector
+    memory_ops: MemoryOps
+    dispatcher: Callable[[Module], Dispatcher]
+
+    @classmethod
+    def of(cls, unit: VectorUnit | GpuUnit, model_bytes: int) -> "Generator":
+        if isinstance(unit, GpuUnit):
+            return cls(GpuSelector(unit), GpuMemoryOps(unit), partial(GpuDispatcher, unit=unit))
+        return cls(CpuSelector(Machine(unit, model_bytes)), CpuMemoryOps(unit), partial(CpuDispatcher, unit=unit))
+
+
 @dataclass
 class Compilation:
     """A module on its way through the passes, and what they find out for its manifest."""
@@ -49,7 +70,7 @@ class Compilation:
     module: Module
     target: Target
     # None where all is left to IREE's own code generator.
-    machine: Machine | None
+    generator: Generator | None
     rules: Sequence[checks.Rule] = ()
     placements: dict[object, Placement] = field(default_factory=dict)
     dispatched: Sequence[Executable] = ()
@@ -70,18 +91,17 @@ def _rewriting(name: str, rewrites: Sequence[Rewrite], nested: bool = False) -> 
     return Pass(name, lambda state: driver.apply(state.module, rewrites, nested))
 
 
-def passes(target: Target, unit: VectorUnit | None) -> list[Pass]:
-    """`unit` is what kernels are generated for, if any are."""
+def passes(target: Target, generator: Generator | None) -> list[Pass]:
     found = [
         Pass("gather-checks", _gather_checks),
-        _rewriting("algebra", [*ALGEBRA, *SHRINKING, *target.first]),
-        _rewriting("canonicalize", [channels_last_but_gradients if unit else channels_last]),
+        _rewriting("algebra", [*ALGEBRA, *SHRINKING]),
+        _rewriting("canonicalize", [channels_last_but_gradients if generator else channels_last]),
         Pass("select-layers", _select_layers),
     ]
-    if unit:
+    if generator:
         found += [
             _rewriting("sink-layouts", LAYOUTS),
-            _rewriting("select-memory-ops", CpuMemoryOps(unit).rewrites()),
+            _rewriting("select-memory-ops", generator.memory_ops.rewrites()),
             _rewriting("sink-reshapes", [reshape_last, merge_reshapes]),
             Pass("generate-kernels", _generate_kernels),
         ]
@@ -92,10 +112,10 @@ def passes(target: Target, unit: VectorUnit | None) -> list[Pass]:
 
 
 def prepare(stablehlo: bytes, target: Target, kernels: bool = True, dump: PassDump | None = None) -> Compilation:
-    unit = target.unit if kernels else None
+    generator = Generator.of(target.unit, len(stablehlo)) if kernels else None
     with program.new_context(), ir.Location.unknown():
-        state = Compilation(ir.Module.parse(stablehlo), target, Machine(unit, len(stablehlo)) if unit else None)
-        for name, run in [Pass("input", lambda state: None), *passes(target, unit)]:
+        state = Compilation(ir.Module.parse(stablehlo), target, generator)
+        for name, run in [Pass("input", lambda state: None), *passes(target, generator)]:
             start = time.perf_counter()
             remarks = run(state)
             if dump:
@@ -119,11 +139,9 @@ def _select_layers(state: Compilation) -> list[Remark]:
     def to_kernel(op: Operation) -> Tensor:
         layer = (program.name_of(op), _LAYERS[driver.kind(op)], _shapes(op))
         try:
-            if state.machine is None:
-                raise Declined(
-                    "generated kernels are turned off" if state.target.unit else "kernels are generated only for CPUs"
-                )
-            result, kernel = CpuSelector(state.machine).layer(op)
+            if state.generator is None:
+                raise Declined("generated kernels are turned off")
+            result, kernel = state.generator.layers.layer(op)
         except Declined as reason:
             state.placements[op.result] = Placement(*layer, None, str(reason))
             raise
@@ -140,10 +158,12 @@ def _shapes(op: Operation) -> str:
 
 
 def _generate_kernels(state: Compilation) -> None:
-    assert state.machine
-    dispatcher = CpuDispatcher(state.module, state.machine.unit)
+    assert state.generator
+    dispatcher = state.generator.dispatcher(state.module)
     dispatcher.run()
-    state.dispatched, state.executables = dispatcher.dispatched, dispatcher.nodes
+    state.executables = dispatcher.nodes
+    if isinstance(dispatcher, CpuDispatcher):
+        state.dispatched = dispatcher.dispatched
 
 
 def _limit_fusion(state: Compilation) -> None:

@@ -9,6 +9,8 @@ from opkiln.lowering import shaders
 from opkiln.lowering.gpu_needs import declare_vulkan_needs
 from opkiln.lowering.kernels.cpu import units
 from opkiln.lowering.kernels.cpu.units import VectorUnit
+from opkiln.lowering.kernels.gpu import units as gpus
+from opkiln.lowering.kernels.gpu.units import GpuUnit
 from opkiln.lowering.rewrites.driver import Rewrite
 from opkiln.lowering.rewrites.gpu_algebra import GPU_ALGEBRA, GPU_FORMS
 from opkiln.lowering.rewrites.gpu_faults import (
@@ -26,7 +28,6 @@ from opkiln.lowering.rewrites.iree_faults import (
     long_sums_in_float64,
 )
 from opkiln.lowering.rewrites.open_shapes import OPEN_SHAPES, OPEN_SUMS
-from opkiln.lowering.rewrites.resampling import convolve_before_enlarging
 
 TARGETS = ("cpu", "vulkan", "cuda")
 
@@ -41,9 +42,7 @@ class Target:
     flags: tuple[str, ...]
     # Ways around IREE's faults, for the ops that its own code generator gets.
     workarounds: tuple[Rewrite, ...]
-    unit: VectorUnit | None
-    # Algebra that needs the composites, and that kernels would do better.
-    first: tuple[Rewrite, ...] = ()
+    unit: VectorUnit | GpuUnit
     # Sets of rewrites that each run until they settle, after the workarounds.
     last: tuple[tuple[Rewrite, ...], ...] = (FENCES,)
     # What a device must have to run a module that is ready for IREE.
@@ -125,40 +124,50 @@ def _gpu_workarounds(
 
 # A constant inside a kernel can hang a Vulkan driver, and may fail to compile for CUDA.
 _NO_INLINE_CONSTANTS = "--iree-flow-inline-constants-max-byte-length=0"
-# No subgroup op, and the least limits that Vulkan 1.3 allows, so that any device runs this code.
-_VULKAN_LIMITS = (
-    "subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
-    "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
-    "max_workgroup_counts = [65535, 65535, 65535]"
-)
-VULKAN = Target(
-    name="vulkan",
-    arch="portable",
-    machine="spirv",
-    features=(),
-    flags=(
-        _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', "portable", "spirv:v1.6,cap:Shader", _VULKAN_LIMITS),
-        _NO_INLINE_CONSTANTS,
-        # Values with several users would pile up as operands of one dispatch, past Vulkan's limit of 32.
-        "--iree-dispatch-creation-fuse-multi-use=false",
-        # Two elementwise ops in a dispatch would share values between threads, with no barrier. This makes them one.
-        "--iree-hal-preprocess-executables-with="
-        "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
-    ),
-    # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
-    workarounds=_gpu_workarounds((), VULKAN_FAULTS, without=WIDENING_FAULTS),
-    unit=None,
-    first=(convolve_before_enlarging,),
-    last=((start_pools_apart, fence_operands, fence_results), FENCES),
-    device_features=declare_vulkan_needs,
-    patch=shaders.patch,
-)
 
-# For each level of PTX: its tensor cores, and the shared memory that every GPU from that level on has for a block.
-# Only those that sum in float32 are named.
+
+def _vulkan(arch: str, unit: GpuUnit) -> Target:
+    # No subgroup op, so that the code does not depend on the device.
+    limits = (
+        f"subgroup = none, subgroup_size_choices = [64], max_workgroup_sizes = [{unit.threads}, 128, 64], "
+        f"max_thread_count_per_workgroup = {unit.threads}, max_workgroup_memory_bytes = {unit.shared}, "
+        "max_workgroup_counts = [65535, 65535, 65535]"
+    )
+    needs = ("large workgroups",) * (unit != gpus.PORTABLE)
+    return Target(
+        name="vulkan",
+        arch=arch,
+        machine="spirv",
+        features=(),
+        flags=(
+            _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', arch, "spirv:v1.6,cap:Shader", limits),
+            _NO_INLINE_CONSTANTS,
+            # Values with several users would pile up as operands of one dispatch, past Vulkan's limit of 32.
+            "--iree-dispatch-creation-fuse-multi-use=false",
+            # Two elementwise ops in a dispatch would share values between threads, with no barrier. This merges them.
+            "--iree-hal-preprocess-executables-with="
+            "builtin.module(hal.executable.variant(builtin.module(func.func(iree-codegen-rematerialize-parallel-ops))))",
+        ),
+        # Many devices lack float64. `reduce_as_tree` keeps sums accurate without it.
+        workarounds=_gpu_workarounds((), VULKAN_FAULTS, without=WIDENING_FAULTS),
+        unit=unit,
+        last=((start_pools_apart, fence_operands, fence_results), FENCES),
+        device_features=lambda module: (*declare_vulkan_needs(module), *needs),
+        patch=shaders.patch,
+    )
+
+
+# The first keeps to the least limits that Vulkan 1.3 allows, so that any device runs its code.
+VULKANS = {"portable": _vulkan("portable", gpus.PORTABLE), "desktop": _vulkan("desktop", gpus.DESKTOP)}
+VULKAN = VULKANS["portable"]
+# For IREE's own code. Only those that sum in float32 are named.
+_TENSOR_CORES = "mma = [<NV_MMA_SYNC_F32_16x8x16_F16>, <NV_MMA_SYNC_F32_16x8x16_BF16>], "
+# From each architecture on: the level of PTX, and what kernels are tiled for.
 _CUDA_LEVELS = {
-    "sm_60": ("", 48 << 10),
-    "sm_80": ("mma = [<NV_MMA_SYNC_F32_16x8x16_F16>, <NV_MMA_SYNC_F32_16x8x16_BF16>], ", 99 << 10),
+    60: ("sm_60", gpus.SM_60),
+    61: ("sm_61", gpus.SM_61),
+    80: ("sm_80", gpus.SM_80),
+    90: ("sm_80", gpus.SM_90),
 }
 
 
@@ -167,12 +176,11 @@ def _cuda(arch: str) -> Target:
     number = arch.removeprefix("sm_").removesuffix("a")
     if not arch.startswith("sm_") or not number.isdecimal() or int(number) < 60:
         raise InvalidValueError(f"for cuda, arch must be sm_60 or later, such as sm_80 or sm_90, got {arch!r}")
-    level = "sm_80" if int(number) >= 80 else "sm_60"
-    tensor_cores, shared_memory = _CUDA_LEVELS[level]
+    level, unit = _CUDA_LEVELS[max(first for first in _CUDA_LEVELS if first <= int(number))]
     limits = (
-        f"subgroup = shuffle|arithmetic, {tensor_cores}subgroup_size_choices = [32], "
+        f"subgroup = shuffle|arithmetic, {_TENSOR_CORES * unit.has_tensor_cores}subgroup_size_choices = [32], "
         "max_workgroup_sizes = [1024, 1024, 64], max_thread_count_per_workgroup = 1024, "
-        f"max_workgroup_memory_bytes = {shared_memory}, max_workgroup_counts = [2147483647, 65535, 65535]"
+        f"max_workgroup_memory_bytes = {unit.shared}, max_workgroup_counts = [2147483647, 65535, 65535]"
     )
     return Target(
         name="cuda",
@@ -181,8 +189,7 @@ def _cuda(arch: str) -> Target:
         features=(),
         flags=(_gpu_flag("cuda", '"cuda", "cuda-nvptx-fb"', level, "+ptx76", limits), _NO_INLINE_CONSTANTS),
         workarounds=_gpu_workarounds(OPEN_SUMS, CUDA_FAULTS, without=(long_sums_in_float64,)),
-        unit=None,
-        first=(convolve_before_enlarging,),
+        unit=unit,
         last=((start_pools_apart, fence_operands, fence_sliced_table), FENCES),
         device_features=lambda module: (level,),
         most_inputs=12,
@@ -201,9 +208,9 @@ def find(name: str, arch: str | None, machine: str, features: Collection[str]) -
     if name == "cuda":
         return _cuda("sm_60" if arch in (None, "host") else str(arch))
     if name == "vulkan":
-        if arch not in (None, "host", VULKAN.arch):
-            raise InvalidValueError(f"for vulkan, the one arch is {VULKAN.arch!r}, which any device runs; got {arch!r}")
-        return VULKAN
+        if arch not in (None, "host", *VULKANS):
+            raise InvalidValueError(f"for vulkan, arch must be one of {', '.join(VULKANS)}, got {arch!r}")
+        return VULKANS.get(str(arch), VULKAN)
     if arch in (None, "host"):
         if not (options := runnable(machine, features)):
             raise UnsupportedError(f"cannot compile for this {machine} processor; pick an arch from {', '.join(CPUS)}")

@@ -83,6 +83,16 @@ def write(function: mlir.Operation, rules: Rules) -> None:
         function.attributes[RULES] = mlir.json_attribute(listed)
 
 
+def append(function: mlir.Operation, condition: Symbolic, message: Message) -> None:
+    """One more rule, after tracing."""
+    before = {
+        own: tuple(part if isinstance(part, Symbolic) else str(part) for part in parts)
+        for own, parts in read(function)
+        if isinstance(own, Symbolic)
+    }
+    write(function, {**before, condition: before.get(condition, message)})
+
+
 def read(function: mlir.Operation) -> list[tuple[Size, list[str | Size]]]:
     listed = mlir.from_json(function.attributes[RULES]) if RULES in function.attributes else []
     return [

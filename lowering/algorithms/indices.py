@@ -4,8 +4,9 @@ An `Index` is a Python int where it is known while generating, and a symbolic si
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, overload
@@ -14,7 +15,7 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from opkiln.dialects.stablehlo import mlir, size_floats, sizes
+from opkiln.dialects.stablehlo import size_floats, sizes
 from opkiln.dialects.stablehlo.mlir import Value, create
 from opkiln.dialects.stablehlo.sizes import Size, Symbolic
 
@@ -23,7 +24,7 @@ INT64 = np.dtype(np.int64)
 
 @dataclass(frozen=True)
 class Int:
-    """A 64-bit integer that is known at run time. `//` and `%` are for values that are not negative."""
+    """An integer that is known at run time. `//` and `%` are for values that are not negative."""
 
     value: Value
 
@@ -86,17 +87,31 @@ class Flag:
 Condition = bool | Flag
 
 
+_bits: ContextVar[int] = ContextVar("bits", default=64)
+
+
+@contextmanager
+def in_32_bits() -> Iterator[None]:
+    """The width of the integers that are emitted inside. Elsewhere they have 64 bits."""
+    token = _bits.set(32)
+    try:
+        yield
+    finally:
+        _bits.reset(token)
+
+
 def word_type() -> Any:
-    return mlir.element_type(INT64)
+    return ir.IntegerType.get_signless(_bits.get())
 
 
 def raw(index: Index) -> Value:
     if isinstance(index, Symbolic):
         return raw(_extents.get().value(index))
-    return index.value if isinstance(index, Int) else arith.constant(word_type(), (index + 2**63) % 2**64 - 2**63)
+    half = 1 << (_bits.get() - 1)
+    return index.value if isinstance(index, Int) else arith.constant(word_type(), (index + half) % (2 * half) - half)
 
 
-def opaque(size: Size) -> Index:
+def opaque(size: Index) -> Index:
     """Arithmetic on the result is emitted step by step, where an expression would be multiplied out."""
     return Int(raw(size)) if isinstance(size, Symbolic) else size
 
@@ -104,14 +119,13 @@ def opaque(size: Size) -> Index:
 class _Extents:
     """Open sizes as run-time integers. Each is worked out once, ahead of all the code that uses it."""
 
-    def __init__(self, variables: Mapping[str, Int]) -> None:
-        self._variables, self._ahead = variables, raw(0).owner
+    def __init__(self, evaluate: Callable[[Symbolic], Index]) -> None:
+        self._evaluate, self._ahead = evaluate, raw(0).owner
         self.value, self.reciprocal = functools.cache(self._value), functools.cache(self._reciprocal)
 
     def _value(self, size: Symbolic) -> Index:
         with ir.InsertionPoint(self._ahead):
-            value: Index = sizes.evaluate(size, self._variables, _call)
-            return value
+            return self._evaluate(size)
 
     def _reciprocal(self, size: Symbolic) -> Int:
         with ir.InsertionPoint(self._ahead):
@@ -121,10 +135,22 @@ class _Extents:
 _extents: ContextVar[_Extents] = ContextVar("extents")
 
 
-@contextmanager
-def extents(variables: Mapping[str, Int]) -> Iterator[None]:
+def extents(variables: Mapping[str, Int]) -> AbstractContextManager[None]:
     """Lets the code that is emitted inside use open sizes, given the values of their variables."""
-    token = _extents.set(_Extents(variables))
+    return _using(lambda size: sizes.evaluate(size, variables, _call))
+
+
+def given_extents(given: Callable[[Size], Int]) -> AbstractContextManager[None]:
+    """The same, where `given` supplies each atom, once. Only sums and products are emitted, which may be narrow."""
+    atom = functools.cache(lambda own: given(Symbolic({(own,): 1})))
+    return _using(
+        lambda size: sum(functools.reduce(operator.mul, map(atom, term), n) for term, n in size.terms.items())
+    )
+
+
+@contextmanager
+def _using(evaluate: Callable[[Symbolic], Index]) -> Iterator[None]:
+    token = _extents.set(_Extents(evaluate))
     try:
         yield
     finally:
@@ -201,6 +227,10 @@ def choose(condition: Condition, a: Index, b: Index) -> Index:
     if isinstance(condition, bool):
         return a if condition else b
     return Int(arith.select(condition.value, raw(a), raw(b)))
+
+
+def xor(a: Index, b: Index) -> Index:
+    return Int(arith.xori(raw(a), raw(b)))
 
 
 def smaller(a: Index, b: Index) -> Index:

@@ -3,6 +3,16 @@
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
+from opkiln.lowering.layers import Image
+
+
+def with_phases(image: Image, allowed: bool = True) -> Image:
+    """Phases serve an lhs dilation only where the window is dense. Along other axes the zeros are written."""
+    window = image.window
+    steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, image.taps, strict=True)
+    kept = tuple(n if allowed and s == d == 1 and n <= k else 1 for n, s, d, k in steps)
+    gaps = tuple(n // k - 1 for n, k in zip(window.lhs_dilation, kept, strict=True))
+    return image.padded((), 0, (*gaps, 0)).with_window(lhs_dilation=kept)
 
 
 def phases_as_groups(w: Tensor, geometry: Geometry, groups: int) -> Tensor:

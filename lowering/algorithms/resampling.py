@@ -85,3 +85,14 @@ def resampled(y: Tensor) -> tuple[Tensor, list[Resampling]] | None:
     flags = (resize[1]["align_corners"], resize[1]["half_pixel_centers"]) if resize else None
     symmetric = bool(mirror and mirror[1]["symmetric"])
     return source, [Resampling(source.shape[i], middle.shape[i], flags, edges[i], symmetric) for i in (1, 2)]
+
+
+def headroom(weights: Tensor) -> Tensor:
+    """A power of two to divide [taps..., input, output] by, so that no sum of products and no blend of two overflows.
+
+    Or else a sentinel such as -3.4e38 would become infinite, and spoil the outputs that blend in none of it.
+    """
+    dtype, bits = weights.dtype, np.dtype(f"i{weights.dtype.itemsize}")
+    gain = hlo.reduce(hlo.total(hlo.unary("abs", weights), tuple(range(weights.ndim - 1))), "maximum", (0,))
+    least, most, exponent = (int(np.array(number, dtype).view(bits)) for number in (1, 2.0**64, np.inf))
+    return hlo.bitcast(hlo.clip(hlo.binary("and", hlo.bitcast(gain * 4, bits), exponent), least, most), dtype)

@@ -54,7 +54,7 @@ class Dispatcher(ABC):
         self._names: dict[Definable, str] = {}
 
     @abstractmethod
-    def _elementwise(self, x: Tensor) -> Kernel:
+    def _elementwise(self, x: Tensor, epilogue: Epilogue) -> Kernel:
         """A kernel that only passes `x` to its epilogue."""
 
     @abstractmethod
@@ -97,7 +97,7 @@ class Dispatcher(ABC):
         fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], is_pass=True)
         if not fusion.outputs:
             return []
-        return self._dispatch(op, self._elementwise(x), [x], 0, fusion, fusion.outputs)
+        return self._dispatch(op, self._elementwise(x, fusion.epilogue(fusion.outputs)), [x], 0, fusion, fusion.outputs)
 
     def _dispatch(
         self,

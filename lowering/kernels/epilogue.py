@@ -63,6 +63,17 @@ class Epilogue:
     def results(self) -> list[DType]:
         return [self.steps[i].dtype for i in self.outputs]
 
+    @property
+    def widest(self) -> DType:
+        """Of the tensors that have a value for each result."""
+        read = [step.dtype for step in self.steps if step.kind == "each"]
+        return max(read + self.results, key=lambda dtype: dtype.itemsize)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all channels and pixels are treated alike, so that a vector may run on into the next pixels."""
+        return all(step.kind != "channel" and not step.runs for step in self.steps)
+
 
 class Writer(Generic[_M]):
     """Where a kernel puts its results, seen as [pixel, channel]. They pass through the epilogue."""
@@ -70,7 +81,7 @@ class Writer(Generic[_M]):
     def __init__(
         self, epilogue: Epilogue, numbers: Sequence[Vec], tensors: Sequence[_M], results: Sequence[_M]
     ) -> None:
-        self._epilogue, self._results = epilogue, results
+        self.epilogue, self._results = epilogue, results
         supplies = {"number": iter(numbers), **dict.fromkeys(("all", "channel", "each"), iter(tensors))}
         self._sources: list[Any] = [next(supplies[s.kind]) if s.kind in supplies else None for s in epilogue.steps]
 
@@ -79,15 +90,10 @@ class Writer(Generic[_M]):
         """The result itself, for kernels that fuse no epilogue."""
         return self._results[0]
 
-    @property
-    def is_flat(self) -> bool:
-        """Whether all channels and pixels are treated alike, so that a vector may run on into the next pixels."""
-        return all(step.kind != "channel" and not step.runs for step in self._epilogue.steps)
-
     def write(self, vector: Vec, pixel: Index, channel: Index) -> None:
-        element, lanes = pixel * self._epilogue.channels + channel, vector.lanes
+        element, lanes = pixel * self.epilogue.channels + channel, vector.lanes
         values: list[Vec] = []
-        for step, source in zip(self._epilogue.steps, self._sources, strict=True):
+        for step, source in zip(self.epilogue.steps, self._sources, strict=True):
             match step.kind:
                 case "kernel":
                     values.append(vector)
@@ -96,12 +102,12 @@ class Writer(Generic[_M]):
                 case "all":
                     values.append((source + step.row(pixel)).repeat(lanes))
                 case "channel":
-                    values.append((source + (step.row(pixel) * self._epilogue.channels + channel)).load(lanes))
+                    values.append((source + (step.row(pixel) * self.epilogue.channels + channel)).load(lanes))
                 case "each":
                     values.append((source + element).load(lanes))
                 case _:
                     values.append(self._compute(step, [values[i] for i in step.operands]))
-        for result, index in zip(self._results, self._epilogue.outputs, strict=True):
+        for result, index in zip(self._results, self.epilogue.outputs, strict=True):
             self.store(result + element, values[index])
 
     def store(self, place: _M, vector: Vec) -> None:
@@ -112,5 +118,5 @@ class Writer(Generic[_M]):
             return elementwise.CASTS[step.kind](operands[0], step.dtype)
         function = elementwise.FUNCTIONS[step.kind]
         if step.kind in ("maximum", "minimum"):
-            return function(*operands, is_number=self._epilogue.steps[step.operands[1]].kind == "number")
+            return function(*operands, is_number=self.epilogue.steps[step.operands[1]].kind == "number")
         return function(*operands)

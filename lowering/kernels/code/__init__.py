@@ -26,6 +26,7 @@ from opkiln.lowering.algorithms.indices import (
     unravel,
     within,
     word_type,
+    xor,
 )
 from opkiln.lowering.kernels.code.atomics import Word
 from opkiln.lowering.kernels.code.calls import Function, call_closure
@@ -111,4 +112,5 @@ __all__ = [
     "vector_type",
     "within",
     "word_type",
+    "xor",
 ]

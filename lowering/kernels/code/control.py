@@ -93,10 +93,12 @@ def _rebound(state: Sequence[Vec], values: Any) -> list[Vec]:
     return [replace(vector, value=value) for vector, value in zip(state, values, strict=True)]
 
 
-def fold(start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]]) -> list[Vec]:
+def fold(
+    start: Index, stop: Index, state: list[Vec], step: Callable[[Index, list[Vec]], list[Vec]], unroll: bool = False
+) -> list[Vec]:
     """A loop that carries vectors, in registers, from each step to the next."""
-    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
-        return step(start, state) if stop > start else state
+    if isinstance(start, int) and isinstance(stop, int) and (unroll or stop - start <= 1):
+        return functools.reduce(lambda state, i: step(i, state), range(start, stop), state)
     op = scf.ForOp(raw(start), raw(stop), raw(1), [vector.value for vector in state])
     with ir.InsertionPoint(op.body):
         after = step(Int(op.induction_variable), _rebound(state, op.inner_iter_args))

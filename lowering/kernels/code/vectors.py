@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
+from iree.compiler.dialects import vector as vector_dialect
 
 from opkiln.dialects.stablehlo import mlir
 from opkiln.dialects.stablehlo.mlir import create
@@ -65,6 +66,14 @@ class Vec:
         half = (len(parts) + 1) // 2
         first, second = cls.join(parts[:half]), cls.join(parts[half:])
         return first.pick(range(first.lanes + second.lanes), second.widened(first.lanes))
+
+    def scalars(self) -> list[Any]:
+        """Its lanes, as IR scalars."""
+        return [vector_dialect.extract(self.value, [], [i]) for i in range(self.lanes)]
+
+    def with_scalars(self, scalars: Sequence[Any]) -> "Vec":
+        value = vector_dialect.from_elements(vector_type(self.dtype, len(scalars)), scalars)
+        return Vec(value, self.dtype, len(scalars))
 
     def widened(self, lanes: int) -> "Vec":
         """With further lanes, of any value."""

@@ -38,7 +38,7 @@ class Concatenate(CpuKernel):
         return self.pixels * self.pieces
 
     def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
-        if len(self.widths) == self.pieces == 1 and output.is_flat:
+        if len(self.widths) == self.pieces == 1 and output.epilogue.is_flat:
             return self._run(operands[0], start * self.widths[0], stop * self.widths[0], output, 0, 0)
         firsts = list(itertools.accumulate((0, *self.widths)))
         for item in loop(start, stop):

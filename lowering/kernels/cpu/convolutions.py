@@ -15,7 +15,7 @@ from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.algorithms.phases import phases_as_groups
-from opkiln.lowering.algorithms.resampling import Resampling
+from opkiln.lowering.algorithms.resampling import Resampling, headroom
 from opkiln.lowering.kernels.calls import call
 from opkiln.lowering.kernels.cpu.channelwise import Channelwise
 from opkiln.lowering.kernels.cpu.direct import Direct
@@ -31,7 +31,6 @@ from opkiln.lowering.kernels.cpu.units import FLOAT32
 from opkiln.lowering.kernels.cpu.winograd import Winograd
 from opkiln.lowering.kernels.selection import Lowered, narrowest, readable, repeat_channels
 from opkiln.lowering.kernels.versions import Version
-from opkiln.lowering.rewrites.resampling import headroom
 
 
 def emit_convolution(plan: DensePlan | PlainPlan, x: Tensor, w: Tensor) -> Lowered:

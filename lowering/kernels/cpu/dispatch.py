@@ -16,6 +16,7 @@ from opkiln.lowering.kernels.cpu.executable import Arguments, Executable
 from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
 from opkiln.lowering.kernels.dispatch import Dispatcher, Launch
+from opkiln.lowering.kernels.epilogue import Epilogue
 from opkiln.lowering.kernels.samples import samples, specialised, variables_in
 from opkiln.lowering.rewrites import driver
 
@@ -31,7 +32,7 @@ class CpuDispatcher(Dispatcher):
         if self.nodes:
             executable.define_globals(self._module)
 
-    def _elementwise(self, x: Tensor) -> Elementwise:
+    def _elementwise(self, x: Tensor, epilogue: Epilogue) -> Elementwise:
         return Elementwise(self._unit.lanes(FLOAT32), product(x.shape[:-1]), x.shape[-1:])
 
     def _launch(self, launch: Launch) -> Operation:

@@ -36,10 +36,10 @@ class Gather(CpuKernel):
         return self.outer * self.count
 
     def emit(self, start: Index, stop: Index, operands: Sequence[Pointer], output: Output) -> None:
-        run = self.pixels if output.is_flat else 1
+        run = self.pixels if output.epilogue.is_flat else 1
         for outer, first, end in code.rows(start, stop, self.count):
             for index in loop(first, end):
-                for pixel in loop(0, 1 if output.is_flat else self.pixels):
+                for pixel in loop(0, 1 if output.epilogue.is_flat else self.pixels):
                     place = code.ravel([outer, index, pixel], [self.count, self.pixels])
                     for channel, lanes in code.cover(run * self.channels, self.lanes):
                         source = operands[0] + (

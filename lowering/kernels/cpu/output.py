@@ -29,7 +29,7 @@ class Output(Writer[Pointer]):
     @property
     def is_nontemporal(self) -> Size:
         """Whether results are stored past the caches."""
-        return self._epilogue.nontemporal > 0
+        return self.epilogue.nontemporal > 0
 
     @property
     def least_lanes(self) -> int:
@@ -45,17 +45,15 @@ class Output(Writer[Pointer]):
             super().write(part, pixel, channel + start)
 
     def store(self, place: Pointer, vector: Vec) -> None:
-        if allows(quarters := self._epilogue.nontemporal):
+        if allows(quarters := self.epilogue.nontemporal):
             place.store_nontemporal(vector, quarters == 4 or code.less(place.address // _PAGE % 4, quarters))
         else:
             place.store(vector)
 
     def prefetch(self, pixel: Index, channel: Index, lanes: int) -> None:
         """Start fetching what `write` will touch."""
-        element = pixel * self._epilogue.channels + channel
-        reads = [
-            source for step, source in zip(self._epilogue.steps, self._sources, strict=True) if step.kind == "each"
-        ]
+        element = pixel * self.epilogue.channels + channel
+        reads = [source for step, source in zip(self.epilogue.steps, self._sources, strict=True) if step.kind == "each"]
         for pointer in reads:
             (pointer + element).prefetch_run(lanes)
         for pointer in self._results:

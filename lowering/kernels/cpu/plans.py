@@ -9,7 +9,7 @@ from opkiln.dialects.stablehlo import hlo, sizes
 from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.sizes import product
 from opkiln.lowering.algorithms.indices import ceil_div
-from opkiln.lowering.algorithms.phases import phases_as_groups
+from opkiln.lowering.algorithms.phases import phases_as_groups, with_phases
 from opkiln.lowering.kernels import accuracy, costs
 from opkiln.lowering.kernels.cpu import pairing, search
 from opkiln.lowering.kernels.cpu.channelwise import Channelwise
@@ -56,14 +56,10 @@ class PlainPlan(NamedTuple):
 def plan_convolution(layer: ConvolutionLayer, machine: Machine) -> DensePlan | PlainPlan:
     unit, image = machine.unit, layer.image
     multiplier = unit.multiplier(layer.input_dtype, layer.weight_dtype, layer.dtype)
-    lanes, window = unit.lanes(multiplier.sum), image.window
+    lanes = unit.lanes(multiplier.sum)
     is_depthwise = layer.depth == 1 and layer.groups > 1 and layer.outputs // layer.groups <= lanes // 2
-    # Phases serve an lhs dilation only where the window is dense and padding is zero. Else the zeros are written.
-    has_phases = is_depthwise or not _shift(layer, multiplier)
-    steps = zip(window.lhs_dilation, window.strides, window.rhs_dilation, image.taps, strict=True)
-    kept = tuple(n if has_phases and s == d == 1 and n <= k else 1 for n, s, d, k in steps)
-    gaps = tuple(n // k - 1 for n, k in zip(window.lhs_dilation, kept, strict=True))
-    image = image.padded((), 0, (*gaps, 0)).with_window(lhs_dilation=kept)
+    # Phases need the padding to be zero.
+    image = with_phases(image, is_depthwise or not _shift(layer, multiplier))
     if is_depthwise:
         geometry = replace(image, shape=(*image.shape[:-1], layer.outputs)).geometry
         return PlainPlan(image, Channelwise(unit, "convolve", geometry, image.batch, layer.outputs, multiplier.sum))

@@ -1,0 +1,1 @@
+"""Kernels for GPUs, each written once for CUDA and Vulkan."""
