@@ -21,6 +21,7 @@ from opkiln.lowering import iree
 from opkiln.lowering.kernels import calls, code
 from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop
 from opkiln.lowering.kernels.cpu.dispatch import CpuDispatcher
+from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.kernels.cpu.executable import Job
 from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 from opkiln.lowering.kernels.cpu.output import Output
@@ -244,5 +245,6 @@ def compiled(target: Target) -> bytes:
         main.attributes["iree.reflection"] = ir.DictAttr.get({"libc": ir.StringAttr.get(" ".join(_LIBC))})
         with ir.InsertionPoint(main.add_entry_block()):
             func.ReturnOp([calls.call(_Start(), [Tensor.of(main.arguments[0])], (1,), INT64).value])
+        assert isinstance(target.unit, VectorUnit)
         CpuDispatcher(module, target.unit).run()
         return iree.compile_bytecode(program.bytecode(module), target.flags, _make_calls)

@@ -71,6 +71,9 @@ class GpuKernel(Kernel):
     def emit(self, group: Workgroup, operands: Sequence[Place], output: Output) -> None:
         """Generate the code of one thread."""
 
+    def __str__(self) -> str:
+        return f"{self.items} workgroups of {self.threads} threads"
+
 
 class ThreadKernel(GpuKernel):
     """A kernel whose threads have nothing to do with each other. Neighbours should take neighbouring memory."""

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import stream
+from iree.compiler.dialects import arith, memref, stream
 
 from opkiln.dialects.stablehlo import mlir
 from opkiln.dialects.stablehlo.mlir import Value, create
@@ -55,7 +56,10 @@ class CudaPlace(Place):
 
     @classmethod
     def of_binding(cls, binding: Value, dtype: DType, is_constant: bool) -> Self:
-        return cls(dtype, _start(_subspan(binding, code.scalar_type(dtype)), _GLOBAL), is_constant)
+        array = _subspan(binding, ir.IntegerType.get_signless(8), code.to_index(0))
+        start = cls(np.dtype(np.int8), _start(array, _GLOBAL), is_constant)
+        offset = arith.index_cast(mlir.element_type(code.INT64), memref.ExtractStridedMetadataOp(array).offset)
+        return (start + code.Int(offset)).holding(dtype)
 
     @classmethod
     def shared(cls, count: int, dtype: DType, lanes: int) -> Self:
@@ -85,7 +89,9 @@ class VulkanPlace(Place):
 
     @classmethod
     def of_binding(cls, binding: Value, dtype: DType, is_constant: bool) -> Self:
-        arrays = {lanes: _subspan(binding, _element(dtype, lanes)) for lanes in (1, 2, 4)}
+        # IREE wants another type of array where it finds the offset to be 0, so this is a 0 that it cannot see.
+        zero = stream.dispatch_workgroup_id(2)
+        arrays = {lanes: _subspan(binding, _element(dtype, lanes), zero) for lanes in (1, 2, 4)}
         return cls(dtype, arrays.__getitem__)
 
     @classmethod
@@ -111,11 +117,11 @@ def _element(dtype: DType, lanes: int) -> Any:
     return code.vector_type(dtype, lanes) if lanes > 1 else code.scalar_type(dtype)
 
 
-def _subspan(binding: Value, element: Any) -> Value:
+def _subspan(binding: Value, element: Any, offset: Value) -> Value:
     # The length is of no account, as long as IREE does not take it for a bound.
     layout = ir.StridedLayoutAttr.get(ir.ShapedType.get_dynamic_stride_or_offset(), [1])
     type_ = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element, layout)
-    array: Value = stream.binding_subspan(type_, binding, code.to_index(0), [code.to_index(2**31 - 1)])
+    array: Value = stream.binding_subspan(type_, binding, offset, [code.to_index(2**31 - 1)])
     return array
 
 
