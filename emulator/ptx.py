@@ -13,6 +13,8 @@ from emulator.errors import KernelFault
 from emulator.lanes import TYPES, UNSIGNED, DType
 from emulator.memory import GlobalMemory
 
+# The distance between the addresses of a kernel's parameters.
+PARAMETER_STRIDE = 1 << 16
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/|^\s*?\.(?:loc|file)\s[^\n]*", re.S | re.M)
 _FUNCTION = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)([{;])")
 _STATEMENT = re.compile(r"\s*([{}]|[\w$]+\s*:(?!:)|[^;]*;)")
@@ -130,6 +132,8 @@ class Module:
         directives = {key: [int(number) for number in numbers.split(",")] for key, numbers in found}
         kernel = Kernel(name, self._source, directives, dict(self.variables))
         kernel.parameter_sizes = {each[5]: _layout(each)[0] for each in _VARIABLE.finditer(function.parameters)}
+        for index, parameter in enumerate(kernel.parameter_sizes):
+            kernel.variables[parameter] = Variable("param", index * PARAMETER_STRIDE)
         self._inline(kernel, function, {}, "")
         if self._shared:
             used = set(_NAME.findall(" ".join(" ".join(each.operands) for each in kernel.statements)))

@@ -10,6 +10,7 @@ from emulator.errors import KernelFault
 from emulator.instructions.integer import UFUNCS
 from emulator.lanes import TYPES, UNSIGNED, Array, both, compact, first_lane, join, select, split, uniform
 from emulator.memory import BASE
+from emulator.ptx import PARAMETER_STRIDE
 from emulator.state import Threads
 
 # Where the other spaces lie among generic addresses.
@@ -17,7 +18,7 @@ _WINDOWS = {"shared": 0x1000 << 32, "local": 0x1001 << 32}
 _SPACES = {"global": "global", "const": "global", "shared": "shared", "shared::cta": "shared"}
 _SPACES |= {"local": "local", "param": "local", "param::func": "local"}
 _HINTS = r"volatile|weak|relaxed|acquire|release|acq_rel|cta|gpu|sys|nc|ca|cg|cs|lu|cv|wb|wt|L1::\w+|L2::\d+B"
-_QUALIFIERS = f"(.({'|'.join(_SPACES)}|param::entry|{_HINTS}))*"
+_QUALIFIERS = f"(.({'|'.join(_SPACES)}|{_HINTS}))*"
 _ATOMICS: dict[str, Callable[..., Array]] = {
     **UFUNCS,
     "exch": lambda old, value: value,
@@ -106,16 +107,19 @@ def _load(instruction: Instruction) -> Step:
     targets, source = instruction.operands
     dtype, declared = instruction.dtype, space_of(instruction)
     writes = instruction.writers(targets, dtype)
-    size, (base, offset) = dtype.itemsize * len(writes), instruction.address_parts(source)
+    size, address = dtype.itemsize * len(writes), instruction.address(source)
 
     def load_argument(threads: Threads) -> None:
-        values = np.frombuffer(threads.batch.launch.arguments[base], dtype, len(writes), offset)
-        for write, value in zip(writes, values.reshape(-1, 1, 1), strict=True):
-            write(threads.registers, value)
+        """LLVM may choose between parameters by their addresses."""
+        arguments, addresses = list(threads.batch.launch.arguments.values()), address(threads.registers)
+        places = [divmod(each, PARAMETER_STRIDE) for each in addresses.ravel().tolist()]
+        values = np.stack([np.frombuffer(arguments[index], dtype, len(writes), start) for index, start in places], 1)
+        for write, value in zip(writes, values, strict=True):
+            write(threads.registers, value.reshape(addresses.shape))
 
-    if base in instruction.kernel.parameter_sizes:
+    variable = instruction.kernel.variables.get(instruction.address_parts(source)[0])
+    if "param" in instruction and not (variable and variable.space == "local"):
         return load_argument
-    address = instruction.address(source)
 
     def load(threads: Threads) -> None:
         # LLVM widens an aligned load past the end of its data, which cannot fault. The extra bytes are poison.

@@ -163,3 +163,10 @@ def test_mma(depth, sums, left, right):
 def test_fresh_memory_is_not_a_number():
     found = results("ld.shared.b32 %r2, [tile];", before=TILE)
     assert all(np.isnan(found.view(dtype)).all() for dtype in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
+
+
+def test_a_parameter_is_chosen_by_its_address():
+    body = """mov.b64 %d1, p1; mov.b64 %d2, p2; setp.eq.u32 %p0, %t, 1; selp.b64 %d1, %d1, %d2, %p0;
+    ld.param.b64 %d0, [%d1]; ld.global.b32 %r2, [%d0];"""
+    found, _ = launch(body + STORE, np.zeros(3, np.int32), np.int32([7]), np.int32([9]), threads=3)
+    assert found[0].tolist() == [9, 7, 9]
