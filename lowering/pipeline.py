@@ -101,7 +101,7 @@ def passes(target: Target, generator: Generator | None) -> list[Pass]:
     if generator:
         found += [
             _rewriting("sink-layouts", LAYOUTS),
-            _rewriting("select-memory-ops", generator.memory_ops.rewrites()),
+            Pass("select-memory-ops", partial(_select_memory_ops, generator.memory_ops)),
             _rewriting("sink-reshapes", [reshape_last, merge_reshapes]),
             Pass("generate-kernels", _generate_kernels),
         ]
@@ -149,6 +149,10 @@ def _select_layers(state: Compilation) -> list[Remark]:
         return result
 
     return driver.apply(state.module, [to_kernel])
+
+
+def _select_memory_ops(ops: MemoryOps, state: Compilation) -> list[Remark]:
+    return [remark for stage in (ops.formulas, ops.rewrites()) if stage for remark in driver.apply(state.module, stage)]
 
 
 def _shapes(op: Operation) -> str:

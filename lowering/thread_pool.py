@@ -21,10 +21,10 @@ from opkiln.lowering import iree
 from opkiln.lowering.kernels import calls, code
 from opkiln.lowering.kernels.code import INT64, Condition, Function, Index, Int, Pointer, Word, branch, less, loop
 from opkiln.lowering.kernels.cpu.dispatch import CpuDispatcher
-from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.kernels.cpu.executable import Job
 from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 from opkiln.lowering.kernels.cpu.output import Output
+from opkiln.lowering.kernels.cpu.units import VectorUnit
 from opkiln.lowering.targets import Target
 
 _LIBC = ("calloc", "clock_gettime", "pthread_create", "sched_yield", "sem_init", "sem_post", "sem_wait")

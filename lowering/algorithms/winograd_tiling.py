@@ -9,13 +9,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from opkiln.dialects.stablehlo import hlo
-from opkiln.dialects.stablehlo.sizes import Size, allows, product, smaller
+from opkiln.dialects.stablehlo.sizes import Size, allows, larger, product, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms import toom_cook
 from opkiln.lowering.algorithms.geometry import Axis, Geometry, Pixel, coordinates
-from opkiln.lowering.algorithms.indices import Condition, Index, ceil_div, every, less, ravel, unravel
+from opkiln.lowering.algorithms.indices import Condition, Index, ceil_div, every, less, ravel, unravel, within
 from opkiln.signature import Array
 
 # Keeps the unrolled transforms quick to compile.
@@ -113,6 +114,20 @@ class AxisTiling:
         return patch // self.classes * (self.size * self.step) + patch % self.classes
 
 
+class PatchLine(NamedTuple):
+    """Where a patch's points lie along one axis."""
+
+    start: Index
+    step: int
+    pitch: Size
+    limit: Size | None  # Past it, and before 0, is padding or what no window reads.
+
+    def at(self, point: Index) -> tuple[Index, Condition]:
+        """The offset, and whether to read it."""
+        is_read = self.limit is None or within(self.start + point * self.step, self.limit)
+        return self.start * self.pitch + point * self.step * self.pitch, is_read
+
+
 @dataclass(frozen=True)
 class Tiling:
     geometry: Geometry
@@ -180,6 +195,21 @@ class Tiling:
         """A patch's first output."""
         image, *places = unravel(patch, [cut.count for cut in self.cuts])
         return self.geometry.pixel_at(image, [cut.first_output(i) for cut, i in zip(self.cuts, places, strict=True)])
+
+    def inputs(self, patch: Index, phase: Index) -> tuple[Index, list[PatchLine]]:
+        """The offset of a patch's image, and where its points are in that."""
+        (_, image, first), lines = self.locate(patch), []
+        for cut, at, shift in zip(self.cuts, first, self.phase(phase), strict=True):
+            axis = cut.axis
+            start = at * axis.stride + cut.tap(shift, 0) * axis.dilation - axis.before
+            limit = larger(0, smaller(axis.size, axis.reach)) if axis.is_padded or cut.size > 1 else None
+            lines.append(PatchLine(start, cut.step * axis.stride, axis.pitch, limit))
+        return image * self.geometry.batch_pitch, lines
+
+    @property
+    def shared_taps(self) -> int:
+        """Those of one phase that every window has."""
+        return math.prod(max(0, cut.shared_taps) for cut in self.cuts)
 
     @cached_property
     def band_patches(self) -> Size:

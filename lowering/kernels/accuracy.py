@@ -15,11 +15,34 @@ from opkiln.signature import Array
 FEW = 4
 # Multiples of one part in this many count as whole numbers, since their plain sums are exact too.
 _FINEST_FRACTION = 16
+# The most that a pixel's norm may be, over that of the average pixel of any window in its patch. On even data, the
+# worst filters use up an eighth of their tolerance.
+_MOST_CONTRAST = 6.5
+# Below this, squares may have underflowed.
+_LEAST_ENERGY = 1e-30
 
 
 def is_dominated(largest: Any, magnitude: Any) -> Any:
     """From arrays or from vectors. Zeros alone are not, since every algorithm gives 0 for them."""
     return (magnitude > 0) & (magnitude <= largest * FEW)
+
+
+def can_be_fit(terms: int) -> bool:
+    """In a shorter window, a few values would dominate even in noise."""
+    return terms >= 6 * FEW
+
+
+def least_energy(brightest: Vec, magnitude: Vec, taps: int) -> Vec:
+    """What a window must have, in a patch with a pixel of that energy, or sum of squares. It is 0 only for zeros."""
+    return (brightest * (taps / _MOST_CONTRAST**2)).maximum(
+        magnitude.minimum(magnitude.like(_LEAST_ENERGY), True), True
+    )
+
+
+def is_fit(magnitude: Vec, energy: Vec, least: Vec) -> Vec:
+    """Whether a window is bright and even enough for Winograd's algorithm not to show."""
+    # So many equal values have a squared magnitude of so many times their energy. Overflow gives a NaN here.
+    return (energy - least >= 0) & (magnitude * magnitude >= energy * (FEW + 0.1))
 
 
 class Summary(NamedTuple):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.mlir import Operation
@@ -23,6 +24,9 @@ _MOST_PARTS = 8
 
 
 class MemoryOps(ABC):
+    # For formulas that have a kernel as a whole, before their parts get any.
+    formulas: ClassVar[tuple[Rewrite, ...]] = ()
+
     @abstractmethod
     def rewrites(self) -> list[Rewrite]: ...
 

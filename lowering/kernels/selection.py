@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -13,13 +13,20 @@ from opkiln.dialects.stablehlo.sizes import product
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.resampling import Resampling, resampled
 from opkiln.lowering.kernels import elementwise
-from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.layers import ConvolutionLayer, Image
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Declined
 from opkiln.signature import HALVES, DType, dtypes
 
-Lowered = tuple[Tensor, Kernel]
+
+class Method(Protocol):
+    """A kernel, or a plan of several. Its text gives the details."""
+
+    @property
+    def name(self) -> str: ...
+
+
+Lowered = tuple[Tensor, Method]
 (_FLOAT32,) = dtypes("float32")
 
 

@@ -4,7 +4,6 @@ Every output is rounded at the scale of its whole patch. So no window may be muc
 pixel, as beside the edge of a mask or a no-data sentinel. Brightness is measured as energy, the sum of squares.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,12 +17,6 @@ from opkiln.lowering.kernels.cpu.patches import input_pixels
 from opkiln.lowering.kernels.cpu.units import FLOAT32, INT32, VectorUnit
 from opkiln.signature import Array
 
-# The most that a pixel's norm may be, over that of the average pixel of any window in its patch. On even data, the
-# worst filters use up an eighth of their tolerance.
-_MOST_CONTRAST = 6.5
-# Below this, squares may have underflowed.
-_LEAST_ENERGY = 1e-30
-
 
 @dataclass(frozen=True)
 class PatchGuard:
@@ -32,18 +25,12 @@ class PatchGuard:
     channels: int  # Of one group.
 
     @property
-    def taps(self) -> int:
-        """Those of one phase that every window has."""
-        return math.prod(max(0, cut.shared_taps) for cut in self.tiling.cuts)
-
-    @property
     def terms(self) -> int:
-        return self.taps * self.tiling.phases * self.channels
+        return self.tiling.shared_taps * self.tiling.phases * self.channels
 
     @property
     def can_pass(self) -> bool:
-        """In a shorter window, a few values would dominate even in noise."""
-        return self.terms >= 6 * accuracy.FEW
+        return accuracy.can_be_fit(self.terms)
 
     @property
     def cycles(self) -> float:
@@ -60,15 +47,12 @@ class PatchGuard:
             sums = self._measure(image, zeros, patch, range(first, min(first + together, tiling.points)))
             magnitudes += sums[::2]
             energies += sums[1::2]
-        brightest = code.largest(code.lane_sums(energies)) * (self.taps / _MOST_CONTRAST**2)
-        # Only a patch of zeros may have less than the least energy.
-        floor = code.total(magnitudes).minimum(brightest.like(_LEAST_ENERGY), is_number=True)
-        least = code.largest([brightest, floor]).across(lambda *pair: code.largest(pair))
+        brightest, magnitude = code.largest(code.lane_sums(energies)), code.total(magnitudes)
+        least = accuracy.least_energy(brightest, magnitude, tiling.shared_taps).across(lambda *pair: code.largest(pair))
         windows = (code.lane_sums(toom_cook.transform(self._windows, sums)) for sums in (magnitudes, energies))
         first_output, verdicts = tiling.locate(patch).at, []
         for i, (magnitude, energy) in enumerate(zip(*windows, strict=True)):
-            # So many equal values have a squared magnitude of so many times their energy. Overflow gives a NaN here.
-            is_fit = (energy - least >= 0) & (magnitude * magnitude >= energy * (accuracy.FEW + 0.1))
+            is_fit = accuracy.is_fit(magnitude, energy, least)
             verdicts.append((is_fit | self._is_past_the_edge(first_output, i * lanes)).is_all())
         return code.every(verdicts)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from opkiln.dialects.stablehlo import sizes
 from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.lowering.algorithms import toom_cook
-from opkiln.lowering.algorithms.winograd_tiling import Tiling
+from opkiln.lowering.algorithms.winograd_tiling import PatchLine, Tiling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Pointer, Vec, ceil_div
 from opkiln.signature import Array
@@ -34,14 +34,10 @@ def fetch_inputs(tiling: Tiling, image: Pointer, patch: Index, turn: Index, turn
 
 def input_pixels(tiling: Tiling, image: Pointer, zeros: Pointer, patch: Index, phase: Index) -> list[Pointer]:
     """The pixel at each point of a patch, or `zeros` where that is padding or no window reads it."""
-    _, index, first = tiling.locate(patch)
-    lines = []
-    for cut, at, shift in zip(tiling.cuts, first, tiling.phase(phase), strict=True):
-        axis = cut.axis
-        start = at * axis.stride + cut.tap(shift, 0) * axis.dilation - axis.before
-        limit = sizes.larger(0, sizes.smaller(axis.size, axis.reach)) if axis.is_padded or cut.size > 1 else None
-        lines.append(_line(start, cut.points, cut.step * axis.stride, axis.pitch, limit))
-    return _grid(image + index * tiling.geometry.batch_pitch, zeros, lines)
+    origin, lines = tiling.inputs(patch, phase)
+    return _grid(
+        image + origin, zeros, [_points(line, cut.points) for line, cut in zip(lines, tiling.cuts, strict=True)]
+    )
 
 
 def output_pixels(tiling: Tiling, outputs: Pointer, channels: int, zeros: Pointer, patch: Index) -> list[Pointer]:
@@ -50,13 +46,12 @@ def output_pixels(tiling: Tiling, outputs: Pointer, channels: int, zeros: Pointe
     shape, lines = tiling.geometry.outputs, []
     for i, (cut, at) in enumerate(zip(tiling.cuts, first, strict=True)):
         limit = shape[i] if cut.overhangs else None
-        lines.append(_line(at, cut.size, cut.step, sizes.product(shape[i + 1 :]) * channels, limit))
+        lines.append(_points(PatchLine(at, cut.step, sizes.product(shape[i + 1 :]) * channels, limit), cut.size))
     return _grid(outputs + index * (tiling.geometry.pixels * channels), zeros, lines)
 
 
-def _line(start: Index, count: int, step: int, pitch: Size, limit: Size | None) -> _Line:
-    base = start * pitch
-    return [(base + i * step * pitch, limit is None or code.within(start + i * step, limit)) for i in range(count)]
+def _points(line: PatchLine, count: int) -> _Line:
+    return list(map(line.at, range(count)))
 
 
 def _grid(origin: Pointer, zeros: Pointer, lines: Sequence[_Line]) -> list[Pointer]:

@@ -17,7 +17,7 @@ from opkiln.lowering.algorithms import indices
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Int, Vec, ceil_div
 from opkiln.lowering.kernels.epilogue import Epilogue, Writer
-from opkiln.lowering.kernels.gpu import spirv
+from opkiln.lowering.kernels.gpu import spelling
 from opkiln.lowering.kernels.gpu.kernel import GpuKernel, Workgroup
 from opkiln.lowering.kernels.gpu.memory import CudaPlace, Place, VulkanPlace
 from opkiln.lowering.kernels.gpu.units import GpuUnit
@@ -86,8 +86,7 @@ class GpuExecutable:
             code.branch(is_exact or code.less(number, self.kernel.items), emit)
             func.ReturnOp([])
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(block.arguments.types), []))
-        if not self.unit.is_cuda:
-            spirv.respell(function)
+        spelling.respell(function, self.unit.is_cuda)
 
     def _number(self) -> Index:
         column, row = (code.from_index(stream.dispatch_workgroup_id(axis)) for axis in range(2))

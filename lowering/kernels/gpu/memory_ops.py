@@ -10,6 +10,7 @@ from opkiln.lowering.algorithms.resampling import resampled
 from opkiln.lowering.kernels.gpu.copy import Concatenate, Copy, Transpose
 from opkiln.lowering.kernels.gpu.reduction import Reduction
 from opkiln.lowering.kernels.gpu.resample import resample
+from opkiln.lowering.kernels.gpu.softmax import fuse_softmax
 from opkiln.lowering.kernels.gpu.units import GpuUnit, common_lanes
 from opkiln.lowering.kernels.memory_ops import MemoryOps, is_mirrored
 from opkiln.lowering.kernels.views import MOVES, View
@@ -24,6 +25,7 @@ _LEAST_TRANSPOSED = 8
 @dataclass(frozen=True)
 class GpuMemoryOps(MemoryOps):
     unit: GpuUnit
+    formulas = (fuse_softmax,)
 
     def rewrites(self) -> list[Rewrite]:
         return [

@@ -30,18 +30,20 @@ def taking(rank: int) -> Iterator[None]:
         _rank.reset(token)
 
 
-def best_gemm(unit: GpuUnit, product: Product) -> Gemm:
-    ranked = _ranked(unit, product)
+def best_gemm(unit: GpuUnit, product: Product, may_split: bool = True) -> Gemm:
+    ranked = _ranked(unit, product, may_split)
     return ranked[min(_rank.get(), len(ranked) - 1)]
 
 
 @functools.lru_cache(256)
-def _ranked(unit: GpuUnit, product: Product) -> list[Gemm]:
+def _ranked(unit: GpuUnit, product: Product, may_split: bool) -> list[Gemm]:
     places = samples([(product.rows, product.columns, product.terms, product.layers)], product)[::-3]
     if places == [{}]:
-        return candidates(unit, product)
+        return candidates(unit, product, may_split)
     at_samples = [specialised(product, sample) for sample in places]
-    options = dict.fromkeys(replace(k, product=product) for p in at_samples for k in candidates(unit, p)[:_FINALISTS])
+    options = dict.fromkeys(
+        replace(k, product=product) for p in at_samples for k in candidates(unit, p, may_split)[:_FINALISTS]
+    )
     fitting = [k for k in options if k.shared_bytes <= unit.shared]
     times = {
         k: [
@@ -55,13 +57,13 @@ def _ranked(unit: GpuUnit, product: Product) -> list[Gemm]:
     return sorted(fitting, key=lambda k: sum((time / best) ** 4 for time, best in zip(times[k], least, strict=True)))
 
 
-def candidates(unit: GpuUnit, product: Product) -> list[Gemm]:
+def candidates(unit: GpuUnit, product: Product, may_split: bool = True) -> list[Gemm]:
     """For fixed sizes: each tile with its best number of parts, the fastest first."""
     found = []
     for tile in _tiles(unit, product.multiplier):
         whole = Gemm(unit, product, tile)
         most = min(sizes.fixed(whole.steps), 4 * unit.processors // sizes.fixed(whole.items))
-        options = [whole, *(replace(whole, splits=n) for n in _SPLITS[1:] if n <= most)]
+        options = [whole, *(replace(whole, splits=n) for n in _SPLITS[1:] if may_split and n <= most)]
         found.append(min(((k.cycles, k) for k in options), key=lambda pair: pair[0]))
     return [kernel for _, kernel in sorted(found, key=lambda pair: pair[0])]
 

@@ -10,16 +10,19 @@ from opkiln.dialects.stablehlo.sizes import Shape, product
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
 from opkiln.lowering.algorithms.phases import phases_as_groups, with_phases
 from opkiln.lowering.algorithms.resampling import Resampling, headroom
+from opkiln.lowering.algorithms.winograd_tiling import Tiling
 from opkiln.lowering.kernels.calls import call
 from opkiln.lowering.kernels.gpu import search
 from opkiln.lowering.kernels.gpu.channelwise import Channelwise
 from opkiln.lowering.kernels.gpu.gemm import MOST_TERMS, Gemm, Product
+from opkiln.lowering.kernels.gpu.halo import Halo
 from opkiln.lowering.kernels.gpu.matrices import Patches, Strided
 from opkiln.lowering.kernels.gpu.panels import chunk_of
 from opkiln.lowering.kernels.gpu.reduction import DepthwiseGradient, Reduction
 from opkiln.lowering.kernels.gpu.resample import resample
 from opkiln.lowering.kernels.gpu.tiles import Multiplier
 from opkiln.lowering.kernels.gpu.units import GpuUnit
+from opkiln.lowering.kernels.gpu.winograd import best_winograd
 from opkiln.lowering.kernels.selection import Lowered, Selector, readable
 from opkiln.lowering.layers import ConvolutionLayer, Image
 from opkiln.lowering.rewrites import driver
@@ -47,11 +50,19 @@ class GpuSelector(Selector):
             kernel = Channelwise(self.unit, "convolve", geometry, image.batch, layer.outputs, multiplier.sum, outputs)
             return call(kernel, [readable(t, multiplier.sum) for t in (x, w)], shape, multiplier.sum), kernel
         x, terms = readable(x, multiplier.lhs), geometry.taps * layer.depth
-        w, weights = self._weights(phases_as_groups(w, geometry, layer.groups), multiplier)
+        is_plain = multiplier.lhs == _FLOAT32 and layer.groups == geometry.phases == 1
+        if is_plain and (halo := Halo.best(self.unit, geometry, image.batch, layer.depth, outputs)):
+            filled = hlo.pad(hlo.convert(w, _FLOAT32), (*((0, 0),) * 3, (0, -outputs % 4)))
+            return call(halo, [x, filled], shape, _FLOAT32), halo
+        packed, weights = self._weights(phases_as_groups(w, geometry, layer.groups), multiplier)
         patches = Patches(x.dtype, True, geometry, layer.groups, layer.depth)
         rows, phased = image.batch * geometry.pixels, geometry if geometry.phases > 1 else None
         job = Product(multiplier, patches, weights, rows, outputs, terms, geometry.phases, layer.groups, phased)
-        return self.gemm(job, x, w, shape)
+        if is_plain and not layer.exact and x.dtype == _FLOAT32 and w.array is not None and geometry.taps > 1:
+            direct, w = search.best_gemm(self.unit, job), hlo.convert(w, _FLOAT32)
+            if plan := best_winograd(self.unit, direct, list(Tiling.options(geometry)), image.batch, w):
+                return plan.emit(x, w, packed), plan
+        return self.gemm(job, x, packed, shape)
 
     def convolve_resized(self, x: Tensor, axes: list[Resampling], w: Tensor, exact: bool) -> Lowered | None:
         is_growing = sizes.allows(product(axis.outputs for axis in axes) >= _LEAST_GROWTH * product(x.shape[1:3]))

@@ -1,4 +1,4 @@
-"""Vectors are written with LLVM's ops, which IREE leaves alone. For Vulkan they become ones that SPIR-V has."""
+"""Vectors are written with LLVM's ops. On GPUs, IREE wants some spelled as MLIR's, and for Vulkan all of them."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from iree.compiler.dialects import vector
 
 from opkiln.dialects.stablehlo.mlir import Operation, create
 
-_NAMES = {
-    "llvm.bitcast": "arith.bitcast",
+_MATH = {
     "llvm.intr.fabs": "math.absf",
     "llvm.intr.floor": "math.floor",
     "llvm.intr.ceil": "math.ceil",
@@ -16,13 +15,14 @@ _NAMES = {
     "llvm.intr.rint": "math.roundeven",
     "llvm.intr.round": "math.round",
 }
+_NAMES = _MATH | {"llvm.bitcast": "arith.bitcast"}
 
 
-def respell(function: Any) -> None:
+def respell(function: Any, is_cuda: bool) -> None:
     found: list[Operation] = []
 
     def visit(op: Operation) -> Any:
-        if op.name.startswith("llvm."):
+        if op.name in _MATH or (op.name.startswith("llvm.") and not is_cuda):
             found.append(op)
         return ir.WalkResult.ADVANCE
 
