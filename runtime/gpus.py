@@ -1,27 +1,29 @@
 """The Vulkan and CUDA devices of this machine."""
 
-import ctypes
 import math
 import os
 import re
+import sys
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import iree.runtime as rt
 
 from opkiln.errors import InvalidValueError, UnavailableError, UnsupportedError
-from opkiln.runtime import devices
-from opkiln.runtime.transfers import Staging
+from opkiln.runtime import cuda, devices
+from opkiln.runtime.transfers import Staging, submit
 
 APIS = ("vulkan", "cuda")
 _ADVICE = {
     "vulkan": "Install the Vulkan 1.3 driver of your GPU, or Mesa's lavapipe, which runs Vulkan on the CPU",
     "cuda": "Running a CUDA module takes an NVIDIA GPU and its driver; compiling and saving one does not",
 }
+_LINK_ADVICE = "The driver is there as libcuda.so.1: make a link to it named libcuda.so, in a folder on LD_LIBRARY_PATH"
 # Vulkan's kinds of device, the most wanted first.
 _KINDS = ("discrete", "integrated", "virtual", "other", "cpu")
 # What a module may need of a Vulkan device, and the features in IREE's spelling that make it up.
@@ -37,6 +39,7 @@ LONG_LOOPS = "long loops"
 # The first lavapipe that is known to run a loop to its end.
 _MESA_WITH_LONG_LOOPS = (26, 2)
 
+_T = TypeVar("_T")
 _lock = threading.Lock()
 _started_in: dict[str, int] = {}
 _connections: "weakref.WeakValueDictionary[Gpu, Connection]" = weakref.WeakValueDictionary()
@@ -97,7 +100,7 @@ class Gpu:
     def connect(self) -> "Connection":
         _refuse_after_fork(self.api)
         with _lock:
-            if (connection := _connections.get(self)) is None:
+            if (connection := _connections.get(self)) is None or connection.has_failed:
                 try:
                     connection = _connections[self] = Connection(self, partial(self._driver.create_device, self._entry))
                 except (RuntimeError, ValueError) as error:
@@ -112,29 +115,82 @@ class Connection:
     """An open device. It closes when the last module and the last array on it are gone."""
 
     def __init__(self, gpu: Gpu, open_device: Callable[[], Any]) -> None:
-        with _keeping_cuda_context() if gpu.api == "cuda" else nullcontext():
-            self.gpu, self._device = gpu, open_device()
-            self._context = _cuda_context() if gpu.api == "cuda" else None
+        self.gpu, self.is_cuda, self.has_failed, self._pid = gpu, gpu.api == "cuda", False, os.getpid()
+        # Freed buffers with their addresses, by size. IREE's own cache would free each of them twice on CUDA.
+        self.spares: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
+        theirs = cuda.current_context() if self.is_cuda else None
+        try:
+            self.device = open_device()
+            self._context = cuda.current_context() if self.is_cuda else None
+        finally:
+            cuda.set_context(theirs)
+
+    def enter(self) -> int | None:
+        """Make the device ready for the calling thread. Gives the context to set afterwards.
+
+        CUDA works on a thread's current context, which is also the current device of PyTorch and other libraries.
+        """
+        if self._pid != os.getpid():
+            _refuse_after_fork(self.gpu.api)
+        if not self._context or (theirs := cuda.current_context()) == self._context:
+            return None
+        cuda.set_context(self._context)
+        return theirs
 
     @contextmanager
-    def entered(self) -> Iterator[Any]:
-        """IREE's device, ready for the calling thread."""
-        _refuse_after_fork(self.gpu.api)
-        if not self._context:
-            yield self._device
+    def entered(self) -> Iterator[None]:
+        theirs = self.enter()
+        try:
+            yield
+        finally:
+            cuda.set_context(theirs)
+
+    def release(self, owner: object, attribute: str) -> None:
+        """For a finalizer, which may run on any thread: drop what an attribute holds of this device's."""
+        if sys.is_finalizing() or self._pid != os.getpid():
+            devices.keep_forever((self, getattr(owner, attribute)))
             return
-        # CUDA works on a thread's current context, and IREE sets that only in the thread that opens the device.
-        with _keeping_cuda_context():
-            _cuda_driver().cuCtxSetCurrent(self._context)
-            yield self._device
+        with self.entered():
+            setattr(owner, attribute, None)
+            self.trim()
+
+    def trim(self) -> None:
+        """Give back the memory that is kept for reuse."""
+        self.spares.clear()
+
+    def making_room(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        try:
+            return function(*arguments)
+        except (RuntimeError, MemoryError) as error:
+            if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
+                raise
+        self.trim()
+        return function(*arguments)
+
+    def wait_for_all_streams(self) -> None:
+        if not sys.is_finalizing() and self._pid == os.getpid():
+            with self.entered():
+                cuda.driver().cuCtxSynchronize()
+
+    def check_queue(self) -> None:
+        """After one launch that CUDA refuses, IREE's queue fails all later work. The device is then opened anew.
+
+        That cannot help after a fault within a kernel, which ends CUDA for the whole process.
+        """
+        if self.is_cuda and not cuda.driver().cuCtxSynchronize():
+            try:
+                submit(self.device, rt.HalCommandBuffer(self.device))
+            except (RuntimeError, ValueError):
+                self.has_failed = True
+                self.trim()
 
     @cached_property
     def staging(self) -> Staging:
-        return Staging(self._device, self.gpu.api)
+        return Staging(self.device)
 
     def has_vulkan_feature(self, name: str) -> bool:
         """The bindings have no such query, but the module of IREE's that compiled code calls does."""
-        module = rt.create_hal_module(devices.instance(), self._device)
+        module = rt.create_hal_module(devices.instance(), self.device)
         context = rt.VmContext(devices.instance(), [module])
         index, device, arguments, answer = (rt.VmVariantList(3) for _ in range(4))
         index.push_int(0)
@@ -161,7 +217,8 @@ def _present(api: str) -> list[Gpu]:
         driver = rt.get_driver(api)
         gpus = [Gpu(api, driver, entry) for entry in driver.query_available_devices()]
     except (RuntimeError, ValueError) as error:
-        raise UnavailableError(f"no {api} device: {_cause(error)}. {_ADVICE[api]}") from None
+        advice = _LINK_ADVICE if api == "cuda" and cuda.is_hidden_from_iree() else _ADVICE[api]
+        raise UnavailableError(f"no {api} device: {_cause(error)}. {advice}") from None
     if not gpus:
         raise UnavailableError(f"no {api} device: the driver lists none. {_ADVICE[api]}")
     _started_in[api] = os.getpid()
@@ -195,28 +252,6 @@ def arch_of(target: str, device: int | str | None = None) -> str | None:
         return find(target, index).arch if target == "cuda" else None
     except UnavailableError:
         return None
-
-
-@cache
-def _cuda_driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-
-
-def _cuda_context() -> ctypes.c_void_p:
-    _cuda_driver().cuCtxGetCurrent(ctypes.byref(context := ctypes.c_void_p()))
-    return context
-
-
-@contextmanager
-def _keeping_cuda_context() -> Iterator[None]:
-    """The thread's current context is also the current device of PyTorch and other libraries."""
-    theirs = _cuda_context()
-    try:
-        yield
-    finally:
-        # With none to go back to, ours stays: a buffer can be freed only under a context.
-        if theirs:
-            _cuda_driver().cuCtxSetCurrent(theirs)
 
 
 def _refuse_after_fork(api: str) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, UnsupportedError, blame, require
 from opkiln.runtime import devices, gpus, memory, module_file, processor
-from opkiln.runtime.device_array import DeviceArray
+from opkiln.runtime.device_array import DeviceArray, is_cuda_tensor
 from opkiln.runtime.files import FilePath
+from opkiln.runtime.gpu_session import GpuSession
 from opkiln.runtime.module_file import Manifest
-from opkiln.runtime.session import CpuSession, GpuSession
+from opkiln.runtime.session import CpuSession
 from opkiln.runtime.shapes import Shapes
 from opkiln.signature import Array, TensorSpec, as_array
 
@@ -62,7 +63,7 @@ class Module:
         """Like a call, but from a list and to a list."""
         types, (known, shapes) = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments], self._last
         if types != known:
-            arguments = _conform(arguments, self.manifest)
+            arguments = self._conform(arguments)
             shapes = tuple(x.shape for x in arguments)
             self._last = [(x.shape, x.dtype) for x in arguments], shapes
         results: list[Array] = self._in_a_session("run", arguments, shapes)
@@ -72,14 +73,21 @@ class Module:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
-        arrays = _conform(arguments, self.manifest)
-        results = self._in_a_session("run_on_device", arrays, tuple(x.shape for x in arrays))
+        types = [(x.shape, x.dtype) if type(x) is DeviceArray else None for x in arguments]
+        known, shapes = self._last
+        if types != known:
+            arguments = self._conform(arguments)
+            shapes = tuple(x.shape for x in arguments)
+            self._last = [(x.shape, x.dtype) for x in arguments], shapes
+        results = self._in_a_session("run_on_device", arguments, shapes)
         return results[0] if len(results) == 1 else tuple(results)
 
     def to_device(self, array: Any) -> Array | DeviceArray:
         """Copy an argument to where the module runs, once for many calls."""
         if self.manifest.target == "cpu":
             return memory.aligned_copy(as_array(array))
+        if self.manifest.target == "cuda" and is_cuda_tensor(array):
+            return DeviceArray.borrow(self._gpu().connect(), array).copy()
         return DeviceArray.upload(self._gpu().connect(), as_array(array))
 
     def save(self, path: FilePath) -> None:
@@ -92,6 +100,24 @@ class Module:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
+
+    def _conform(self, arguments: Sequence[Any]) -> tuple[Array | DeviceArray, ...]:
+        """The arguments as arrays of their specs' dtypes."""
+        specs, target = self.manifest.inputs, self.manifest.target
+        if len(arguments) != len(specs):
+            names = ", ".join(str(spec.name) for spec in specs)
+            raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
+        arrays = []
+        for array, spec in zip(arguments, specs, strict=True):
+            with blame(f"input {spec.name!r}"):
+                if target == "cuda" and is_cuda_tensor(array):
+                    array = DeviceArray.borrow(self._gpu().connect(), array)
+                elif target == "cpu" or not isinstance(array, DeviceArray):
+                    array = as_array(array, natural=spec.dtype)
+                if array.dtype != spec.dtype:
+                    raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
+            arrays.append(array)
+        return tuple(arrays)
 
     def _in_a_session(self, method: str, arrays: Sequence[Any], shapes: Shapes) -> Any:
         try:
@@ -165,23 +191,6 @@ def load(path: FilePath, *, threads: int | None = None, device: int | str | None
     with blame(str(path)):
         module._idle.append(module._new_session())
     return module
-
-
-def _conform(arguments: Sequence[Any], manifest: Manifest) -> list[Array | DeviceArray]:
-    """The arguments as arrays of their specs' dtypes."""
-    specs, on_gpu = manifest.inputs, manifest.target != "cpu"
-    if len(arguments) != len(specs):
-        names = ", ".join(str(spec.name) for spec in specs)
-        raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
-    arrays = []
-    for argument, spec in zip(arguments, specs, strict=True):
-        with blame(f"input {spec.name!r}"):
-            stays = on_gpu and isinstance(argument, DeviceArray)
-            array = argument if stays else as_array(argument, natural=spec.dtype)
-            if array.dtype != spec.dtype:
-                raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
-        arrays.append(array)
-    return arrays
 
 
 def _check_processor(manifest: Manifest) -> None:

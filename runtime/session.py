@@ -10,13 +10,10 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
-from opkiln.errors import UnsupportedError
 from opkiln.runtime import devices, verdicts
-from opkiln.runtime.device_array import DeviceArray
-from opkiln.runtime.gpus import LONG_LOOPS, Gpu
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
 from opkiln.runtime.module_file import Manifest
-from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, integers, open_sizes
+from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, open_sizes
 from opkiln.signature import Array, TensorSpec
 
 _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
@@ -52,7 +49,7 @@ class CpuSession:
         device = devices.cpu(threads if has_workers else 1)
         devices.detect_processor()
         self._import = device.allocator.import_host_allocation
-        functions, self._result_shapes = _loaded(code, manifest, device)
+        functions, self._result_shapes = loaded(code, manifest, device)
         self._invoke, self._workspace_size = functions["main_into"], functions.get("main_into_transients_size")
         if has_pool:
             (address := rt.VmVariantList(1)).push_int(devices.pool(threads))
@@ -83,7 +80,7 @@ class CpuSession:
         if len(refs) == len(shapes + results):
             refs += [self._workspace_for(binding, refs).ref] if manifest.workspace else []
             targets, sources = ([s.array for s in side if s] for side in (binding.inputs, binding.outputs))
-            invoke = partial(self._invoke, _variants(refs), rt.VmVariantList(0))
+            invoke = partial(self._invoke, variants(refs), rt.VmVariantList(0))
             binding = binding._replace(staged=(list(enumerate(targets)), invoke, sources))
         if len(self._bindings) >= _MOST_BINDINGS:
             del self._bindings[next(iter(self._bindings))]
@@ -105,7 +102,7 @@ class CpuSession:
             refs.append(ref)
         if manifest.workspace:
             refs.append(self._workspace_for(binding, refs).ref)
-        self._invoke(_variants(refs), rt.VmVariantList(len(results)))
+        self._invoke(variants(refs), rt.VmVariantList(len(results)))
         if any(binding.outputs):
             return [y.copy() if staging else y for y, staging in zip(results, binding.outputs, strict=True)]
         return results
@@ -120,7 +117,7 @@ class CpuSession:
         # IREE leaves the function out where it found nothing to keep.
         if self._workspace_size and not binding.workspace_bytes:
             # It takes the call's own arguments, and reads no workspace.
-            self._workspace_size(_variants([*refs, refs[-1]]), answer := rt.VmVariantList(1))
+            self._workspace_size(variants([*refs, refs[-1]]), answer := rt.VmVariantList(1))
             binding.workspace_bytes.append(answer.get_variant(0))
         size = max([1, *binding.workspace_bytes])
         if self._workspace is None or size > len(self._workspace.array):
@@ -143,53 +140,7 @@ class CpuSession:
         return self._import(array if array.dtype.isbuiltin == 1 else array.reshape(-1).view(np.uint8), _MEMORY, _USAGE)
 
 
-class GpuSession:
-    """Calls `main`, which leaves its results in the device's memory."""
-
-    def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
-        self._connection, self._inputs, self._outputs = gpu.connect(), manifest.inputs, manifest.outputs
-        self._largest_batch = gpu.require(manifest.device_features)
-        with self._connection.entered() as device:
-            functions, self._result_shapes = _loaded(code, manifest, device)
-        self._invoke = functions["main"]
-        self._needs_long_loops = None if LONG_LOOPS in gpu.features else functions.get("needs_long_loops")
-
-    def run(self, arrays: Sequence[Array | DeviceArray], shapes: Shapes) -> list[Array]:
-        return list(map(np.asarray, self.run_on_device(arrays, shapes)))
-
-    def run_on_device(self, arrays: Sequence[Array | DeviceArray], shapes: Shapes) -> list[DeviceArray]:
-        here, results = self._connection, rt.VmVariantList(len(self._outputs))
-        batch, variables = open_sizes(self._inputs, shapes)
-        result_shapes = self._result_shapes(variables)
-        if (batch or 0) > self._largest_batch or self._loops_too_long(variables):
-            raise here.gpu.refusal()
-        if batch == 0:
-            return list(map(self._empty_result, result_shapes, self._outputs))
-        inputs = [
-            x if isinstance(x, DeviceArray) and x.connection is here else DeviceArray.upload(here, np.asarray(x))
-            for x in arrays
-        ]
-        with here.entered():
-            self._invoke(_variants([x.view for x in inputs]), results)
-        return [
-            DeviceArray(here, results.get_as_object(i, rt.HalBufferView), spec.dtype)
-            for i, spec in enumerate(self._outputs)
-        ]
-
-    def _loops_too_long(self, variables: Sequence[int]) -> bool:
-        if self._needs_long_loops is None:
-            return False
-        self._needs_long_loops(integers(variables), answer := rt.VmVariantList(1))
-        return bool(answer.get_variant(0))
-
-    def _empty_result(self, shape: tuple[int, ...], spec: TensorSpec) -> DeviceArray:
-        """A GPU cannot launch work on an empty buffer."""
-        if 0 not in shape:
-            raise UnsupportedError(f"on a GPU, {spec.name!r} cannot be computed from a batch of 0; use target 'cpu'")
-        return DeviceArray.upload(self._connection, np.empty(shape, spec.dtype))
-
-
-def _loaded(code: Array, manifest: Manifest, device: Any) -> tuple[dict[str, Callable[..., None]], ResultShapes]:
+def loaded(code: Array, manifest: Manifest, device: Any) -> tuple[dict[str, Callable[..., None]], ResultShapes]:
     instance = devices.instance()
     module = rt.VmModule.wrap_buffer(instance, code.data)
     context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
@@ -202,7 +153,7 @@ def _loaded(code: Array, manifest: Manifest, device: Any) -> tuple[dict[str, Cal
     return calls, ResultShapes(manifest.outputs, context, functions.get(RESULT_SIZES))
 
 
-def _variants(refs: Sequence[Any]) -> Any:
+def variants(refs: Sequence[Any]) -> Any:
     variants = rt.VmVariantList(len(refs))
     for ref in refs:
         variants.push_ref(ref)

@@ -1,4 +1,4 @@
-"""Copying bytes between the host's memory and a GPU's."""
+"""Copying bytes between the host's memory and a Vulkan device's."""
 
 import threading
 from collections.abc import Iterator
@@ -20,11 +20,9 @@ class Staging:
     IREE's own `to_host` imports the NumPy array's memory, which Vulkan drivers refuse unless it is page-aligned.
     """
 
-    def __init__(self, device: Any, api: str) -> None:
-        # CUDA would give write-combined memory, which is slow to read. Vulkan gives cached memory if it has any.
-        memory = _HOST_MEMORY | int(rt.MemoryType.HOST_CACHED) * (api == "cuda")
+    def __init__(self, device: Any) -> None:
         self._device, self._lock = device, threading.Lock()
-        self._buffer = device.allocator.allocate_buffer(memory, _USAGE, _STAGING_BYTES)
+        self._buffer = device.allocator.allocate_buffer(_HOST_MEMORY, _USAGE, _STAGING_BYTES)
         self._bytes = self._buffer.map().asarray([_STAGING_BYTES], np.dtype(np.uint8))
 
     def __del__(self) -> None:
@@ -44,10 +42,17 @@ class Staging:
                 part[:] = self._bytes[: len(part)]
 
     def _copy(self, source: Any, target: Any, source_start: int, target_start: int, length: int) -> None:
-        commands, done = rt.HalCommandBuffer(self._device), self._device.create_semaphore(0)
-        commands.copy(source, target, source_start, target_start, length, end=True)
-        self._device.queue_execute(commands, [], [(done, 1)])
-        done.wait(1)
+        commands = rt.HalCommandBuffer(self._device)
+        commands.copy(source, target, source_start, target_start, length)
+        submit(self._device, commands)
+
+
+def submit(device: Any, commands: Any) -> None:
+    """Run a command buffer, and wait for it."""
+    commands.end()
+    done = device.create_semaphore(0)
+    device.queue_execute(commands, [], [(done, 1)])
+    done.wait(1)
 
 
 def _parts(array: Array) -> Iterator[tuple[int, Array]]:

@@ -1,5 +1,6 @@
 """ResNet-50 on one image, with synthetic weights."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,17 +23,18 @@ _POOL = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
 class _Conv:
     shape: tuple[int, int, int, int]
     dtype: str
+    seed: int  # Equal weights would be stored once, and so stay in the cache.
     stride: int = 1
     gain: float = 2**0.5
     has_relu: bool = True
 
     @cached_property
     def filter(self) -> np.ndarray:
-        return weights(self.shape, self.dtype, self.gain)
+        return weights(self.shape, self.dtype, self.gain, self.seed)
 
     @cached_property
     def bias(self) -> np.ndarray:
-        return weights(self.shape[3:], "float32" if self.dtype == "int8" else self.dtype, gain=0.1, seed=1)
+        return weights(self.shape[3:], "float32" if self.dtype == "int8" else self.dtype, 0.1, 100 + self.seed)
 
     @property
     def real_filter(self) -> np.ndarray:
@@ -41,14 +43,17 @@ class _Conv:
 
 def _blocks(stages: dict[int, int], dtype: str) -> Iterator[tuple[_Conv | None, _Conv, _Conv, _Conv]]:
     channels = first = min(stages)
+    seeds = itertools.count(1)
     for width, count in stages.items():
         for block in range(count):
             stride = 1 if block or width == first else 2
             yield (
-                None if block else _Conv((1, 1, channels, 4 * width), dtype, stride, gain=1, has_relu=False),
-                _Conv((1, 1, channels, width), dtype),
-                _Conv((3, 3, width, width), dtype, stride),
-                _Conv((1, 1, width, 4 * width), dtype, gain=0.3),
+                None
+                if block
+                else _Conv((1, 1, channels, 4 * width), dtype, next(seeds), stride, gain=1, has_relu=False),
+                _Conv((1, 1, channels, width), dtype, next(seeds)),
+                _Conv((3, 3, width, width), dtype, next(seeds), stride),
+                _Conv((1, 1, width, 4 * width), dtype, next(seeds), gain=0.3),
             )
             channels = 4 * width
 
@@ -56,7 +61,7 @@ def _blocks(stages: dict[int, int], dtype: str) -> Iterator[tuple[_Conv | None, 
 def resnet(dtype: str, is_small: bool) -> Job:
     stages, side = (_SMALL_STAGES, 16) if is_small else (_STAGES, 224)
     real = "float32" if dtype == "int8" else dtype
-    stem, blocks = _Conv((7, 7, 3, min(stages)), dtype, stride=2), list(_blocks(stages, dtype))
+    stem, blocks = _Conv((7, 7, 3, min(stages)), dtype, seed=0, stride=2), list(_blocks(stages, dtype))
     dense = weights((4 * max(stages), 1000), real)
 
     def body(x: Any, conv: Callable[..., Any], pool: Callable[[Any], Any]) -> Any:

@@ -124,6 +124,7 @@ def time_module(entry: Entry, kit: Path, scratch: Path, seconds: float) -> Recor
     if entry.rank == 0:
         record["from_host_us"] = _microseconds(from_host, seconds)
     tilings = [f"{layer.kernel or 'IREE'}: {layer.detail}" for layer in _load(entry, kit).manifest.layers]
+    record["launches_directly"] = any(session.launches_directly for session in _load(entry, kit)._idle)
     # The last call works in memory that the others have used.
     return record | _verdict([first, on_device()], entry.problem, scratch) | {"tilings": tilings}
 
