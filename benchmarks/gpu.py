@@ -4,7 +4,6 @@ import argparse
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +16,7 @@ from contents import Entry, Problem
 
 import opkiln
 from opkiln.conformance.workers import Pool, Trouble
+from opkiln.lowering.kernels.gpu import search
 from opkiln.runtime import processor
 
 MOST_BYTES = 45e6
@@ -61,7 +61,7 @@ def compile_ranks(kit: Path, problem: Problem, target: str, arch: str, ranks: in
     job, seen = problem.job(), []
     lowered = opkiln.lower(lambda *xs: job.raw(opkiln.raw_ops, *xs), *job.inputs)
     for rank in range(ranks):
-        with nullcontext():
+        with search.taking(rank):
             module = lowered.compile(target=target, arch=arch if target == "cuda" else None)
         if module.manifest.layers in seen:
             return

@@ -34,7 +34,7 @@ _VULKAN_FEATURES = {
     "int16": ("shader_int16", "storage_buffer_16bit_access"),
     "int64": ("shader_int64",),
 }
-_CUDA_LEVELS = (60, 80)
+_CUDA_LEVELS = (60, 61, 80)
 LONG_LOOPS = "long loops"
 # The first lavapipe that is known to run a loop to its end.
 _MESA_WITH_LONG_LOOPS = (26, 2)

@@ -63,7 +63,8 @@ class Call:
         self._variables = {allocation: number for number, allocation in enumerate([*plan.inputs, *outputs])}
         self._patches: list[tuple[c_uint64, int, int]] = []
         self._kept: list[object] = []
-        self._steps = [*map(self._step, plan.commands), partial(cuda.driver().cuStreamSynchronize, None)]
+        self._steps = list(map(self._step, plan.commands))
+        self._steps.append(partial(cuda.driver().cuStreamSynchronize, None))
 
     def __call__(self, inputs: Sequence[DeviceArray]) -> list[DeviceArray]:
         blocks = [Block.allocate(self._launcher.connection, size) for size in self._sizes]

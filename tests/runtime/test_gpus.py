@@ -177,7 +177,7 @@ def test_without_an_arch_cuda_takes_the_devices(monkeypatch):
     monkeypatch.setattr(gpus, "_present", gpus._present.__wrapped__)
     monkeypatch.setattr(gpus, "_started_in", {})
     old, new = (opkiln.compile(lambda x: x, X, target="cuda", device=device).manifest for device in (None, 1))
-    assert (old.arch, old.device_features, new.arch, new.device_features) == ("sm_75", ("sm_60",), "sm_90", ("sm_80",))
+    assert (old.arch, old.device_features, new.arch, new.device_features) == ("sm_75", ("sm_61",), "sm_90", ("sm_80",))
     with pytest.raises(UnsupportedError, match=r"needs sm_80, which cuda:0 \(Tesla T4\) lacks. Compile it for sm_75"):
         gpus.find("cuda", 0).require(new.device_features)
 
