@@ -63,9 +63,9 @@ def compile_ranks(kit: Path, problem: Problem, target: str, arch: str, ranks: in
     for rank in range(ranks):
         with search.taking(rank):
             module = lowered.compile(target=target, arch=arch if target == "cuda" else None)
-        if module.manifest.layers in seen:
+        if (code := module.code.tobytes()) in seen:
             return
-        seen.append(module.manifest.layers)
+        seen.append(code)
         Entry(problem, target, rank).save(kit, module)
 
 
