@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from pathlib import Path
 from typing import NoReturn
@@ -79,16 +81,25 @@ def _fork() -> int:
     return child
 
 
+def _exit_on_hangup(connection: socket.socket) -> NoReturn:
+    """A kernel that never ends must not outlive a client that was killed for it."""
+    poll = select.poll()
+    poll.register(connection, select.POLLRDHUP)
+    poll.poll()
+    os._exit(0)
+
+
 def _accept(listener: socket.socket, settings: Settings) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Every instruction makes an array, and malloc would map and unmap each.
-    for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-        ctypes.CDLL(None).mallopt(option, 1 << (28 if option == _M_TRIM_THRESHOLD else 25))
+    for option, size in ((_M_TRIM_THRESHOLD, 256 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+        ctypes.CDLL(None).mallopt(option, size)
     try:
         while True:
             connection, _ = listener.accept()
             if not _fork():
+                threading.Thread(target=_exit_on_hangup, args=[connection], daemon=True).start()
                 with contextlib.suppress(ConnectionError):
                     driver.Driver(connection, settings).serve()
                 break

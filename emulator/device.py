@@ -1,16 +1,24 @@
 """What the emulated device is, and its limits."""
 
 import math
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from emulator.errors import DriverError, Status
-from emulator.ptx import Kernel
+from emulator.ptx import Kernel, Module
 
 MAX_THREADS, MAX_BLOCK, MAX_GRID = 1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 STATIC_SHARED = 48 * 1024
+# The opcodes that need a target later than sm_60.
+_FIRST_TARGETS = {
+    61: r"dp[24]a\.",
+    75: r"ldmatrix\.|mma\.|tanh\.",
+    80: r"cp\.async|redux\.|mma\..*m16n8k(16|32)|.*\.(bf16|NaN|relu)|(min|max)\..*f16|cvt\..*f16x2",
+    90: r"(add|sub|mul|setp?)\..*bf16|.*\.[us]16x2",
+}
 
 
 class Architecture(NamedTuple):
@@ -75,6 +83,20 @@ class Settings:
         print(f"emulate-cuda: fault in {message}", file=sys.stderr, flush=True)
         with self.faults.open("a") as file:
             file.write(message + "\n")
+
+
+def check_module(module: Module, level: int) -> None:
+    if not module.target or module.target > level:
+        raise DriverError(Status.INVALID_PTX, f"PTX for sm_{module.target} cannot run on sm_{level}")
+    too_new = [(first, pattern) for first, pattern in _FIRST_TARGETS.items() if first > module.target]
+    for name, kernel in module.kernels.items():
+        if (size := kernel.sizes["shared"]) > STATIC_SHARED:
+            reason = f"kernel {name} has {size} bytes of static shared memory, over {STATIC_SHARED}"
+            raise DriverError(Status.INVALID_PTX, reason)
+        for opcode in {statement.opcode for statement in kernel.statements}:
+            if first := max((first for first, pattern in too_new if re.match(pattern, opcode)), default=0):
+                reason = f"kernel {name} is for sm_{module.target}, but {opcode} needs sm_{first}"
+                raise DriverError(Status.INVALID_PTX, reason)
 
 
 def check_launch(kernel: Kernel, grid: tuple[int, ...], block: tuple[int, ...]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NewType, TypeVar
 import numpy as np
 
 from emulator import ptx
-from emulator.device import STATIC_SHARED, Settings, check_launch
+from emulator.device import STATIC_SHARED, Settings, check_launch, check_module
 from emulator.errors import DriverError, KernelFault, Status
 from emulator.executor import Program
 from emulator.memory import CAPACITY, GlobalMemory
@@ -270,12 +270,7 @@ class Driver:
 
     def cuModuleLoadData(self, out: int, image: int) -> None:
         module = ptx.Module(self.client.read_string(image), self.memory)
-        if not module.target or module.target > self.settings.level:
-            raise DriverError(Status.INVALID_PTX, f"PTX for sm_{module.target} cannot run on {self.settings.arch}")
-        for kernel in module.kernels.values():
-            if (size := kernel.sizes["shared"]) > STATIC_SHARED:
-                reason = f"kernel {kernel.name} has {size} bytes of static shared memory, over {STATIC_SHARED}"
-                raise DriverError(Status.INVALID_PTX, reason)
+        check_module(module, self.settings.level)
         self._create(out, (module, self._context))
 
     def cuModuleGetFunction(self, out: int, handle: int, name: int) -> None:

@@ -62,7 +62,9 @@ def test_a_module_runs_through_opkiln_and_through_iree(tmp_path):
 
 def test_the_drivers_limits():
     fits, too_large = (source("st.shared.b8 [s], 0;", before=f".shared .b8 s[{size}];") for size in (49152, 49153))
+    dot = source("dp4a.u32.u32 %r2, %t, %t, %t;")
     done = drive(f"""
+assert load({dot.replace("sm_90", "sm_60")!r}) == 218 and load({dot.replace("sm_90", "sm_61")!r}) == 0
 assert load({too_large!r}) == 218 and load({fits.replace("sm_90", "sm_100")!r}) == 218 and load({fits!r}) == 0
 assert launch(block=(32, 32, 1)) == 0 and launch(block=(32, 33, 1)) == launch(block=(1, 1, 65)) == 1
 assert launch(grid=(1, 65536, 1)) == launch(grid=(0, 1, 1)) == launch(shared=1) == 1
