@@ -11,7 +11,7 @@ from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from opkiln.errors import BackendError, Error, InvalidTypeError, InvalidValueError, require
 from opkiln.runtime import cuda, dlpack, memory
-from opkiln.runtime.gpus import Connection
+from opkiln.runtime.connection import Connection
 from opkiln.signature import Array, DType, format_shape
 
 _MEMORY, _USAGE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)

@@ -1,5 +1,6 @@
 """One loaded copy of a GPU module's code, for one caller at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,8 +11,9 @@ import numpy as np
 
 from opkiln.errors import BackendError, InvalidValueError, UnsupportedError
 from opkiln.runtime import cuda
+from opkiln.runtime.connection import Connection
 from opkiln.runtime.device_array import Block, DeviceArray
-from opkiln.runtime.gpus import LONG_LOOPS, Connection, Gpu
+from opkiln.runtime.gpus import LONG_LOOPS, Gpu
 from opkiln.runtime.host_code import CannotFollow
 from opkiln.runtime.launch_plan import Planner
 from opkiln.runtime.launcher import Call, Launcher
@@ -48,10 +50,10 @@ class GpuSession:
     """Runs `main`, which leaves its results in the device's memory: through IREE, or on CUDA with a launcher."""
 
     def __init__(self, code: Array, manifest: Manifest, gpu: Gpu) -> None:
-        self._code, self._manifest, self._connection = code, manifest, gpu.connect()
+        self._code, self._manifest, self._gpu, self._connection = code, manifest, gpu, gpu.connect()
         self._largest_batch = gpu.require(manifest.device_features)
         with self._connection.entered():
-            self._loaded = _Loaded(_Iree(code, manifest, self._connection))
+            self._loaded = _Loaded(_Iree(code, manifest, self._connection, gpu))
 
     def __del__(self) -> None:
         if hasattr(self, "_loaded"):
@@ -65,7 +67,7 @@ class GpuSession:
         return list(map(np.asarray, self.run_on_device(arrays, shapes)))
 
     def run_on_device(self, arrays: Sequence[Array | DeviceArray], shapes: Shapes) -> list[DeviceArray]:
-        gpu, theirs = self._connection.gpu, self._connection.enter()
+        gpu, theirs = self._gpu, self._connection.enter()
         try:
             case = self._loaded.cases.get(shapes) or self._check(shapes)
             if case.empty_results:
@@ -95,16 +97,18 @@ class GpuSession:
 
     def _iree(self) -> "_Iree":
         if self._connection.has_failed:
-            self._connection, self._loaded.iree = self._connection.gpu.connect(), None
+            self._connection, self._loaded.iree = self._gpu.connect(), None
         if self._loaded.iree is None:
-            self._loaded.iree = _Iree(self._code, self._manifest, self._connection)
+            self._loaded.iree = _Iree(self._code, self._manifest, self._connection, self._gpu)
         return self._loaded.iree
 
     def _check(self, shapes: Shapes) -> _Case:
         batch, variables = open_sizes(self._manifest.inputs, shapes)
         result_shapes, cases = self._iree().result_shapes(variables), self._loaded.cases
         if (batch or 0) > self._largest_batch or self._iree().loops_too_long(variables):
-            raise self._connection.gpu.refusal()
+            raise self._gpu.refusal()
+        for spec, shape in zip(self._manifest.inputs + self._manifest.outputs, shapes + result_shapes, strict=True):
+            self._gpu.require_range(spec.name, math.prod(shape) * spec.dtype.itemsize)
         if len(cases) >= _MOST_SHAPES:
             del cases[next(iter(cases))]
         return cases.setdefault(shapes, _Case(result_shapes if batch == 0 else None))
@@ -152,10 +156,10 @@ class GpuSession:
 class _Iree:
     """The module as IREE's runtime has loaded it."""
 
-    def __init__(self, code: Array, manifest: Manifest, connection: Connection) -> None:
+    def __init__(self, code: Array, manifest: Manifest, connection: Connection, gpu: Gpu) -> None:
         functions, self.result_shapes = loaded(code, manifest, connection.device)
         self._main: Callable[..., None] = functions["main"]
-        self._needs_long_loops = None if LONG_LOOPS in connection.gpu.features else functions.get("needs_long_loops")
+        self._needs_long_loops = None if LONG_LOOPS in gpu.features else functions.get("needs_long_loops")
 
     def main(self, views: Sequence[Any]) -> list[Any]:
         self._main(variants(views), results := rt.VmVariantList(1))

@@ -3,20 +3,17 @@
 import math
 import os
 import re
-import sys
 import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import iree.runtime as rt
 
 from opkiln.errors import InvalidValueError, UnavailableError, UnsupportedError
-from opkiln.runtime import cuda, devices
-from opkiln.runtime.transfers import Staging, submit
+from opkiln.runtime import cuda, devices, vulkan
+from opkiln.runtime.connection import Connection, refuse_after_fork, started_in
 
 APIS = ("vulkan", "cuda")
 _ADVICE = {
@@ -34,14 +31,14 @@ _VULKAN_FEATURES = {
     "int16": ("shader_int16", "storage_buffer_16bit_access"),
     "int64": ("shader_int64",),
 }
+# What the arch "desktop" counts on.
+_DESKTOP = vulkan.Limits(shared_bytes=32 << 10, threads=256)
 _CUDA_LEVELS = (60, 61, 80)
 LONG_LOOPS = "long loops"
 # The first lavapipe that is known to run a loop to its end.
 _MESA_WITH_LONG_LOOPS = (26, 2)
 
-_T = TypeVar("_T")
 _lock = threading.Lock()
-_started_in: dict[str, int] = {}
 _connections: "weakref.WeakValueDictionary[Gpu, Connection]" = weakref.WeakValueDictionary()
 
 
@@ -69,10 +66,23 @@ class Gpu:
             return tuple(f"sm_{level}" for level in _CUDA_LEVELS if level <= int(self.arch.removeprefix("sm_")))
         has = self.connect().has_vulkan_feature
         found = [name for name, parts in _VULKAN_FEATURES.items() if all(map(has, parts))]
+        found = [name for name in found if not name.startswith("float") or int(name[5:]) in self.limits.exact_widths]
+        if self.limits.threads >= _DESKTOP.threads and self.limits.shared_bytes >= _DESKTOP.shared_bytes:
+            found.append("large workgroups")
         mesa = re.match(r"Mesa (\d+)\.(\d+)", self._facts.get("driver_info", ""))
         release = tuple(map(int, mesa.groups())) if mesa else ()
         cuts_loops = self._facts.get("driver") == "llvmpipe" and release < _MESA_WITH_LONG_LOOPS
         return tuple(found) if cuts_loops else (*found, LONG_LOOPS)
+
+    @cached_property
+    def limits(self) -> vulkan.Limits:
+        return vulkan.limits_by_uuid().get(self._facts.get("device_uuid", ""), vulkan.Limits())
+
+    def require_range(self, name: str | None, size: int) -> None:
+        """Past its limit, a Vulkan driver may read zeros and drop writes."""
+        if self.api == "vulkan" and size > self.limits.buffer_bytes:
+            most = f"a shader on {self} ({self.description}) reaches at most {self.limits.buffer_bytes:,}"
+            raise UnsupportedError(f"{name!r} has {size:,} bytes, but {most}. Use a smaller batch, or another device")
 
     def require(self, features: Sequence[str]) -> float:
         """Refuse a module that needs what this device lacks. Gives the largest batch that it may run here.
@@ -80,6 +90,8 @@ class Gpu:
         Only a module from before format 4 names such a batch. A later one tells its session at each call.
         """
         missing, largest_batch = [], math.inf
+        if self.api == "vulkan" and 32 not in self.limits.exact_widths:
+            raise UnsupportedError(f"{self} ({self.description}) cannot promise to keep float32's infinities and NaNs")
         for entry in features:
             feature, _, batch = entry.partition(" past batch ")
             if feature not in self.features and batch:
@@ -92,13 +104,15 @@ class Gpu:
 
     def refusal(self, missing: Sequence[str] = (LONG_LOOPS,)) -> UnsupportedError:
         advice = "Use another device, or other dtypes" if self.api == "vulkan" else f"Compile it for {self.arch}"
+        if "large workgroups" in missing:
+            advice = "Compile it for the arch 'portable'"
         if LONG_LOOPS in missing:
             advice = "That driver ends a loop after 65,535 steps: use smaller sizes, or Mesa 26.2"
         needs = ", ".join(missing)
         return UnsupportedError(f"the module needs {needs}, which {self} ({self.description}) lacks. {advice}")
 
-    def connect(self) -> "Connection":
-        _refuse_after_fork(self.api)
+    def connect(self) -> Connection:
+        refuse_after_fork(self.api)
         with _lock:
             if (connection := _connections.get(self)) is None or connection.has_failed:
                 try:
@@ -111,102 +125,9 @@ class Gpu:
         return connection
 
 
-class Connection:
-    """An open device. It closes when the last module and the last array on it are gone."""
-
-    def __init__(self, gpu: Gpu, open_device: Callable[[], Any]) -> None:
-        self.gpu, self.is_cuda, self.has_failed, self._pid = gpu, gpu.api == "cuda", False, os.getpid()
-        # Freed buffers with their addresses, by size. IREE's own cache would free each of them twice on CUDA.
-        self.spares: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
-        theirs = cuda.current_context() if self.is_cuda else None
-        try:
-            self.device = open_device()
-            self._context = cuda.current_context() if self.is_cuda else None
-        finally:
-            cuda.set_context(theirs)
-
-    def enter(self) -> int | None:
-        """Make the device ready for the calling thread. Gives the context to set afterwards.
-
-        CUDA works on a thread's current context, which is also the current device of PyTorch and other libraries.
-        """
-        if self._pid != os.getpid():
-            _refuse_after_fork(self.gpu.api)
-        if not self._context or (theirs := cuda.current_context()) == self._context:
-            return None
-        cuda.set_context(self._context)
-        return theirs
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        theirs = self.enter()
-        try:
-            yield
-        finally:
-            cuda.set_context(theirs)
-
-    def release(self, owner: object, attribute: str) -> None:
-        """For a finalizer, which may run on any thread: drop what an attribute holds of this device's."""
-        if sys.is_finalizing() or self._pid != os.getpid():
-            devices.keep_forever((self, getattr(owner, attribute)))
-            return
-        with self.entered():
-            setattr(owner, attribute, None)
-            self.trim()
-
-    def trim(self) -> None:
-        """Give back the memory that is kept for reuse."""
-        self.spares.clear()
-
-    def making_room(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        try:
-            return function(*arguments)
-        except (RuntimeError, MemoryError) as error:
-            if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
-                raise
-        self.trim()
-        return function(*arguments)
-
-    def wait_for_all_streams(self) -> None:
-        if not sys.is_finalizing() and self._pid == os.getpid():
-            with self.entered():
-                cuda.driver().cuCtxSynchronize()
-
-    def check_queue(self) -> None:
-        """After one launch that CUDA refuses, IREE's queue fails all later work. The device is then opened anew.
-
-        That cannot help after a fault within a kernel, which ends CUDA for the whole process.
-        """
-        if self.is_cuda and not cuda.driver().cuCtxSynchronize():
-            try:
-                submit(self.device, rt.HalCommandBuffer(self.device))
-            except (RuntimeError, ValueError):
-                self.has_failed = True
-                self.trim()
-
-    @cached_property
-    def staging(self) -> Staging:
-        return Staging(self.device)
-
-    def has_vulkan_feature(self, name: str) -> bool:
-        """The bindings have no such query, but the module of IREE's that compiled code calls does."""
-        module = rt.create_hal_module(devices.instance(), self.device)
-        context = rt.VmContext(devices.instance(), [module])
-        index, device, arguments, answer = (rt.VmVariantList(3) for _ in range(4))
-        index.push_int(0)
-        context.invoke(module.lookup_function("devices.get"), index, device)
-        arguments.push_ref(device.get_as_ref(0))
-        for text in (b"vulkan.feature", name.encode()):
-            buffer = rt.VmBuffer(len(text))
-            memoryview(buffer)[:] = text
-            arguments.push_ref(buffer)
-        context.invoke(module.lookup_function("device.query.i64"), arguments, answer)
-        return bool(answer.get_variant(1))
-
-
 def present(api: str) -> list[Gpu]:
     """At least one device, the best first, or else the reason that there is none."""
-    _refuse_after_fork(api)
+    refuse_after_fork(api)
     with _lock:
         return _present(api)
 
@@ -221,7 +142,7 @@ def _present(api: str) -> list[Gpu]:
         raise UnavailableError(f"no {api} device: {_cause(error)}. {advice}") from None
     if not gpus:
         raise UnavailableError(f"no {api} device: the driver lists none. {_ADVICE[api]}")
-    _started_in[api] = os.getpid()
+    started_in[api] = os.getpid()
     gpus.sort(key=lambda gpu: _KINDS.index(gpu.kind))
     for index, gpu in enumerate(gpus):
         gpu.index = index
@@ -252,14 +173,6 @@ def arch_of(target: str, device: int | str | None = None) -> str | None:
         return find(target, index).arch if target == "cuda" else None
     except UnavailableError:
         return None
-
-
-def _refuse_after_fork(api: str) -> None:
-    if _started_in.get(api, os.getpid()) != os.getpid():
-        raise UnavailableError(
-            f"this process was forked after its parent had started {api}, whose drivers do not survive a fork. "
-            "Start workers with the 'spawn' or 'forkserver' method, or fork before the first use of the device"
-        )
 
 
 def _cause(error: Exception) -> str:

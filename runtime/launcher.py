@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from opkiln.runtime import cuda, memory
+from opkiln.runtime.connection import Connection
 from opkiln.runtime.device_array import Block, DeviceArray
-from opkiln.runtime.gpus import Connection
 from opkiln.runtime.host_code import CannotFollow
 from opkiln.runtime.launch_plan import Allocation, Command, Copy, ExpectZero, Fill, Kernel, Place, Plan, Planner, Upload
 from opkiln.signature import DType

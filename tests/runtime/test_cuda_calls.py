@@ -16,7 +16,7 @@ from helpers import ONES, assert_close, normal, python
 import opkiln
 from opkiln import raw_ops, signature
 from opkiln.errors import BackendError
-from opkiln.runtime import cuda, dlpack, gpu_session, gpus, launch_plan, memory
+from opkiln.runtime import connection, cuda, dlpack, gpu_session, gpus, launch_plan, memory
 
 X, W = normal(1, 4, 4, 4), normal(3, 3, 4, 4) / 6
 
@@ -174,7 +174,7 @@ def test_no_array_changes_with_the_tensor_that_it_came_from(gpu):
 
 def test_a_capsule_keeps_its_memory_and_waits_for_its_readers(module, monkeypatch):
     waits = []
-    monkeypatch.setattr(gpus.Connection, "wait_for_all_streams", lambda self: waits.append(self))
+    monkeypatch.setattr(connection.Connection, "wait_for_all_streams", lambda self: waits.append(self))
     capsules = [module.call_on_device(X).__dlpack__(stream=7, max_version=v) for v in (None, None, (1, 0))]
     for _ in range(3):
         module(-X)

@@ -17,7 +17,7 @@ from helpers import ONES, SHARED, assert_close, check, iree_run_module, needs_sh
 import opkiln
 from opkiln import raw_ops, signature
 from opkiln.errors import UnavailableError, UnsupportedError
-from opkiln.runtime import gpus, module_file, ptx
+from opkiln.runtime import gpus, module_file, ptx, vulkan
 from opkiln.tools.listing import devices_command
 
 X = normal(2, 9, 9, 4)
@@ -155,6 +155,29 @@ def test_a_device_that_lacks_a_feature_refuses(files, api, tmp_path):
     assert not isinstance(raised.value, UnavailableError)
 
 
+def test_vulkans_limits_are_read_and_kept(files, monkeypatch):
+    gpu = first_device("vulkan")
+    assert gpu.limits in vulkan.limits_by_uuid().values() and 32 in gpu.limits.exact_widths
+    assert gpu.limits.buffer_bytes >= 128 << 20 and gpu.limits.shared_bytes % 1024 == gpu.limits.threads % 64 == 0
+    module = opkiln.load(files["vulkan"])
+    monkeypatch.setattr(gpu, "limits", vulkan.Limits(buffer_bytes=2000, exact_widths=(32,)))
+    with pytest.raises(UnsupportedError, match=r"'input0' has 2,592 bytes, but .* at most 2,000"):
+        module(X)
+    assert not {"float16", "float64", "large workgroups"} & set(gpus.Gpu.features.func(gpu))
+    monkeypatch.setattr(gpu, "limits", vulkan.Limits(shared_bytes=32 << 10, threads=256, exact_widths=()))
+    assert "large workgroups" in gpus.Gpu.features.func(gpu)
+    with pytest.raises(UnsupportedError, match="cannot promise to keep float32's infinities"):
+        opkiln.load(files["vulkan"])
+
+
+def test_an_array_on_vulkan_reaches_dlpack_only_as_a_copy(files):
+    first_device("vulkan")
+    array = opkiln.load(files["vulkan"]).to_device(X)
+    assert np.array_equal(np.from_dlpack(array, device="cpu"), X)
+    with pytest.raises(BufferError, match="only an array on CUDA"):
+        array.__dlpack__()
+
+
 def test_the_list_of_devices():
     listed = json.loads(CliRunner().invoke(devices_command, ["--json"], catch_exceptions=False).stdout)
     names, table = [entry["device"] for entry in listed["devices"]], CliRunner().invoke(devices_command).stdout
@@ -175,7 +198,7 @@ class CudaDriver:
 def test_without_an_arch_cuda_takes_the_devices(monkeypatch):
     monkeypatch.setattr(gpus.rt, "get_driver", lambda api: CudaDriver())
     monkeypatch.setattr(gpus, "_present", gpus._present.__wrapped__)
-    monkeypatch.setattr(gpus, "_started_in", {})
+    monkeypatch.setattr(gpus, "started_in", {})
     old, new = (opkiln.compile(lambda x: x, X, target="cuda", device=device).manifest for device in (None, 1))
     assert (old.arch, old.device_features, new.arch, new.device_features) == ("sm_75", ("sm_61",), "sm_90", ("sm_80",))
     with pytest.raises(UnsupportedError, match=r"needs sm_80, which cuda:0 \(Tesla T4\) lacks. Compile it for sm_75"):
