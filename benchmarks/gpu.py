@@ -37,11 +37,13 @@ def copy_sources(kit: Path) -> None:
         shutil.copyfile(Path(opkiln.__file__).with_name(name), kit / "opkiln" / name)
 
 
-def fetch_wheel(kit: Path, python: str) -> None:
-    release = version("iree-base-runtime")
-    if not any(kit.glob(f"iree_base_runtime-{release}-*.whl")):
-        wanted = [f"--python-version={python}", "--platform=manylinux_2_28_x86_64", f"iree-base-runtime=={release}"]
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", kit, *wanted], check=True)
+def fetch_wheels(kit: Path, python: str) -> None:
+    """The references need protobuf."""
+    options = ["-q", "--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--dest={kit}"]
+    options += ["--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
+    for name in ("iree_base_runtime", "protobuf"):
+        if not any(kit.glob(f"{name}-{version(name)}-*.whl")):
+            subprocess.run([sys.executable, "-m", "pip", "download", *options, f"{name}=={version(name)}"], check=True)
 
 
 def export_bundle(kit: Path, targets: list[str], given: argparse.Namespace) -> bool:
@@ -100,7 +102,7 @@ def main() -> int:
     parser.add_argument("--tilings", type=int, default=4, help="candidates for each layer (default: %(default)s)")
     parser.add_argument("--bundle-size", type=int, default=20, metavar="MB", help="(default: %(default)s)")
     parser.add_argument("--python", default="3.12", help="the GPU machine's version (default: %(default)s)")
-    parser.add_argument("--no-wheel", action="store_true", help="for a machine that has IREE's runtime")
+    parser.add_argument("--no-wheel", action="store_true", help="for a machine that has IREE's runtime and protobuf")
     parser.add_argument("--jobs", "-j", type=int, default=processor.usable_cores(), help="modules compiled at once")
     given = parser.parse_args()
     kit, parts = given.kit, given.part or list(contents.PARTS)
@@ -112,7 +114,7 @@ def main() -> int:
         print(*parts, file=built)
     copy_sources(kit)
     if not given.no_wheel:
-        fetch_wheel(kit, given.python)
+        fetch_wheels(kit, given.python)
     is_whole = compile_modules(kit, parts, given)
     if targets := [target for part, target in contents.CONFORMANCE.items() if part in parts]:
         is_whole &= export_bundle(kit, targets, given)

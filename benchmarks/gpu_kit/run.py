@@ -6,7 +6,7 @@ import sys
 import time
 import zipfile
 from contextlib import closing
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,12 +14,12 @@ KIT = Path(__file__).resolve().parent
 
 
 def main(scratch: Path) -> int:
-    if not (find_spec("iree") and find_spec("iree.runtime")):
-        for wheel in KIT.glob("*.whl"):
+    for wheel in KIT.glob("*.whl"):
+        if not any(distributions(name=wheel.name.split("-")[0])):
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(scratch / "site")
-        # Workers inherit this path.
-        sys.path.append(str(scratch / "site"))
+    # Workers inherit this path.
+    sys.path.insert(1, str(scratch / "site"))
     # There are as many processes as cores, and BLAS's threads would spin on after a reference.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -76,6 +76,8 @@ def warm_up(entry: Entry, kit: Path) -> None:
 
 
 def _verdict(results: list[Any], problem: Problem, scratch: Path, slack: float = 1) -> Record:
+    if not _expected_path(problem, scratch).exists():
+        save_expected(problem, scratch)
     expected, tolerance = np.load(_expected_path(problem, scratch)), _job(problem).tolerance
     wide = expected.astype(np.float32)
     distances = [abs(np.asarray(result, np.float32).reshape(wide.shape) - wide) for result in results]
