@@ -14,7 +14,6 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import checks, entry_points, open_sizes
 from opkiln.lowering.dumps import PassDump
 from opkiln.lowering.kernels.cpu.dispatch import CpuDispatcher
-from opkiln.lowering.kernels.cpu.executable import Executable
 from opkiln.lowering.kernels.cpu.memory_ops import CpuMemoryOps
 from opkiln.lowering.kernels.cpu.plans import Machine
 from opkiln.lowering.kernels.cpu.select import CpuSelector
@@ -73,7 +72,7 @@ class Compilation:
     generator: Generator | None
     rules: Sequence[checks.Rule] = ()
     placements: dict[object, Placement] = field(default_factory=dict)
-    dispatched: Sequence[Executable] = ()
+    dispatcher: Dispatcher | None = None
     executables: dict[str, list[str]] = field(default_factory=dict)
     device_features: tuple[str, ...] = ()
     sharing: Sharing = Sharing(threaded=False, pool=False)  # noqa: RUF009
@@ -163,11 +162,8 @@ def _shapes(op: Operation) -> str:
 
 def _generate_kernels(state: Compilation) -> None:
     assert state.generator
-    dispatcher = state.generator.dispatcher(state.module)
-    dispatcher.run()
-    state.executables = dispatcher.nodes
-    if isinstance(dispatcher, CpuDispatcher):
-        state.dispatched = dispatcher.dispatched
+    state.dispatcher = state.generator.dispatcher(state.module)
+    state.dispatcher.run()
 
 
 def _limit_fusion(state: Compilation) -> None:
@@ -176,9 +172,13 @@ def _limit_fusion(state: Compilation) -> None:
 
 
 def _plan_resources(state: Compilation) -> None:
-    module = state.module
+    module, dispatcher = state.module, state.dispatcher
+    if dispatcher:
+        dispatcher.finish()
+        state.executables = dispatcher.nodes
     driver.run_passes(module, "symbol-dce")
-    state.device_features, state.sharing = state.target.device_features(module), Sharing.of(module, state.dispatched)
+    dispatched = dispatcher.dispatched if isinstance(dispatcher, CpuDispatcher) else ()
+    state.device_features, state.sharing = state.target.device_features(module), Sharing.of(module, dispatched)
     state.workspace = state.target.is_host and entry_points.needs_a_workspace(module)
 
 

@@ -70,6 +70,9 @@ class Dispatcher(ABC):
             if op.name == "flow.dispatch":
                 _take_signs_off(op)
 
+    def finish(self) -> None:  # noqa: B027
+        """Once the other ops are as IREE will get them."""
+
     def _ops(self) -> list[Operation]:
         return list(driver.ops(driver.body(self._module), nested=False))
 

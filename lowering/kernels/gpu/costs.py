@@ -18,6 +18,7 @@ LATENCY = 700  # Of a load from the L2 cache.
 # What a multiprocessor holds at once.
 REGISTERS, SHARED_BYTES, THREADS = 65536, 200 << 10, 2048
 BUSY_THREADS = 512  # So many keep one busy.
+_MOST_REGISTERS = 240  # Of one thread.
 # The share of a warp's time in which it can start instructions, if it is alone.
 _ALONE = 0.6
 
@@ -44,11 +45,16 @@ def of_a_product(kernel: "Gemm") -> float:
     size = (tile.rows + tile.columns) * tile.terms * itemsize
     issue = (instructions + 9 * loads + 40 * warps) / 4
     step = max(arithmetic, banks + size / 128, issue, size / CACHE_RATE)
-    registers = min(255, tile.sums + 64 + (0 if is_direct else loads * 4 / warps))
+    registers = tile.sums * p.multiplier.sum.itemsize // 4 + 64 + loads / warps * (1 if is_direct else 3)
+    if registers > _MOST_REGISTERS:
+        return math.inf
     room = min(REGISTERS // (registers * tile.threads), SHARED_BYTES // kernel.shared_bytes, THREADS // tile.threads)
     count = math.ceil(fixed(kernel.items) / unit.processors)
     alone = max(max(issue, arithmetic) * 4 / min(4, warps) / _ALONE, LATENCY / max(1, kernel.stages - 1))
-    steps, ending = fixed(kernel.steps), tile.rows * tile.columns * (0.05 + 0.03 * tile.slices)
+    steps, ending = (
+        fixed(kernel.steps),
+        tile.rows * tile.columns * (0.05 + 0.03 * tile.slices + 0.1 * p.multiplier.is_bytes),
+    )
     busy, waiting = count * (steps * step + ending), math.ceil(count / room) * (steps * alone + 2 * LATENCY + ending)
     total: float = LAUNCH_CYCLES + (busy**3 + waiting**3) ** (1 / 3)
     if (parts := fixed(kernel.parts)) == 1:

@@ -3,7 +3,7 @@
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from opkiln.dialects.stablehlo import size_rules, sizes
+from opkiln.dialects.stablehlo import program, size_rules, sizes
 from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.sizes import Size, Symbolic, product
 from opkiln.dialects.stablehlo.tensor import Tensor
@@ -11,11 +11,13 @@ from opkiln.errors import UnsupportedError
 from opkiln.lowering import open_sizes
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.dispatch import Dispatcher, Launch
-from opkiln.lowering.kernels.epilogue import Epilogue
-from opkiln.lowering.kernels.gpu.copy import Elementwise
+from opkiln.lowering.kernels.epilogue import Epilogue, Step
+from opkiln.lowering.kernels.gpu import alignment
+from opkiln.lowering.kernels.gpu.copy import Copy, Elementwise
 from opkiln.lowering.kernels.gpu.executable import GpuExecutable
 from opkiln.lowering.kernels.gpu.kernel import GpuKernel
 from opkiln.lowering.kernels.gpu.units import MOST_ELEMENTS, GpuUnit, common_lanes
+from opkiln.lowering.kernels.views import Span
 from opkiln.lowering.rewrites import driver, loop_nests
 
 
@@ -26,8 +28,10 @@ class GpuDispatcher(Dispatcher):
         self._defined: dict[GpuExecutable, GpuExecutable] = {}
         self._open_counts: dict[Symbolic, None] = {}
 
-    def run(self) -> None:
-        super().run()
+    def finish(self) -> None:
+        for op in self._ops():
+            if op.name == "flow.dispatch":
+                self._align(op)
         counts, main = list(self._open_counts), driver.function(self._module)
         for count in counts:
             is_covered = any(other != count and sizes.proves(other >= count) for other in counts)
@@ -37,6 +41,22 @@ class GpuDispatcher(Dispatcher):
                     condition,
                     (f"on a GPU, a tensor may have up to {MOST_ELEMENTS} elements, but one has ", count),
                 )
+
+    def _align(self, op: Operation) -> None:
+        """A copy that takes one element at a time stands between a kernel and each tensor that may not be aligned."""
+        for i, value in enumerate(op.operands):
+            if isinstance(value.type, ir.RankedTensorType) and alignment.may_be_a_slice(value):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[i] = self._copy(op, Tensor.of(value)).result
+        for value in filter(alignment.may_be_a_part, op.results):
+            with ir.InsertionPoint.after(op), op.location:
+                copy = self._copy(op, Tensor.of(value))
+            value.replace_all_uses_except(copy.result, copy.operation)
+
+    def _copy(self, beside: Operation, x: Tensor) -> Operation:
+        count = product(x.shape)
+        kernel, epilogue = Copy((Span(count, 1, 0, count),), 0, 1), Epilogue((Step("kernel", x.dtype),), (0,), 1)
+        return self._launch(Launch(program.name_of(beside), kernel, epilogue, 0, [], [x], [x]))
 
     def _elementwise(self, x: Tensor, epilogue: Epilogue) -> Elementwise:
         pixels, channels = (1, product(x.shape)) if epilogue.is_flat else (product(x.shape[:-1]), x.shape[-1])
@@ -62,6 +82,5 @@ class GpuDispatcher(Dispatcher):
         if isinstance(count, Symbolic):
             self._open_counts[count] = None
         elif count > MOST_ELEMENTS:
-            raise UnsupportedError(
-                f"{node}: a GPU's kernels take tensors of up to {MOST_ELEMENTS} elements, got {count}. Compile with kernels=False"
-            )
+            rule = f"a GPU's kernels take tensors of up to {MOST_ELEMENTS} elements, got {count}"
+            raise UnsupportedError(f"{node}: {rule}. Compile with kernels=False")

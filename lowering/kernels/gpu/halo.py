@@ -48,7 +48,9 @@ class Halo(GpuKernel):
             return None
         options = [cls(unit, geometry, batch, depth, outputs, pixels) for pixels in (8, 4)]
         options = [k for k in options if k._run <= _LONGEST_RUN and 4 * k._height * k._pitch <= unit.shared]
-        return next((k for k in options if sizes.allows(k.items >= 2 * unit.processors)), options[-1] if options else None)
+        return next(
+            (k for k in options if sizes.allows(k.items >= 2 * unit.processors)), options[-1] if options else None
+        )
 
     @property
     def _vectors(self) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -65,7 +66,7 @@ def candidates(unit: GpuUnit, product: Product, may_split: bool = True) -> list[
         most = min(sizes.fixed(whole.steps), 4 * unit.processors // sizes.fixed(whole.items))
         options = [whole, *(replace(whole, splits=n) for n in _SPLITS[1:] if may_split and n <= most)]
         found.append(min(((k.cycles, k) for k in options), key=lambda pair: pair[0]))
-    return [kernel for _, kernel in sorted(found, key=lambda pair: pair[0])]
+    return [kernel for cycles, kernel in sorted(found, key=lambda pair: pair[0]) if cycles < math.inf]
 
 
 @functools.cache

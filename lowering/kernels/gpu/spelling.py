@@ -1,4 +1,4 @@
-"""Vectors are written with LLVM's ops. On GPUs, IREE wants some spelled as MLIR's, and for Vulkan all of them."""
+"""Vectors are written with LLVM's ops. IREE refuses some of those for CUDA, and all of them for Vulkan."""
 
 from typing import Any
 
@@ -6,8 +6,10 @@ from iree.compiler import ir
 from iree.compiler.dialects import vector
 
 from opkiln.dialects.stablehlo.mlir import Operation, create
+from opkiln.lowering.kernels import code
 
-_MATH = {
+_SPIRV_NAMES = {
+    "llvm.bitcast": "arith.bitcast",
     "llvm.intr.fabs": "math.absf",
     "llvm.intr.floor": "math.floor",
     "llvm.intr.ceil": "math.ceil",
@@ -15,30 +17,31 @@ _MATH = {
     "llvm.intr.rint": "math.roundeven",
     "llvm.intr.round": "math.round",
 }
-_NAMES = _MATH | {"llvm.bitcast": "arith.bitcast"}
 
 
 def respell(function: Any, is_cuda: bool) -> None:
     found: list[Operation] = []
 
     def visit(op: Operation) -> Any:
-        if op.name in _MATH or (op.name.startswith("llvm.") and not is_cuda):
+        if op.name.startswith("llvm.intr." if is_cuda else "llvm."):
             found.append(op)
         return ir.WalkResult.ADVANCE
 
     function.operation.walk(visit)
     for op in found:
         with ir.InsertionPoint(op):
-            new = (
-                _shuffled(op)
-                if op.name == "llvm.shufflevector"
-                else create(_NAMES[op.name], op.result.type, *op.operands)
-            )
-        op.result.replace_all_uses_with(new)
+            op.result.replace_all_uses_with(_for_cuda(op) if is_cuda else _for_vulkan(op))
         op.erase()
 
 
-def _shuffled(op: Operation) -> Any:
+def _for_cuda(op: Operation) -> Any:
+    name = ir.StringAttr.get(op.name.replace(".intr", ""))
+    return code.call_op("llvm.call_intrinsic", op.result.type, list(op.operands), intrin=name)
+
+
+def _for_vulkan(op: Operation) -> Any:
+    if op.name != "llvm.shufflevector":
+        return create(_SPIRV_NAMES[op.name], op.result.type, *op.operands)
     (lanes,) = op.operands[0].type.shape
     places = [divmod(max(0, lane), lanes) for lane in op.attributes["mask"]]
     return vector.from_elements(op.result.type, [vector.extract(op.operands[i], [], [lane]) for i, lane in places])

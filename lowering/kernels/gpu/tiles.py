@@ -183,16 +183,19 @@ class WarpTile(Tile):
         own, *position, lane = code.unravel(thread, [*self.grid, WARP])
         for chunk in range(0, self.chunks, 2):
             a, b = (
-                [self._read(x, position[side] * count, i, own, chunk, lane) for i in range(0, count, 16)]
+                [self._read(x, side, position[side] * count, i, own, chunk, lane) for i in range(0, count, 16)]
                 for side, (x, count) in enumerate(zip((lhs, rhs), self.own, strict=True))
             )
-            pairs = zip(sums, itertools.product(a, [words[half::2] for words in b for half in range(2)]), strict=True)
+            pairs = zip(sums, itertools.product(a, [words[at : at + 2] for words in b for at in (0, 2)]), strict=True)
             sums = [self._add_product(total, [*x, *y]) for total, (x, y) in pairs]
         return sums
 
-    def _read(self, staged: Staged, first: Index, line: int, own: Index, chunk: int, lane: Index) -> list[Value]:
-        """Sixteen lines of two chunks: both halves of the lines in the first chunk, and then in the second."""
-        (panel, memory), (second, half, row) = staged, code.unravel(lane, [2, 8])
+    def _read(
+        self, staged: Staged, side: int, first: Index, line: int, own: Index, chunk: int, lane: Index
+    ) -> list[Value]:
+        """Two chunks of sixteen lines, as four words in the order that the instruction wants of that operand."""
+        (panel, memory), (slow, fast, row) = staged, code.unravel(lane, [2, 8])
+        half, second = (slow, fast) if side else (fast, slow)
         if panel.matrix.along_sum:
             place = panel.at(memory, first + half * 8 + row, own * self.chunks + second, line, chunk)
         else:
