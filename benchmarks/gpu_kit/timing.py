@@ -121,14 +121,15 @@ def _peer_calls(problem: Problem, device: str) -> tuple[Callable[[], Any], Calla
 
 def time_module(entry: Entry, kit: Path, scratch: Path, seconds: float) -> Record:
     on_device, from_host = _our_calls(entry, kit)
-    first = from_host()
+    # IREE makes the first call, and on CUDA the second sets up a launcher.
+    first = [from_host(), from_host()]
     record: Record = {"call_us": _microseconds(on_device, seconds)}
     if entry.rank == 0:
         record["from_host_us"] = _microseconds(from_host, seconds)
     tilings = [f"{layer.kernel or 'IREE'}: {layer.detail}" for layer in _load(entry, kit).manifest.layers]
     record["launches_directly"] = any(session.launches_directly for session in _load(entry, kit)._idle)
     # The last call works in memory that the others have used.
-    return record | _verdict([first, on_device()], entry.problem, scratch) | {"tilings": tilings}
+    return record | _verdict([*first, on_device()], entry.problem, scratch) | {"tilings": tilings}
 
 
 def time_peer(problem: Problem, device: str, scratch: Path, seconds: float) -> Record:
