@@ -56,6 +56,7 @@ QUICK_CASES = {
         "test_an_unrolled_bidirectional_lstm": 0,
     },
     "test_fusion.py": {"test_random_networks": 4},
+    "test_gpu_kit.py": {"test_a_kit_replays_conformance": 0},
     "test_gpus.py": {"test_int8_resnet": 0},
     "test_iree_faults.py": {
         "test_the_fault_is_still_there": 2,

@@ -9,25 +9,34 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_kit_runs_emulated_and_reports_each_bad_module(tmp_path):
-    kit, modules, output = tmp_path / "kit", tmp_path / "kit/modules", tmp_path / "results.json"
-    parts = ["--part=tilings", "--part=conformance-cuda", "--op=Rank", "--only=conv_tiny float32"]
-    build = [sys.executable, ROOT / "benchmarks/gpu.py", kit, "--no-wheel", "--size=small", "--tilings=2", "-j1"]
-    subprocess.run([*build, *parts], check=True)
-    # This one is cut short, and is run first.
-    good = (modules / "conv_tiny-float32-small-cuda-0.vmfb.xz").read_bytes()
-    (modules / "conv_tiny-float16-small-cuda-0.vmfb.xz").write_bytes(good[:99])
+def build(kit, *options):
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", kit, "--no-wheel", "--size=small", "-j1", *options]
+    subprocess.run(command, check=True)
 
-    run = [sys.executable, ROOT / "scripts/emulate-cuda", sys.executable, kit / "run.py", "--seconds=0", "-o", output]
-    done = subprocess.run(run, capture_output=True, text=True, check=False, env=os.environ | {"PYTHONPATH": ""})
-    report = json.loads(output.read_text())
+
+def run_emulated(kit):
+    command = [sys.executable, ROOT / "scripts/emulate-cuda", sys.executable, "run.py", "--seconds=0"]
+    environment = os.environ | {"PYTHONPATH": ""}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=kit, env=environment)
+    return done, json.loads((kit / "results.json").read_text())
+
+
+def test_a_kit_times_tilings_and_goes_on_after_a_bad_module(tmp_path):
+    build(tmp_path, "--part=tilings", "--tilings=2", "--only=conv_tiny float32")
+    # This one is run first.
+    (tmp_path / "modules/conv_tiny-float16-small-cuda-0.vmfb.xz").write_bytes(b"no module")
+    done, report = run_emulated(tmp_path)
     damaged, *tilings = report["modules"]
     assert done.returncode == 1 and "LZMAError" in damaged["failed"], done.stdout + done.stderr
     assert [(each["rank"], each["right"], each["emulated"]) for each in tilings] == [(0, True, True), (1, True, True)]
     assert tilings[0]["tilings"] != tilings[1]["tilings"] and tilings[0]["launches_directly"]
-    cases = report["conformance"]["cuda"]["cases"]
-    assert cases and all(case["result"] == "pass" for case in cases)
-    assert "Conformance on cuda, emulated" in done.stdout
+
+
+def test_a_kit_replays_conformance(tmp_path):
+    build(tmp_path, "--part=conformance-cuda", "--op=Relu")
+    done, report = run_emulated(tmp_path)
+    assert done.returncode == 0 and "Conformance on cuda, emulated" in done.stdout, done.stdout + done.stderr
+    assert {case["result"] for case in report["conformance"]["cuda"]["cases"]} == {"pass"}
 
 
 def test_a_wrong_result_is_caught(tmp_path):
