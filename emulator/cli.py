@@ -18,9 +18,9 @@ import click
 
 from emulator import driver
 from emulator.device import ARCHITECTURES, Settings
+from emulator.errors import FAULT_STATUS
 from emulator.server import build_shim
 
-_FAULT_STATUS = 70
 _PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 
 
@@ -29,6 +29,7 @@ _PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 @click.option("--devices", type=click.IntRange(1), default=1, show_default=True, help="How many devices there are.")
 @click.option("--counts", type=click.Path(dir_okay=False, path_type=Path), help="Append a JSON line for each launch.")
 @click.option("--sample", type=click.IntRange(1), help="Run only this many blocks of a launch. Results are not valid.")
+@click.option("--keep-going", is_flag=True, help="After a fault, fail a process's later calls and do not end it.")
 @click.argument("command", nargs=-1, required=True)
 @click.pass_obj
 def main(
@@ -37,12 +38,13 @@ def main(
     devices: int,
     counts: Path | None,
     sample: int | None,
+    keep_going: bool,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND with an emulated CUDA device. If a kernel faults, the exit status is not 0."""
     with tempfile.TemporaryDirectory(prefix="emulated-cuda-") as name, socket.socket(socket.AF_UNIX) as listener:
         folder = Path(name)
-        settings = Settings(arch, devices, counts, sample, folder / "faults")
+        settings = Settings(arch, devices, counts, sample, keep_going, folder / "faults")
         listener.bind(str(folder / "socket"))
         listener.listen()
         build_shim(folder, driver.FUNCTIONS)
@@ -58,7 +60,7 @@ def main(
         if settings.faults.exists():
             faults = settings.faults.read_text().splitlines()
             click.echo(f"emulate-cuda: {len(faults)} fault(s), the first in {faults[0]}", err=True)
-            status = status or _FAULT_STATUS
+            status = status or FAULT_STATUS
     sys.exit(status)
 
 

@@ -47,6 +47,7 @@ class Settings:
     devices: int
     counts: Path | None
     sample: int | None
+    keep_going: bool
     faults: Path
 
     @property

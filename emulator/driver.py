@@ -16,7 +16,7 @@ import numpy as np
 
 from emulator import ptx
 from emulator.device import STATIC_SHARED, Settings, check_launch, check_module
-from emulator.errors import DriverError, KernelFault, Status
+from emulator.errors import FAULT_STATUS, DriverError, KernelFault, Status
 from emulator.executor import Program
 from emulator.memory import CAPACITY, GlobalMemory
 from emulator.server import Client
@@ -114,6 +114,9 @@ class Driver:
         except KernelFault as fault:
             self._faulted = True
             self.settings.record_fault(str(fault))
+            # IREE may wait for ever for work that has failed.
+            if not self.settings.keep_going:
+                self.client.end(FAULT_STATUS)
             if name != "cuLaunchKernel":
                 raise DriverError(Status.INVALID_PTX, str(fault)) from None
 

@@ -2,6 +2,9 @@
 
 from enum import IntEnum
 
+# The exit status after a kernel's fault.
+FAULT_STATUS = 70
+
 
 class Status(IntEnum):
     """The values of `CUresult`."""

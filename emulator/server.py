@@ -5,10 +5,11 @@ import socket
 import struct
 import subprocess
 from pathlib import Path
+from typing import NoReturn
 
 from emulator.memory import BASE, HALF
 
-_RETURN, _READ, _READ_STRING, _WRITE = range(4)
+_RETURN, _READ, _READ_STRING, _WRITE, _EXIT = range(5)
 _CALL, _REPLY = struct.Struct("13Q"), struct.Struct("4Q")
 
 
@@ -39,6 +40,11 @@ class Client:
 
     def finish(self, status: int, callback: int = 0, argument: int = 0) -> None:
         self._send(_RETURN, status, callback, argument)
+
+    def end(self, status: int) -> NoReturn:
+        """Makes the client's process exit."""
+        self._send(_EXIT, status)
+        raise ConnectionResetError
 
     def read(self, address: int, size: int) -> bytes:
         self._send(_READ, address, size)

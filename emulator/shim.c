@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 typedef uint64_t word;
-enum { RETURN, READ, READ_STRING, WRITE };
+enum { RETURN, READ, READ_STRING, WRITE, EXIT };
 enum { NOT_INITIALIZED = 3, NO_DEVICE = 100, NOT_FOUND = 500, UNKNOWN = 999 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,6 +56,7 @@ static int forward(word *call, word size) {
   call[1] = thread = thread ? thread : ++threads;
   int alive = connected && transfer(1, call, size);
   while (alive && (alive = transfer(0, reply, sizeof reply)) && reply[0] != RETURN) {
+    if (reply[0] == EXIT) _exit(reply[1]);
     if (reply[0] == READ_STRING) reply[2] = strlen((char *)reply[1]), transfer(1, &reply[2], sizeof(word));
     alive = transfer(reply[0] != WRITE, (void *)reply[1], reply[2]);
   }

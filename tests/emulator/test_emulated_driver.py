@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ptx_kernels import source
 
 import opkiln
@@ -82,11 +83,12 @@ assert os.waitstatus_to_exitcode(os.wait()[1]) == 3 and allocate() == 0
     assert done.returncode == 0, done.stderr
 
 
-def test_a_fault_fails_the_command_even_if_it_is_ignored():
+@pytest.mark.parametrize(("options", "printed"), [((), ""), (("--keep-going",), "0 719\n")])
+def test_a_fault_fails_the_command(options, printed):
     kernel = source("st.global.b32 [%a0], %t;").replace("sm_90", "sm_60")
     program = f"load({kernel!r}); launch(); cuda.cuMemFree(memory); print(launch(), cuda.cuCtxSynchronize())"
-    done = drive(program, "--arch", "sm_60")
-    assert (done.returncode, done.stdout) == (70, "0 719\n")
+    done = drive(program, "--arch", "sm_60", *options)
+    assert (done.returncode, done.stdout) == (70, printed)
     assert "kernel probe, PTX line 10 `st.global.b32 [%a0], %t;`, thread (0, 0, 0)" in done.stderr
 
 
