@@ -20,7 +20,7 @@ from opkiln.errors import FileError, accessing
 # What replay.py imports, besides all of the runtime.
 _CARRIED = {
     "": ("__init__", "errors", "signature"),
-    "conformance": ("__init__", "bundle", "judging", "outcomes", "report", "workers"),
+    "conformance": ("__init__", "bundle", "calling", "judging", "outcomes", "report", "workers"),
 }
 # From this size on a case has a module to itself, so that its time is its own.
 _LAYER_BYTES = 32 << 10
@@ -46,6 +46,7 @@ def export(
         for name in ("modules", "arrays"):
             (folder / name).mkdir(parents=True)
         _carry_replay(folder)
+    backends = [replace(backend, runs=False, emulated=False) for backend in backends]
     shares = {op: _LAYER_SHARES if _is_layer(op) else 1 for op in ops}
     bytes_per_share = megabytes * 1e6 / sum(shares.values())
 
@@ -60,7 +61,7 @@ def export(
             outcome
             for backend in backends
             for group in _groups(chosen, backend)
-            for outcome in runner.run(group, replace(backend, runs=False), pool.attempt, partial(_save, folder))
+            for outcome in runner.run(group, backend, pool.attempt, partial(_save, folder))
         ]
         by_name, entries = {case.name: case for case in chosen}, []
         saved = (outcome for outcome in outcomes if outcome.result is Result.COMPILED)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opkiln.compiler import find_target, runnable_archs
-from opkiln.conformance import cases, reproducers, runner
+from opkiln.conformance import calling, cases, reproducers, runner
 from opkiln.conformance.cases import Case
 from opkiln.conformance.outcomes import Backend, Outcome, pooled
 from opkiln.conformance.workers import Fault, Pool, Trouble
@@ -38,6 +38,8 @@ def settled(backend: Backend, pool: Pool) -> Backend:
     """With its architecture named, and only compiled for where that is all that can be done."""
     try:
         arch = pool.attempt(_device_arch, backend)
+        if backend.runs:
+            backend = replace(backend, emulated=pool.attempt(calling.is_emulated, backend.target, backend.device))
     except Trouble as trouble:
         # Compiling for a board or for CUDA elsewhere is usual. Anyone can install a Vulkan driver.
         is_elsewhere = trouble.fault is Fault.NO_DEVICE and backend.target != "vulkan" and backend.device is None

@@ -32,9 +32,10 @@ class Backend:
     kernels: bool = True
     device: str | None = None
     runs: bool = True  # Or is only compiled for.
+    emulated: bool = False
 
     def __str__(self) -> str:
-        words = [self.target, self.arch, self.device and f"on device {self.device}"]
+        words = ["emulated" * self.emulated, self.target, self.arch, self.device and f"on device {self.device}"]
         return " ".join(filter(None, [*words, "" if self.kernels else "without kernels"]))
 
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opkiln.conformance import bundle, judging, report
+from opkiln.conformance import bundle, calling, judging, report
 from opkiln.conformance.outcomes import Backend, Outcome, pooled
 from opkiln.conformance.workers import TIME_LIMIT, Fault, Pool, Trouble
 from opkiln.errors import Error, require, suggestion
 from opkiln.runtime import gpus, profiling
+from opkiln.runtime.module import Module
+from opkiln.signature import Array
 
 _SECONDS_OF_TIMING = 0.02
 
@@ -38,6 +40,7 @@ def replay(
             backend = Backend(entry.target, entry.arch, entry.kernels, None if entry.target == "cpu" else device)
             gpus.index_of(backend.device, backend.target)
             try:
+                backend = replace(backend, emulated=pool.attempt(calling.is_emulated, backend.target, backend.device))
                 outcomes += pool.attempt(_run, folder, entry, backend)
             except Trouble as trouble:
                 if entry.target == "cpu" and trouble.fault is Fault.REFUSAL:  # It is for another processor.
@@ -50,14 +53,19 @@ def replay(
 def _run(folder: Path, entry: bundle.Entry, backend: Backend) -> list[Outcome]:
     module = bundle.read_module(folder / entry.module, backend.device)
     inputs, expected = bundle.read_arrays(folder, entry)
-    results = iter(module.run(inputs))
-    resident = [module.to_device(x) for x in inputs]
-    seconds = statistics.median(profiling.time_calls(lambda: module.call_on_device(*resident), _SECONDS_OF_TIMING))
+    calls = list(map(iter, calling.results(module, inputs, backend)))
+    seconds = None if backend.emulated else _seconds(module, inputs) / len(expected)
     outcomes = []
     for case, (outputs, tolerances) in zip(entry.cases, expected, strict=True):
-        verdict = judging.judge(list(itertools.islice(results, len(outputs))), outputs, tolerances)
-        outcomes.append(replace(Outcome.judged(entry.op, case.name, backend, verdict), seconds=seconds / len(expected)))
+        verdicts = [judging.judge(list(itertools.islice(call, len(outputs))), outputs, tolerances) for call in calls]
+        outcome = calling.worst([Outcome.judged(entry.op, case.name, backend, verdict) for verdict in verdicts])
+        outcomes.append(replace(outcome, seconds=seconds))
     return outcomes
+
+
+def _seconds(module: Module, inputs: Sequence[Array]) -> float:
+    resident = [module.to_device(x) for x in inputs]
+    return statistics.median(profiling.time_calls(lambda: module.call_on_device(*resident), _SECONDS_OF_TIMING))
 
 
 def main() -> int:

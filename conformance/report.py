@@ -75,9 +75,13 @@ def exit_status(outcomes: Sequence[Outcome]) -> int:
 def summary(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.result for outcome in outcomes)
     always = (Result.PASS, Result.FAIL)
-    return ", ".join(
-        f"{counts[result]} {word}" for result, word in _TOTALS.items() if counts[result] or result in always
-    )
+    words = [f"{counts[result]} {word}" for result, word in _TOTALS.items() if counts[result] or result in always]
+    emulated = _emulated(outcomes)
+    return ", ".join(words) + f" ({emulated} of these {len(outcomes)} emulated)" * bool(emulated)
+
+
+def _emulated(outcomes: Sequence[Outcome]) -> int:
+    return sum(outcome.backend.emulated for outcome in outcomes)
 
 
 def reasons(outcomes: Sequence[Outcome]) -> list[tuple[Outcome, int]]:
@@ -113,6 +117,7 @@ def as_json(outcomes: Sequence[Outcome]) -> str:
             "op": outcome.op,
             "case": outcome.case,
             "backend": str(outcome.backend),
+            "emulated": outcome.backend.emulated,
             "result": outcome.result,
             "fault": outcome.fault,
             "error": outcome.error if (outcome.passed or outcome.failed) and math.isfinite(outcome.error) else None,
@@ -122,7 +127,8 @@ def as_json(outcomes: Sequence[Outcome]) -> str:
         }
         for outcome in outcomes
     ]
-    return json.dumps({"counts": {result: counts[result] for result in Result}, "cases": cases})
+    totals = {result: counts[result] for result in Result}
+    return json.dumps({"counts": totals, "emulated": _emulated(outcomes), "cases": cases})
 
 
 def junit(outcomes: Sequence[Outcome]) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import opkiln
-from opkiln.conformance import judging, tolerances
+from opkiln.conformance import calling, judging, tolerances
 from opkiln.conformance.cases import Case
 from opkiln.conformance.cases.case import data_of, lower_cases
 from opkiln.conformance.judging import Verdict
@@ -63,14 +63,14 @@ def _check_calls(module: opkiln.Module, cases: Sequence[Case], backend: Backend)
     for turn in itertools.zip_longest(*valid):
         calls = [call or case for call, case in zip(turn, cases, strict=True)]
         try:
-            results = judge(calls, module.run(data_of(calls)), backend)
+            judged = [judge(calls, got, backend) for got in calling.results(module, data_of(calls), backend)]
         except UnsupportedError:
             # A GPU cannot make a result out of an empty batch, as a sum over it would, and says so at the call.
             if backend.target != "cpu" and any(map(_has_result_of_empty_batch, calls)):
                 continue
             raise
-        for outcomes, call, outcome in zip(found, turn, results, strict=True):
-            outcomes += [outcome] if call else []
+        for outcomes, call, *each in zip(found, turn, *judged, strict=True):
+            outcomes += [calling.worst(each)] if call else []
     for i, case in enumerate(cases):
         for call in case.calls[len(valid[i]) :]:
             found[i].append(_must_raise(call, backend, module.run, data_of([*cases[:i], call, *cases[i + 1 :]])))

@@ -1,7 +1,14 @@
 import dataclasses
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import opkiln
 from opkiln.errors import UnavailableError
@@ -14,6 +21,20 @@ def first_device(api):
         return gpus.present(api)[0]
     except UnavailableError as error:
         pytest.skip(str(error))
+
+
+@contextmanager
+def cuda_for_children():
+    """Meanwhile, new processes find a CUDA device: this machine's, or else an emulated one."""
+    if gpus.arch_of("cuda"):
+        yield
+        return
+    waiting = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
+    command = [sys.executable, ROOT / "scripts/emulate-cuda", sys.executable, "-c", waiting]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as emulator:
+        theirs = json.loads(emulator.stdout.readline())
+        with mock.patch.dict(os.environ, {name: theirs[name] for name in ("LD_LIBRARY_PATH", "EMULATED_CUDA_SOCKET")}):
+            yield
 
 
 def convolve(ops, x, w, edges=0, stride=1, lhs_dilation=1, groups=1, batch_groups=1, dtype=None, layout=None):

@@ -94,6 +94,13 @@ def test_every_report_keeps_the_five_results_apart():
     assert [report.exit_status(OUTCOMES[start:]) for start in range(3)] == [1, 3, 0]
 
 
+def test_every_report_calls_emulated_results_so():
+    outcomes = [Outcome("Relu", "a", Backend("cuda", "sm_90", emulated=True), Result.PASS)]
+    for write in (report.text, report.page, report.junit, report.as_json):
+        assert write(outcomes).count("emulated cuda") == write(outcomes).count("cuda") > 0
+    assert "emulated" in report.summary(outcomes) and json.loads(report.as_json(outcomes))["emulated"] == 1
+
+
 def test_the_page_keeps_text_as_text_and_needs_no_other_file():
     page = report.page(OUTCOMES)
     assert "&lt;script&gt;" in page and "<script>" not in page and "src=" not in page and "url(" not in page
