@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NewType, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,11 @@ from emulator import ptx
 from emulator.device import STATIC_SHARED, Settings, check_launch, check_module
 from emulator.errors import FAULT_STATUS, DriverError, KernelFault, Status
 from emulator.executor import Program
-from emulator.memory import CAPACITY, GlobalMemory
-from emulator.server import Client
+from emulator.memory import CAPACITY
+from emulator.memory_calls import MemoryCalls
+from emulator.server import Int
 from emulator.state import Launch
 
-# An argument of 32 bits, whose register's upper half holds anything.
-Int = NewType("Int", int)
 T = TypeVar("T")
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _NEED_CONTEXT = (
@@ -72,17 +71,16 @@ class _Event:
     recorded: float = 0.0
 
 
-class Driver:
+class Driver(MemoryCalls):
     """Each method whose name starts with "cu" is a function of the driver. A context is its device's number + 1."""
 
     def __init__(self, connection: socket.socket, settings: Settings) -> None:
-        self.settings, self.memory = settings, GlobalMemory()
-        self.client = Client(connection, self.memory.file)
+        super().__init__(connection)
+        self.settings = settings
         self._objects: dict[int, object] = {}
         self._handles = itertools.count(0x1000, 16)
         self._stacks: dict[int, list[int]] = defaultdict(list)
         self._functions: dict[int, list[int]] = defaultdict(list)
-        self._registered: dict[int, int] = {}
         self._initialized = self._faulted = False
 
     def serve(self) -> None:
@@ -217,60 +215,6 @@ class Driver:
         seconds = self._get(end, _Event).recorded - self._get(start, _Event).recorded
         self.client.write(out, struct.pack("f", 1000 * seconds))
 
-    def cuMemGetInfo(self, free: int, total: int) -> None:
-        self.client.put(free, CAPACITY - self.memory.used)
-        self.client.put(total, CAPACITY)
-
-    def cuMemAlloc(self, out: int, size: int) -> None:
-        self.client.put(out, self.memory.allocate(size))
-
-    def cuMemAllocFromPoolAsync(self, out: int, size: int) -> None:
-        self.client.put(out, size and self.memory.allocate(size))
-
-    def cuMemHostAlloc(self, out: int, size: int) -> None:
-        self.client.put(out, self.memory.allocate(size, on_host=True))
-
-    def cuMemFree(self, address: int) -> None:
-        if address:
-            self.memory.free(address)
-
-    def cuMemHostRegister(self, address: int, size: int) -> None:
-        if any(start < address + size and address < end for start, end in self._registered.items()):
-            raise DriverError(Status.HOST_MEMORY_ALREADY_REGISTERED, f"{size} bytes at {address:#x}")
-        self._registered[address] = address + size
-
-    def cuMemHostUnregister(self, address: int) -> None:
-        if self._registered.pop(address, None) is None:
-            raise DriverError(Status.HOST_MEMORY_NOT_REGISTERED, f"{address:#x}")
-
-    def cuMemHostGetDevicePointer(self, out: int, address: int) -> None:
-        self.client.put(out, address)
-
-    def cuMemcpy(self, target: int, source: int, size: int) -> None:
-        if not size:
-            return
-        memory = self.memory
-        data = memory.span(source, size) if source in memory else np.frombuffer(self.client.read(source, size), "u1")
-        if target in memory:
-            memory.span(target, size)[:] = data
-        else:
-            self.client.write(target, data.tobytes())
-
-    def _fill(self, address: int, value: int, count: int, size: int) -> None:
-        if address % size:
-            raise DriverError(Status.INVALID_VALUE, f"{address:#x} is not a multiple of {size}")
-        if count:
-            self.memory.span(address, count * size).view(f"u{size}")[:] = value % 256**size
-
-    def cuMemsetD8Async(self, address: int, value: Int, count: int) -> None:
-        self._fill(address, value, count, 1)
-
-    def cuMemsetD16Async(self, address: int, value: Int, count: int) -> None:
-        self._fill(address, value, count, 2)
-
-    def cuMemsetD32Async(self, address: int, value: Int, count: int) -> None:
-        self._fill(address, value, count, 4)
-
     def cuModuleLoadData(self, out: int, image: int) -> None:
         module = ptx.Module(self.client.read_string(image), self.memory)
         check_module(module, self.settings.level)
@@ -322,9 +266,6 @@ class Driver:
     cuGetErrorString = cuGetErrorName
     cuMemPoolCreate = cuStreamCreate
     cuStreamDestroy = cuEventDestroy = cuMemPoolDestroy = _destroy
-    cuMemAllocManaged = cuMemHostAlloc
-    cuMemFreeHost = cuMemFreeAsync = cuMemFree
-    cuMemcpyAsync = cuMemcpyHtoD = cuMemcpyDtoH = cuMemcpyDtoD = cuMemcpyHtoDAsync = cuMemcpyDtoHAsync = cuMemcpy
     cuModuleLoadDataEx = cuModuleLoadData
 
 
@@ -333,5 +274,5 @@ def _masks(function: Callable[..., Any]) -> list[int]:
     return [2**32 - 1 if parameter.annotation is Int else 2**64 - 1 for parameter in parameters]
 
 
-_MASKS = {name: _masks(function) for name, function in vars(Driver).items() if name.startswith("cu")}
+_MASKS = {name: _masks(function) for name, function in inspect.getmembers(Driver) if name.startswith("cu")}
 FUNCTIONS = [*_MASKS, *_NO_EFFECT, *_UNSUPPORTED]

@@ -5,10 +5,12 @@ import socket
 import struct
 import subprocess
 from pathlib import Path
-from typing import NoReturn
+from typing import NewType, NoReturn
 
 from emulator.memory import BASE, HALF
 
+# An argument of 32 bits, whose register's upper half holds anything.
+Int = NewType("Int", int)
 _RETURN, _READ, _READ_STRING, _WRITE, _EXIT = range(5)
 _CALL, _REPLY = struct.Struct("13Q"), struct.Struct("4Q")
 
