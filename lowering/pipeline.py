@@ -151,7 +151,9 @@ def _select_layers(state: Compilation) -> list[Remark]:
 
 
 def _select_memory_ops(ops: MemoryOps, state: Compilation) -> list[Remark]:
-    return [remark for stage in (ops.formulas, ops.rewrites()) if stage for remark in driver.apply(state.module, stage)]
+    return [
+        remark for stage in (ops.formulas(), ops.rewrites()) if stage for remark in driver.apply(state.module, stage)
+    ]
 
 
 def _shapes(op: Operation) -> str:

@@ -142,6 +142,8 @@ def _vulkan(arch: str, unit: GpuUnit) -> Target:
         flags=(
             _gpu_flag("vulkan", '"vulkan-spirv", "vulkan-spirv-fb"', arch, "spirv:v1.6,cap:Shader", limits),
             _NO_INLINE_CONSTANTS,
+            # The most that a device may ask of a buffer's offset.
+            "--iree-stream-resource-min-offset-alignment=256",
             # Values with several users would pile up as operands of one dispatch, past Vulkan's limit of 32.
             "--iree-dispatch-creation-fuse-multi-use=false",
             # Two elementwise ops in a dispatch would share values between threads, with no barrier. This merges them.

@@ -10,8 +10,8 @@ from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.composites import recognised
 from opkiln.dialects.stablehlo.resizing import Samples
 from opkiln.dialects.stablehlo.sizes import Size
-from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.signature import Array
+from opkiln.dialects.stablehlo.tensor import Tensor, producer
+from opkiln.signature import HALVES, Array
 
 _NOWHERE = 2**30
 # What rounding in float32 may add to a run of source pixels, at the largest side that can be resized.
@@ -71,14 +71,19 @@ class Resampling:
         return np.where(low < 0, _NOWHERE, low).min(1), high.max(1) + 1
 
 
-def resampled(y: Tensor) -> tuple[Tensor, list[Resampling]] | None:
-    """If `y` is an NHWC image resized, mirrored, or both: the image, and what is done along its two axes."""
-    if y.ndim != 4 or y.dtype.kind != "f" or y.dtype.itemsize < 4 or not sizes.is_fixed(y.shape[3:]):
+def resampled(y: Tensor, halves: bool = False) -> tuple[Tensor, list[Resampling]] | None:
+    """If `y` is an NHWC image resized, mirrored, or both: the image, and what is done along its two axes.
+
+    With `halves`, it is of 16-bit floats instead, and may have been rounded to those between the two steps.
+    """
+    is_wanted = y.dtype in HALVES if halves else y.dtype.kind == "f" and y.dtype.itemsize >= 4
+    if y.ndim != 4 or not is_wanted or not sizes.is_fixed(y.shape[3:]):
         return None
     mirror = recognised(y, composites.MIRROR_PAD)
     edges = [tuple(edge) for edge in mirror[1]["paddings"]] if mirror else [(0, 0)] * 4
     middle = mirror[0][0] if mirror else y
-    resize = recognised(middle, composites.RESIZE)
+    rounding = producer(middle.value, "convert") if halves else None
+    resize = recognised(middle if rounding is None else Tensor.of(rounding.operands[0]), composites.RESIZE)
     if not (mirror or resize) or (edges[0], edges[3]) != ((0, 0), (0, 0)):
         return None
     source = resize[0][0] if resize else middle

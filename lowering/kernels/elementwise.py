@@ -1,7 +1,7 @@
 """StableHLO's elementwise ops on vectors. Kernels fuse exactly these."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from opkiln.lowering.kernels import exponentials
 from opkiln.lowering.kernels.code import BOOL, Vec
@@ -91,6 +91,14 @@ FUNCTIONS = ANY_DTYPE | _LOGIC | _SHIFTS | _FLOATS_ONLY | _FLOAT32_ONLY | _COMPA
 NAMES = {*FUNCTIONS, *CASTS, "compare"}
 
 
+def compute(name: str, operands: Sequence[Vec], dtype: DType, **options: bool) -> Vec:
+    """Halves are computed in float32, which is wide enough for rounding twice to do no harm."""
+    if name in CASTS:
+        return CASTS[name](operands[0], dtype)
+    result = FUNCTIONS[name](*(convert(x, _FLOAT32) if x.dtype in HALVES else x for x in operands), **options)
+    return convert(result, dtype) if dtype in HALVES else result
+
+
 def is_stored(dtype: DType) -> bool:
     """Whether kernels can read and write it, if not compute in it."""
     return dtype in DTYPES or dtype in HALVES
@@ -99,6 +107,8 @@ def is_stored(dtype: DType) -> bool:
 def supports(name: str, operand: DType, result: DType) -> bool:
     if name == "convert" and any({operand, result} == {half, _FLOAT32} for half in HALVES):
         return True
+    if operand in HALVES:
+        return name in ANY_DTYPE or name in _FLOATS_ONLY or name == "compare"
     if operand == BOOL:
         return name in _LOGIC or (name == "convert" and result in DTYPES)
     if operand not in DTYPES or (result not in DTYPES and name != "compare"):

@@ -114,9 +114,7 @@ class Writer(Generic[_M]):
         place.store(vector)
 
     def _compute(self, step: Step, operands: list[Vec]) -> Vec:
-        if step.kind in elementwise.CASTS:
-            return elementwise.CASTS[step.kind](operands[0], step.dtype)
-        function = elementwise.FUNCTIONS[step.kind]
         if step.kind in ("maximum", "minimum"):
-            return function(*operands, is_number=self.epilogue.steps[step.operands[1]].kind == "number")
-        return function(*operands)
+            is_number = self.epilogue.steps[step.operands[1]].kind == "number"
+            return elementwise.compute(step.kind, operands, step.dtype, is_number=is_number)
+        return elementwise.compute(step.kind, operands, step.dtype)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
 
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.mlir import Operation
@@ -24,8 +23,9 @@ _MOST_PARTS = 8
 
 
 class MemoryOps(ABC):
-    # For formulas that have a kernel as a whole, before their parts get any.
-    formulas: ClassVar[tuple[Rewrite, ...]] = ()
+    def formulas(self) -> list[Rewrite]:
+        """For runs of ops that have a kernel as a whole, before their parts get any."""
+        return []
 
     @abstractmethod
     def rewrites(self) -> list[Rewrite]: ...

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opkiln.dialects.stablehlo import sizes
+from opkiln.dialects.stablehlo import hlo, sizes
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
@@ -25,7 +25,9 @@ _LEAST_TRANSPOSED = 8
 @dataclass(frozen=True)
 class GpuMemoryOps(MemoryOps):
     unit: GpuUnit
-    formulas = (fuse_softmax,)
+
+    def formulas(self) -> list[Rewrite]:
+        return [fuse_softmax, rewrite("composite")(self.resample_halves)]
 
     def rewrites(self) -> list[Rewrite]:
         return [
@@ -39,6 +41,10 @@ class GpuMemoryOps(MemoryOps):
         if is_mirrored(op) or not (found := resampled(driver.result(op))):
             return None
         return resample(self.unit, *found, found[0].size(3))[0]
+
+    def resample_halves(self, op: Operation) -> Tensor | None:
+        found = resampled(y := driver.result(op), halves=True)
+        return found and hlo.convert(resample(self.unit, *found, y.size(3))[0], y.dtype)
 
     def copy_kernel(self, view: View) -> Copy | Transpose:
         (*outer, last), pad_value = view.merged(), view.pad_value or 0

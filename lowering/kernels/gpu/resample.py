@@ -11,12 +11,14 @@ from opkiln.lowering.algorithms.resampling import Resampling
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.calls import call
 from opkiln.lowering.kernels.code import Condition, Index, Vec
+from opkiln.lowering.kernels.elementwise import convert
 from opkiln.lowering.kernels.gpu.kernel import Output, ThreadKernel
 from opkiln.lowering.kernels.gpu.memory import Place
 from opkiln.lowering.kernels.gpu.units import GpuUnit, common_lanes
-from opkiln.signature import dtypes
+from opkiln.lowering.kernels.selection import narrowest
+from opkiln.signature import HALVES, DType, dtypes
 
-(_INT32,) = dtypes("int32")
+_INT32, _FLOAT32 = dtypes("int32 float32")
 _MOST_UNROLLED = 9
 
 
@@ -30,6 +32,7 @@ class Resample(ThreadKernel):
     batch: Size
     axes: tuple[Resampling, ...]
     channels: int
+    dtype: DType
     lanes: int
     name = "resample"
 
@@ -60,18 +63,23 @@ class Resample(ThreadKernel):
             i, j = code.unravel(tap, [across.taps])
             (rows, downward), (columns, sideways) = samples(0, i), samples(1, j)
             corners = [
-                (source + code.ravel([image, y, x, i, j, channel], pitches)).load_if(has_y & has_x, self.lanes)
+                convert(
+                    (source + code.ravel([image, y, x, i, j, channel], pitches)).load_if(has_y & has_x, self.lanes),
+                    self.dtype,
+                )
                 for (y, has_y), (x, has_x) in itertools.product(rows, columns)
             ]
             lines = [blend(corners[k : k + len(columns)], sideways) for k in range(0, len(corners), len(columns))]
             return [total[0] + blend(lines, downward)]
 
-        taps, start = down.taps * across.taps, Vec.full(-0.0, source.dtype, self.lanes)
+        taps, start = down.taps * across.taps, Vec.full(-0.0, self.dtype, self.lanes)
         output.write(code.fold(0, taps, [start], add, unroll=taps <= _MOST_UNROLLED)[0], pixel, channel)
 
 
 def resample(unit: GpuUnit, x: Tensor, axes: Sequence[Resampling], channels: int) -> tuple[Tensor, Resample]:
-    kernel = Resample(x.shape[0], tuple(axes), channels, common_lanes(unit.lanes(x.dtype), channels))
-    kinds = (_INT32, _INT32, x.dtype)
+    """Halves give float32."""
+    wide = _FLOAT32 if x.dtype in HALVES else x.dtype
+    kernel = Resample(x.shape[0], tuple(axes), channels, wide, common_lanes(unit.lanes(wide), channels))
+    kinds = (_INT32, _INT32, wide)
     tables = [hlo.convert(table, dtype) for axis in axes for table, dtype in zip(axis.samples(), kinds, strict=True)]
-    return call(kernel, [x, *tables], kernel.shape, x.dtype), kernel
+    return call(kernel, [narrowest(x, wide), *tables], kernel.shape, wide), kernel
