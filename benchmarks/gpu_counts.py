@@ -70,7 +70,9 @@ def measure(name: str, dtype: str, folder: Path) -> tuple[str, bool]:
         scale = launch["blocks"] / launch["blocks_run"]
         totals.update({key: scale * launch[key] for key in ("global_load_unique_bytes", "global_load_sectors")})
         totals.update({opcode: scale * count for opcode, count in launch["instructions"].items()})
-        for loop in (loop for loop in launch["loops"] if loop["innermost"]):
+        # A short sum is unrolled whole.
+        unrolled = [launch] if launch["kernel"].startswith("gemm") else []
+        for loop in [loop for loop in launch["loops"] if loop["innermost"]] or unrolled:
             totals["conflicts"] += loop["shared_load_conflicts"] + loop["shared_store_conflicts"]
             fmas, loads = _count(loop["instructions"], r"fma\.rn\.f32"), loop["shared_load_requests"]
             ratios += [fmas / loads] if fmas and loads else []

@@ -160,10 +160,12 @@ class Geometry:
         places = zip(self.axes, tap.coordinates, self.phase(phase), strict=True)
         return every(axis.has_tap(at, p) for axis, at, p in places if axis.real.taps % axis.real.factor)
 
-    def real_tap(self, index: Index, phase: Index) -> Index:
+    def real_tap_at(self, index: Index, phase: Index) -> list[Index]:
         places = zip(self.axes, coordinates(index, [axis.taps for axis in self.axes]), self.phase(phase), strict=True)
-        at = [tap * axis.real.factor + p for axis, tap, p in places]
-        return ravel([0, *at], [axis.real.taps for axis in self.axes])
+        return [tap * axis.real.factor + p for axis, tap, p in places]
+
+    def real_tap(self, index: Index, phase: Index) -> Index:
+        return ravel([0, *self.real_tap_at(index, phase)], [axis.real.taps for axis in self.axes])
 
     def destination(self, pixel: Pixel, phase: Index) -> tuple[Index, Condition]:
         """The number of the real output pixel, and whether there is one."""

@@ -51,6 +51,11 @@ class View:
                 return view
         return cls(x, tuple(Span(size, product(x.shape[i + 1 :]), 0, size) for i, size in enumerate(x.shape)))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has no padding."""
+        return all(span.is_whole for span in self.spans)
+
     def _then(self, op: Operation) -> "View | None":
         name, shape, pad_value = driver.kind(op), driver.result(op).shape, self.pad_value
         if name == "transpose":
@@ -84,7 +89,7 @@ class View:
         return replace(self, spans=tuple(spans), offset=offset)
 
     def _repeated(self, axes: list[int], shape: Sequence[Size]) -> "View | None":
-        if not all(span.is_whole for span in self.spans):
+        if not self.is_whole:
             return None
         pitches = {axis: span.pitch for axis, span in zip(axes, self.spans, strict=True) if span.size != 1}
         return replace(self, spans=tuple(Span(n, pitches.get(axis, 0), 0, n) for axis, n in enumerate(shape)))

@@ -1,4 +1,4 @@
-"""The GPU kernels, also with tilings that the search would not take. Without a CUDA device, the last test emulates one."""
+"""The GPU kernels, also in tilings that the search would not take. The last test emulates a CUDA device."""
 
 import itertools
 import random
@@ -104,6 +104,15 @@ def test_convolutions_in_any_tiling_write_no_copy_of_the_image(backend, dtype, a
 
 
 @on(BOTH)
+def test_an_input_gradient_reads_its_filter_where_it_lies(backend):
+    def gradient(ops, dy, w):
+        steps = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+        return ops.Conv2DBackpropInput(input_sizes=[2, 11, 10, 12], filter=w, out_backprop=dy, **steps)
+
+    assert kernels_of(check(gradient, normal(2, 6, 5, 16), normal(3, 3, 12, 16), **backend)) == {"gemm"}
+
+
+@on(BOTH)
 def test_open_sizes(backend):
     w, few = normal(3, 3, 8, 16), normal(3, 3, 3, 8)
 
@@ -196,7 +205,7 @@ def test_a_tensor_too_large_for_32_bit_offsets_is_refused():
     def outer(x):
         return opkiln.raw_ops.MatMul(a=x, b=x, transpose_b=True)
 
-    with pytest.raises(UnsupportedError, match="MatMul.* up to 2146435072 elements, got 2500000000"):
+    with pytest.raises(UnsupportedError, match=r"MatMul.* up to 2146435072 elements, got 2500000000"):
         opkiln.lower(outer, opkiln.TensorSpec((50_000, 1))).plan(target="cuda", arch="sm_90")
     first_device("vulkan")
     module = opkiln.compile(outer, opkiln.TensorSpec((None, 1)), target="vulkan")

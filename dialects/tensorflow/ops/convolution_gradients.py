@@ -54,8 +54,10 @@ def _input_gradient(x: Tensor, filter: Tensor, dy: Tensor, forward: Convolution)
         edges.append((window.span(i, taps[i]) - 1 - before, x.shape[axis] + before - dilated))
     # Within each group, inputs and outputs trade places.
     groups, rank = forward.feature_groups, len(taps)
-    split = hlo.reshape(hlo.reverse(filter, tuple(range(rank))), (*taps, depth, groups, outputs // groups))
-    swapped = hlo.transpose(split, (*range(rank), rank + 2, rank + 1, rank))
+    # With one group there is no reshape, and so a kernel can read the filter where it lies.
+    parts = (outputs,) if groups == 1 else (groups, outputs // groups)
+    split = hlo.reshape(hlo.reverse(filter, tuple(range(rank))), (*taps, depth, *parts))
+    swapped = hlo.transpose(split, (*range(rank), *reversed(range(rank, split.ndim))))
     backward = Window((1,) * rank, tuple(edges), window.strides, window.rhs_dilation)
     weights = hlo.reshape(swapped, (*taps, outputs // groups, groups * depth))
     return windows.convolve(dy, weights, replace(forward, window=backward))

@@ -51,4 +51,32 @@ class Patches:
         return corner.offset + own * self.depth + (tap.offset + channel), exists
 
 
-Matrix = Strided | Patches
+@dataclass(frozen=True)
+class Filter:
+    """Run-time weights [taps..., input, output], however they are turned. It has the groups of `Patches`."""
+
+    dtype: DType
+    geometry: Geometry
+    groups: int
+    depth: int
+    outputs: int  # Of a group.
+    offset: Size
+    pitches: tuple[Size, ...]
+
+    @property
+    def along_sum(self) -> bool:
+        return self.pitches[-2] == 1 < self.depth
+
+    def lanes(self, most: int) -> int:
+        *taps, down, across = self.pitches
+        run, along, other = (self.depth, down, across) if self.along_sum else (self.outputs, across, down)
+        return common_lanes(most, run, other, self.offset, *taps) if along == 1 else 1
+
+    def locate(self, group: Index, line: Index, term: Index) -> tuple[Index, Condition]:
+        (phase, own), (number, channel) = unravel(group, [self.groups]), unravel(term, [self.depth])
+        at = [*self.geometry.real_tap_at(number, phase), channel, own * self.outputs + line]
+        offset = sum((i * pitch for i, pitch in zip(at, self.pitches, strict=True)), self.offset)
+        return offset, self.geometry.has_tap(self.geometry.tap(number), phase)
+
+
+Matrix = Strided | Patches | Filter

@@ -8,6 +8,7 @@ from opkiln.dialects.stablehlo import hlo, sizes
 from opkiln.dialects.stablehlo.attributes import DotDimensions, Ints, Window
 from opkiln.dialects.stablehlo.sizes import Shape, product
 from opkiln.dialects.stablehlo.tensor import Tensor, producer
+from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.algorithms.phases import phases_as_groups, with_phases
 from opkiln.lowering.algorithms.resampling import Resampling, headroom
 from opkiln.lowering.algorithms.winograd_tiling import Tiling
@@ -16,7 +17,7 @@ from opkiln.lowering.kernels.gpu import search
 from opkiln.lowering.kernels.gpu.channelwise import Channelwise
 from opkiln.lowering.kernels.gpu.gemm import MOST_TERMS, Gemm, Product
 from opkiln.lowering.kernels.gpu.halo import Halo
-from opkiln.lowering.kernels.gpu.matrices import Patches, Strided
+from opkiln.lowering.kernels.gpu.matrices import Filter, Matrix, Patches, Strided
 from opkiln.lowering.kernels.gpu.panels import chunk_of
 from opkiln.lowering.kernels.gpu.reduction import DepthwiseGradient, Reduction
 from opkiln.lowering.kernels.gpu.resample import resample
@@ -24,6 +25,7 @@ from opkiln.lowering.kernels.gpu.tiles import Multiplier
 from opkiln.lowering.kernels.gpu.units import GpuUnit
 from opkiln.lowering.kernels.gpu.winograd import best_winograd
 from opkiln.lowering.kernels.selection import Lowered, Selector, readable
+from opkiln.lowering.kernels.views import View
 from opkiln.lowering.layers import ConvolutionLayer, Image
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Declined
@@ -54,7 +56,7 @@ class GpuSelector(Selector):
         if is_plain and (halo := Halo.best(self.unit, geometry, image.batch, layer.depth, outputs)):
             filled = hlo.pad(hlo.convert(w, _FLOAT32), (*((0, 0),) * 3, (0, -outputs % 4)))
             return call(halo, [x, filled], shape, _FLOAT32), halo
-        packed, weights = self._weights(phases_as_groups(w, geometry, layer.groups), multiplier)
+        packed, weights = self._filter(w, geometry, layer.groups, multiplier)
         patches = Patches(x.dtype, True, geometry, layer.groups, layer.depth)
         rows, phased = image.batch * geometry.pixels, geometry if geometry.phases > 1 else None
         job = Product(multiplier, patches, weights, rows, outputs, terms, geometry.phases, layer.groups, phased)
@@ -127,6 +129,14 @@ class GpuSelector(Selector):
         if result.kind == "c":
             raise Declined("no kernel multiplies complex numbers")
         return Multiplier.of(self.unit, a.dtype, b.dtype, result)
+
+    def _filter(self, w: Tensor, geometry: Geometry, groups: int, multiplier: Multiplier) -> tuple[Tensor, Matrix]:
+        if w.array is None and (view := View.of(readable(w, multiplier.rhs))).is_whole:
+            pitches = tuple(span.pitch for span in view.spans)
+            matrix = Filter(view.source.dtype, geometry, groups, w.size(-2), w.size(-1) // groups, view.offset, pitches)
+            if matrix.along_sum or not multiplier.is_bytes:
+                return view.source, matrix
+        return self._weights(phases_as_groups(w, geometry, groups), multiplier)
 
     def _weights(self, w: Tensor, multiplier: Multiplier) -> tuple[Tensor, Strided]:
         """From [group, terms..., column]. Constants are laid out as they are best read, in whole chunks."""
