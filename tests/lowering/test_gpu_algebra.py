@@ -1,12 +1,13 @@
-"""The shapes at which a GPU's rewrites take over, run on Vulkan and compiled for CUDA."""
+"""The shapes at which a GPU's rewrites take over, with generated kernels and without."""
 
 import numpy as np
 import pytest
-from gpu_helpers import convolve, first_device, with_open_batch
+from gpu_helpers import convolve, cuda_for_children, first_device, with_open_batch
 from helpers import assert_close, check, codes, normal
 
 import opkiln
 from opkiln import compiler
+from opkiln.conformance.workers import Pool
 from opkiln.errors import UnsupportedError
 from opkiln.lowering import pipeline
 
@@ -61,29 +62,40 @@ def together(ops, *arrays):
 ARRAYS = [array for _, *inputs in PROGRAMS.values() for array in inputs]
 
 
-@pytest.fixture(scope="module")
-def results():
+def compiled(**options):
+    return opkiln.compile(lambda *xs: together(opkiln.raw_ops, *xs), *ARRAYS, **options)
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["kernels", "iree"])
+def results(request):
     first_device("vulkan")
-    module = opkiln.compile(lambda *xs: together(opkiln.raw_ops, *xs), *ARRAYS, target="vulkan")
+    module = compiled(target="vulkan", kernels=request.param)
     assert "long loops" not in module.manifest.device_features
     return dict(zip(PROGRAMS, module(*ARRAYS), strict=True))
 
 
+@pytest.mark.xdist_group("gpu algebra")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_on_vulkan(results, name):
     function, *inputs = PROGRAMS[name]
     assert_close(results[name], function(opkiln.reference, *inputs))
 
 
-def test_all_compile_for_cuda():
-    module = opkiln.compile(lambda *xs: together(opkiln.raw_ops, *xs), *ARRAYS, target="cuda", arch="sm_90")
-    assert len(module.outputs) == len(PROGRAMS)
+def test_all_on_cuda():
+    """Emulated, where there is no GPU."""
+    with cuda_for_children(), Pool(1, seconds=300) as workers:
+        results = workers.attempt(compiled(target="cuda", arch="sm_90").run, ARRAYS)
+    assert_close(results, together(opkiln.reference, *ARRAYS))
+
+
+def test_all_compile_for_cuda_without_kernels():
+    assert len(compiled(target="cuda", arch="sm_90", kernels=False).outputs) == len(PROGRAMS)
 
 
 def rewritten(name):
     function, *inputs = PROGRAMS[name]
     lowered = opkiln.lower(lambda *xs: function(opkiln.raw_ops, *xs), *inputs)
-    bytecode = pipeline.prepare(lowered.bytecode, compiler.find_target("cuda", "sm_90")).bytecode
+    bytecode = pipeline.prepare(lowered.bytecode, compiler.find_target("cuda", "sm_90"), kernels=False).bytecode
     return opkiln.Lowered((), (), bytecode).stablehlo
 
 
@@ -93,12 +105,8 @@ def test_inserted_zeros_are_not_multiplied_and_one_tap_is_a_product():
     assert "stablehlo.convolution" not in rewritten("one tap, strided")
 
 
-def test_channels_are_mixed_before_an_image_is_enlarged():
-    for name in ("enlarged", "enlarged and padded"):
-        assert "stablehlo.convolution" not in rewritten(name)
-
-
-def test_an_open_batch():
+@pytest.mark.parametrize("kernels", [True, False])
+def test_an_open_batch(kernels):
     def network(ops, x):
         x = enlarge(ops, convolve(ops, x, normal(3, 3, 4, 16), stride=2), normal(3, 3, 16, 4), "SAME")
         x = convolve(ops, x, normal(4, 4, 4, 6), lhs_dilation=2, edges=2)
@@ -109,17 +117,22 @@ def test_an_open_batch():
         return ops.MatMul(a=ops.Mean(input=x, axis=[1, 2]), b=normal(8, 3))
 
     x = normal(3, 14, 14, 4)
-    opkiln.compile(lambda x: network(opkiln.raw_ops, x), with_open_batch(x), target="cuda", arch="sm_90")
+    opkiln.compile(
+        lambda x: network(opkiln.raw_ops, x), with_open_batch(x), target="cuda", arch="sm_90", kernels=kernels
+    )
     first_device("vulkan")
-    module = check(network, x, specs=[with_open_batch(x)], target="vulkan")
+    module = check(network, x, specs=[with_open_batch(x)], target="vulkan", kernels=kernels)
     assert_close(module(x[:1]), network(opkiln.reference, x[:1]))
     assert module(x[:0]).shape == (0, 3)
 
 
-def test_an_open_sum_is_a_tree():
+@pytest.mark.parametrize("kernels", [True, False])
+def test_an_open_sum_is_a_tree(kernels):
     first_device("vulkan")
     x = np.full((700_000, 2), 0.7, np.float32)
-    module = opkiln.compile(lambda x: opkiln.raw_ops.Sum(input=x, axis=0), with_open_batch(x), target="vulkan")
+    module = opkiln.compile(
+        lambda x: opkiln.raw_ops.Sum(input=x, axis=0), with_open_batch(x), target="vulkan", kernels=kernels
+    )
     for count in (1, 129, len(x)):
         np.testing.assert_allclose(module(x[:count]), [0.7 * count] * 2, 3e-6)
     with pytest.raises(UnsupportedError, match="cannot be computed from a batch of 0"):

@@ -1,5 +1,7 @@
 """Each of IREE's GPU faults, with and without what goes around it.
 
+Generated kernels are off, since they would take most of these programs from IREE's own code generator.
+
 When `test_the_fault_is_still_there` fails for a new IREE, delete that workaround. But some faults are races, which may
 pass by luck: before deleting one of those, read the shader for its missing barrier.
 """
@@ -26,6 +28,7 @@ IMAGE = normal(2, 6, 5, 4)
 W = normal(3, 2, 2, 4)
 SPECIAL = np.float32([1e-9, -2, 0, np.nan, np.inf])
 WIDE = normal(9).astype(np.float64)
+ON_VULKAN, ON_CUDA = ({"target": target, "kernels": False} for target in ("vulkan", "cuda"))
 
 
 # The rewrites that go around it, the program, its inputs, and whether its batch is open.
@@ -95,7 +98,7 @@ VULKAN = {
 
 def run(name):
     _, function, arrays, is_open = VULKAN[name]
-    check(function, *arrays, specs=list(map(with_open_batch, arrays)) if is_open else None, target="vulkan")
+    check(function, *arrays, specs=list(map(with_open_batch, arrays)) if is_open else None, **ON_VULKAN)
 
 
 def test_every_vulkan_workaround_has_a_reproducer():
@@ -139,7 +142,7 @@ def two_pools(x, ops=raw_ops):
 
 def test_pools_that_are_alike_run_on_vulkan():
     first_device("vulkan")
-    check(lambda ops, *xs: [two_pools(x, ops) for x in xs], normal(2, 3, 9, 8), codes(2, 3, 9, 8), target="vulkan")
+    check(lambda ops, *xs: [two_pools(x, ops) for x in xs], normal(2, 3, 9, 8), codes(2, 3, 9, 8), **ON_VULKAN)
 
 
 @pytest.mark.parametrize(
@@ -157,23 +160,24 @@ def test_pools_that_are_alike_run_on_vulkan():
 )
 def test_cuda_compiles_only_with_the_workaround(rewrite, function, spec, monkeypatch):
     lowered = opkiln.lower(function, spec)
-    lowered.compile(target="cuda")
+    lowered.compile(**ON_CUDA)
     bare = without(compiler.find_target("cuda", "sm_80"), [rewrite])
     monkeypatch.setattr(compiler, "find_target", lambda *_: bare)
     with pytest.raises(BackendError):
-        lowered.compile(target="cuda")
+        lowered.compile(**ON_CUDA)
 
 
-def stopped_at(phase, lowered, target):
+def stopped_at(phase, lowered, target, kernels=False):
     """IREE's own text for a program, part of the way through its compiler."""
-    source = pipeline.prepare(lowered.bytecode, target).bytecode
+    source = pipeline.prepare(lowered.bytecode, target, kernels).bytecode
     return iree.run_compiler(source, [*iree.FLAGS, *target.flags, f"--compile-to={phase}"]).decode()
 
 
 def test_the_host_waits_once_a_call_only_without_barriers():
     lowered = opkiln.lower(lambda x: raw_ops.Softmax(logits=x + x), normal(4, 5))
     bare = without(targets.VULKAN, [iree_faults.fence_without_waiting])
-    assert stopped_at("stream", lowered, targets.VULKAN).count("stream.timepoint.await") == 1
+    for kernels in (True, False):
+        assert stopped_at("stream", lowered, targets.VULKAN, kernels).count("stream.timepoint.await") == 1
     assert stopped_at("stream", lowered, bare).count("stream.timepoint.await") > 1
 
 
@@ -208,7 +212,7 @@ def test_fused_ops_would_race(bare, function, arrays):
 def test_a_dispatch_keeps_to_the_limit_on_operands_only_without_fusion_of_shared_values(monkeypatch):
     def twice():
         x = np.linspace(-3.3, 5, 96, dtype=np.float32)
-        check(lambda ops, *xs: [ops.Digamma(x=x) for x in xs], x, x + 1, op="Digamma", target="vulkan")
+        check(lambda ops, *xs: [ops.Digamma(x=x) for x in xs], x, x + 1, op="Digamma", **ON_VULKAN)
 
     gpu = first_device("vulkan")
     twice()
@@ -220,12 +224,12 @@ def test_a_dispatch_keeps_to_the_limit_on_operands_only_without_fusion_of_shared
 
 
 def test_the_driver_reorders_arithmetic_unless_shaders_are_mended(monkeypatch):
-    def is_as_written():
-        results = opkiln.compile(lambda x: ((x + 1) - 1, x - x), SPECIAL, target="vulkan")(SPECIAL)
+    def is_as_written(kernels=False):
+        results = opkiln.compile(lambda x: ((x + 1) - 1, x - x), SPECIAL, target="vulkan", kernels=kernels)(SPECIAL)
         return np.array_equal(results, [[0, -2, 0, np.nan, np.inf], [0, 0, 0, np.nan, np.nan]], equal_nan=True)
 
     gpu = first_device("vulkan")
-    assert is_as_written()
+    assert is_as_written() and is_as_written(kernels=True)
     monkeypatch.setattr(compiler, "find_target", lambda *_: dataclasses.replace(targets.VULKAN, patch=None))
     assert gpu.kind != "cpu" or not is_as_written()
 
@@ -243,7 +247,8 @@ def test_workgroups_keep_to_the_limit_only_in_mended_shaders():
     unmended = stopped_at("executable-targets", lowered, targets.VULKAN).encode()
     assert most_workgroups(unmended) > 65535 >= most_workgroups(shaders.patch(unmended))
     first_device("vulkan")
-    assert np.array_equal(lowered.compile(target="vulkan")(x), x + x)
+    for kernels in (True, False):
+        assert np.array_equal(lowered.compile(target="vulkan", kernels=kernels)(x), x + x)
 
 
 def test_the_faults_of_irees_own_vulkan_targets_are_absent():
@@ -261,7 +266,7 @@ def test_the_faults_of_irees_own_vulkan_targets_are_absent():
 
     first_device("vulkan")
     arrays = [codes(1, 322, 16), normal(3, 3, 2, 2, 8), normal(7).astype(np.float16)]
-    check(programs, *arrays, codes(2, 6, 5, 4), codes(3, 2, 4, 4), target="vulkan")
+    check(programs, *arrays, codes(2, 6, 5, 4), codes(3, 2, 4, 4), **ON_VULKAN)
 
 
 @pytest.mark.parametrize("arch", ["sm_60", "sm_90"])
@@ -299,23 +304,24 @@ def test_no_kernel_has_more_buffers_than_iree_can_bind(batch):
 
     arrays, specs = [normal(4, 8, seed=i) for i in range(40)], [opkiln.TensorSpec((batch, 8))] * 40
     check(join, *arrays, specs=specs, kernels=False)
-    module = opkiln.compile(lambda *xs: join(raw_ops, *xs), *specs, target="cuda")
-    entries = [entry for text in ptx.texts(module) for entry in text.split(".entry")[1:]]
-    assert 0 < max(entry.partition(")")[0].count(".ptr") for entry in entries) <= 16
+    for kernels in (True, False):
+        module = opkiln.compile(lambda *xs: join(raw_ops, *xs), *specs, target="cuda", kernels=kernels)
+        entries = [entry for text in ptx.texts(module) for entry in text.split(".entry")[1:]]
+        assert 0 < max(entry.partition(")")[0].count(".ptr") for entry in entries) <= 16
 
 
 @pytest.mark.skipif(not shutil.which("spirv-val"), reason="needs spirv-val, of the package spirv-tools")
 def test_shaders_are_valid_only_once_mended(monkeypatch):
-    def are_valid():
-        code = opkiln.compile(
-            lambda x: raw_ops.Softmax(logits=raw_ops.MatMul(a=x, b=x)), normal(9, 9), target="vulkan"
-        ).code
+    lowered = opkiln.lower(lambda x: raw_ops.Softmax(logits=raw_ops.MatMul(a=x, b=x)), normal(9, 9))
+
+    def are_valid(kernels=False):
+        code = lowered.compile(target="vulkan", kernels=kernels).code
         # A shader starts with this number, and the word before it is its length.
         words = code[: len(code) // 4 * 4].view(np.uint32)
         found = [words[at : at + words[at - 1]].tobytes() for at in np.flatnonzero(words == 0x07230203)]
         command = ["spirv-val", "--target-env", "vulkan1.3", "-"]
         return {subprocess.run(command, input=shader, capture_output=True).returncode == 0 for shader in found}
 
-    assert are_valid() == {True}
+    assert are_valid() == are_valid(kernels=True) == {True}
     monkeypatch.setattr(compiler, "find_target", lambda *_: dataclasses.replace(targets.VULKAN, patch=None))
     assert are_valid() == {False}

@@ -142,4 +142,5 @@ def test_open_sizes_give_what_fixed_ones_do(family, target):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_open_sizes_compile_for_cuda(family):
-    opkiln.compile(family, opkiln.TensorSpec((None, None, None, 4), "float32"), target="cuda", arch="sm_80")
+    spec = opkiln.TensorSpec((None, None, None, 4), "float32")
+    opkiln.compile(family, spec, target="cuda", arch="sm_80", kernels=False)
