@@ -54,17 +54,8 @@ def tensor(proto: Any) -> Array:
     if content:
         needed = count * kind.itemsize
         require(len(content) == needed, f"a {kind}{list(sizes)} constant needs {needed} bytes, got {len(content)}")
-        array = np.frombuffer(content, kind).reshape(sizes)
-        # A stray byte would be true for NumPy and false for code that reads its lowest bit.
-        return array.view(np.uint8).astype(kind) if kind.kind == "b" else array
-    field = _VALUE_FIELDS.get(kind.name, "int_val")
-    values = np.array(getattr(proto, field), np.uint64 if field == "uint64_val" else None)
-    if kind in HALVES:
-        values = values.astype(np.uint16).view(kind)
-    elif kind.kind == "c":
-        require(len(values) % 2 == 0, f"a complex constant needs pairs of numbers, got {len(values)}")
-        values = values.astype(np.finfo(kind).dtype).view(kind)
-    values = values.astype(kind)
+        return from_bytes(content, kind, sizes)
+    values = listed_values(proto, kind)
     require(len(values) <= count, f"a constant of shape {list(sizes)} cannot hold {len(values)} values")
     # The last value listed fills the rest, and zero does if there is none.
     if len(values) <= 1:
@@ -74,6 +65,23 @@ def tensor(proto: Any) -> Array:
         f"a {kind}{list(sizes)} constant takes {count * kind.itemsize} bytes; the limit is {_MAX_CONSTANT_BYTES}",
     )
     return np.pad(values, (0, count - len(values)), "edge").reshape(sizes)
+
+
+def from_bytes(content: bytes, kind: DType, sizes: tuple[int, ...]) -> Array:
+    array = np.frombuffer(content, kind).reshape(sizes)
+    # A stray byte would be true for NumPy and false for code that reads its lowest bit.
+    return array.view(np.uint8).astype(kind) if kind.kind == "b" else array
+
+
+def listed_values(proto: Any, kind: DType) -> Array:
+    field = _VALUE_FIELDS.get(kind.name, "int_val")
+    values = np.array(getattr(proto, field), np.uint64 if field == "uint64_val" else None)
+    if kind in HALVES:
+        values = values.astype(np.uint16).view(kind)
+    elif kind.kind == "c":
+        require(len(values) % 2 == 0, f"a complex constant needs pairs of numbers, got {len(values)}")
+        values = values.astype(np.finfo(kind).dtype).view(kind)
+    return values.astype(kind)
 
 
 def attribute(proto: Any) -> Any:

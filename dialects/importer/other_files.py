@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from opkiln.dialects.importer import sorted_table
+
 _KERAS = "export it as a SavedModel, with keras.saving.load_model(FILE).export(FOLDER), and pass that folder"
 _ORIGINAL = "pass the SavedModel or frozen graph that it was converted from"
 _CHECKPOINT = (
@@ -32,13 +34,11 @@ _STARTS = {
     rb"\x08\x01\x12": "a SavedModel's graph that is truncated or damaged; download or export it again",
     rb"\x0a.{1,5}\x0a": "a GraphDef that is truncated or damaged; download or export it again",
 }
-# The last bytes of a checkpoint's index, and of TensorFlow's oldest checkpoints.
-_TABLE_END = bytes.fromhex("57fb808b247547db")
 
 
 def describe(content: bytes, file: Path) -> str:
     # A checkpoint's data file is bare numbers, which only its name gives away.
-    if content.endswith(_TABLE_END) or re.fullmatch(r"\.data-\d+-of-\d+", file.suffix):
+    if content.endswith(sorted_table.MAGIC) or re.search(r"\.data-\d+-of-\d+$", file.name):
         return f"is part of {_CHECKPOINT}"
     for start, kind in _STARTS.items():
         if re.match(start, content, re.DOTALL):
@@ -52,7 +52,8 @@ def describe_path(path: Path) -> str:
     """For a folder that is no SavedModel, and for a path where nothing is."""
     if not path.is_dir():
         return f"names {_CHECKPOINT}" if Path(f"{path}.index").exists() else "No such file or directory"
-    if inside := sorted(file.parent for file in path.glob("*/saved_model.pb")) or sorted(path.glob("*.pb")):
+    inside = sorted(file.parent for file in path.glob("*/saved_model.pb"))
+    if inside := inside or sorted(path.glob("*.pb")) or sorted(path.glob("*.meta")):
         return f"is a folder without a saved_model.pb; did you mean {inside[-1]}?"
     if any(path.glob("*.index")):
         return f"holds {_CHECKPOINT}"

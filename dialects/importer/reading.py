@@ -43,8 +43,8 @@ def read(path: str | os.PathLike[str]) -> Model:
         if isinstance(message, protos.GraphDef):
             return Model("GraphDef", message)
         if isinstance(message, protos.MetaGraphDef):
-            return _with_signatures("MetaGraphDef", message, file.with_suffix(""))
-        return _with_signatures("SavedModel", _served(message), file.parent / "variables" / "variables")
+            return _with_signatures("MetaGraphDef", message, file.parent, file.name.rsplit(".", 1)[0])
+        return _with_signatures("SavedModel", _served(message), file.parent / "variables", "variables")
 
 
 def _parse(content: bytes) -> Any:
@@ -80,8 +80,9 @@ def _served(saved_model: Any) -> Any:
     return min(saved_model.meta_graphs, key=lambda g: ("serve" not in g.meta_info_def.tags, len(g.meta_info_def.tags)))
 
 
-def _with_signatures(kind: str, meta_graph: Any, prefix: Path) -> Model:
+def _with_signatures(kind: str, meta_graph: Any, folder: Path, stem: str) -> Model:
     names = sorted(name for name in meta_graph.signature_def if not name.startswith("__saved_model"))
     signatures = {name: Signature.of(meta_graph.signature_def[name]) for name in names}
     restore_op = meta_graph.saver_def.restore_op_name
-    return Model(kind, meta_graph.graph_def, signatures, Checkpoint(prefix, restore_op) if restore_op else None)
+    checkpoint = Checkpoint(folder, stem, restore_op) if restore_op else None
+    return Model(kind, meta_graph.graph_def, signatures, checkpoint)

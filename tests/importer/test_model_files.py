@@ -95,24 +95,6 @@ def test_the_kind_follows_from_the_content(tmp_path, encode):
         assert [spec.name for spec in lowered.inputs + lowered.outputs] == ["images", "features"]
 
 
-def test_variables_without_tensorflow(tmp_path):
-    graph = GraphWriter()
-    graph.node("y", "Neg", graph.node("w", "VariableV2"))
-    graph.node("restore", "Assign", "w", graph.node("read", "RestoreV2", "file", "keys", "parts"))
-    meta = protos.MetaGraphDef(graph_def=graph.proto, saver_def={"restore_op_name": "restore"})
-    (tmp_path / "m.meta").write_bytes(meta.SerializeToString())
-    (tmp_path / "m.index").touch()
-    script = """
-        import sys, opkiln
-        sys.modules["tensorflow"] = None
-        try:
-            opkiln.import_graph(sys.argv[1], outputs=["y"])
-        except opkiln.Error as error:
-            print(error)
-    """
-    assert "pip install 'opkiln[tensorflow]'" in python(script, tmp_path / "m.meta").stdout
-
-
 def test_too_many_nodes(tmp_path, monkeypatch):
     monkeypatch.setattr(calls, "MAX_NODES", 3)
     with pytest.raises(opkiln.Error, match="has 4 nodes; the limit is 3"):
