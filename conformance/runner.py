@@ -50,6 +50,9 @@ def judge(cases: Sequence[Case], results: Iterable[Any], backend: Backend) -> li
 
 def check_together(cases: Sequence[Case], backend: Backend) -> list[Outcome]:
     module = compile_cases(cases, backend)
+    if backend.emulated:
+        # The emulator may take PTX that NVIDIA's compiler would refuse.
+        _assemble(module)
     if backend.runs:
         return _check_calls(module, cases, backend)
     verdict = Verdict(detail=_assemble(module) if backend.target == "cuda" else "")

@@ -22,7 +22,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["OPKILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """The workers of pytest-xdist share it, or each would compile the same fixtures."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["OPKILN_CACHE_DIR"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ QUICK_CASES = {
     "test_compare_ir.py": {"test_trees_that_differ_only_in_names_are_the_same": 0},
     "test_conformance.py": {
         "test_generated_kernels": "Conv2D",
+        "test_layer_sized_cases_compile_for_cuda": 0,
         "test_layers_reach_the_rarer_kernels": 2,
         "test_on_irees_own_code_generator": "XlaSplitND",
         "test_on_older_instruction_sets": 0,
@@ -56,6 +57,7 @@ QUICK_CASES = {
         "test_an_unrolled_bidirectional_lstm": 0,
     },
     "test_fusion.py": {"test_random_networks": 4},
+    "test_gpu_algebra.py": {"test_all_on_cuda": 0},
     "test_gpu_kit.py": {"test_a_kit_replays_conformance": 0},
     "test_gpus.py": {"test_int8_resnet": 0},
     "test_iree_faults.py": {

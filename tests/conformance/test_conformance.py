@@ -1,13 +1,16 @@
 """Every op on every back end. `pytest tests/conformance/test_conformance.py -k "cpu-Conv2D]"` checks one."""
 
 import inspect
+import re
 from pathlib import Path
 
 import pytest
-from helpers import OLDER_ARCHS
+from gpu_helpers import cuda_for_children
+from helpers import FLOAT_ARCHS, OLDER_ARCHS
 
 import opkiln
 from opkiln.conformance import cases, matrix, report, runner
+from opkiln.conformance.cases.elementwise import GENERATORS as ELEMENTWISE
 from opkiln.conformance.outcomes import Backend, Result, pooled
 from opkiln.conformance.workers import Pool
 from opkiln.dialects.tensorflow.ops import OPS
@@ -23,6 +26,12 @@ WITH_KERNELS = [
     "TopKV2",
     "QuantizedConv2DWithBiasAndRequantize",
 ]
+# These take the kernels of the other quantized products, with fewer or the same steps after them.
+SAME_PRODUCTS = {op for op in OPS if re.match("Quantized(Conv2D|DepthwiseConv2D|MatMul).*(Bias|And)", op)} - {
+    *WITH_KERNELS,
+    "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize",
+    "QuantizedMatMulWithBiasAndReluAndRequantize",
+}
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
 # These fail on Vulkan with open sizes, as `opkiln conformance --only open0-0` shows.
 OPEN_FAULTS_ON_VULKAN = {
@@ -44,16 +53,30 @@ def opened(op, step):
 
 
 def cpu_cases(op):
-    return [*cases.recorded(op), *cases.edges(op), layer_sized(op), *opened(op, 6), *cases.rejected(op)]
+    drawn = next(cases.drawn(op, 1)) if op in SAME_PRODUCTS else layer_sized(op)
+    return [*cases.recorded(op), *cases.edges(op), drawn, *opened(op, 6), *cases.rejected(op)]
+
+
+def edges(op, *names):
+    return [case for case in cases.edges(op) if case.name.removeprefix("edge-") in names]
 
 
 def vulkan_cases(op):
-    edges = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    return [*edges, layer_sized(op), *(() if op in OPEN_FAULTS_ON_VULKAN else opened(op, 8))]
+    open_cases = () if op in OPEN_FAULTS_ON_VULKAN else opened(op, 8)
+    if op in SAME_PRODUCTS:
+        return [*cases.drawn(op, 1), *edges(op, "extreme-codes"), *open_cases]
+    found = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
+    layer = layer_sized(op)
+    # At that size, most elementwise ops add only a dtype to what their edges check.
+    is_repeat = found and op in ELEMENTWISE and not layer.unusual_dtypes and sorted(OPS).index(op) % 4
+    return [*found, *[layer] * (not is_repeat), *open_cases]
 
 
 def cuda_cases(op):
-    return [layer_sized(op), *(cases.edges(op) if op == "Conv2D" else ()), *opened(op, 8)]
+    """Small cases, for the most part, since the emulator takes seconds for a layer."""
+    if op in WITH_KERNELS:
+        return [*cases.drawn(op, 2), *cases.edges(op), *opened(op, 8)]
+    return [*cases.drawn(op, 1), *edges(op, "not-finite"), *opened(op, 8)]
 
 
 # The part of `opkiln conformance` that fits CI's time.
@@ -75,11 +98,11 @@ def outcomes_of(request):
     def outcomes(target, op):
         if (target, GROUPS[op]) not in known:
             ops = [each["op"] for each in selected if (each["target"], GROUPS[each["op"]]) == (target, GROUPS[op])]
-            backend = matrix.settled(Backend(target, "sm_90" if target == "cuda" else None), pool)
+            backend = matrix.settled(Backend(target), pool)
             known[target, GROUPS[op]] = matrix.run(ops, [backend], SUITES[target], pool)
         return [outcome for outcome in known[target, GROUPS[op]] if outcome.op == op]
 
-    with Pool(1, seconds=300) as pool:
+    with cuda_for_children(), Pool(1, seconds=300) as pool:
         yield outcomes
 
 
@@ -92,13 +115,21 @@ def outcomes_of(request):
     ],
 )
 def test_op(target, op, outcomes_of):
-    """With no GPU, CUDA is only compiled for, and its PTX assembled where ptxas is on the PATH."""
+    """With no GPU, CUDA is emulated, and its PTX also assembled where ptxas is on the PATH."""
     outcomes = outcomes_of(target, op)
     assert outcomes
     if any(outcome.failed for outcome in outcomes):
         pytest.fail(report.text(outcomes), pytrace=False)
     if not any(outcome.result in (Result.PASS, Result.COMPILED) for outcome in outcomes):
         pytest.skip(f"{outcomes[0].result}: {outcomes[0].detail}")
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_layer_sized_cases_compile_for_cuda(part):
+    """IREE picks its tiles by size, so a small case does not show that a large one compiles."""
+    suite = [layer_sized(op) for op in sorted(OPS.keys() - {*ELEMENTWISE, *SAME_PRODUCTS, *WITH_KERNELS})[part::4]]
+    outcomes = list(runner.run(suite, Backend("cuda", "sm_90", runs=False)))
+    assert len(outcomes) >= len(suite) and not [str(outcome) for outcome in outcomes if outcome.failed]
 
 
 def test_every_op_has_a_reference_and_cases():
@@ -147,7 +178,10 @@ def test_on_irees_own_code_generator(op):
 
 @pytest.mark.parametrize("arch", OLDER_ARCHS)
 def test_on_older_instruction_sets(arch):
-    assert not failures([case for op in WITH_KERNELS for case in cases.drawn(op, 4, seed=2)], Backend(arch=arch))
+    suite = [case for op in WITH_KERNELS for case in cases.drawn(op, 4, seed=2)]
+    if arch not in FLOAT_ARCHS:  # Only its kernels for integers differ from this processor's.
+        suite = [case for case in suite if any(x.dtype.kind in "iu" for x in case.data.values())]
+    assert not failures(suite, Backend(arch=arch))
 
 
 def test_signatures_show_tensorflows_keywords():

@@ -13,7 +13,7 @@ from helpers import normal
 
 from opkiln.conformance import cases, matrix, reproducers, runner
 from opkiln.conformance.cases import Case
-from opkiln.conformance.outcomes import Backend, Result, pooled
+from opkiln.conformance.outcomes import Backend, Result
 from opkiln.conformance.workers import Fault, Pool, Trouble, in_process
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.tensorflow.ops import windows
@@ -59,7 +59,8 @@ def unsigned_read_as_signed(patch):
 def test_the_default_cases_catch(fault, op, monkeypatch):
     suite = matrix.Selection()(op)
     fault(monkeypatch.setattr)
-    assert {outcome.fault for outcome in pooled(runner.run(suite, Backend())) if outcome.failed} == {Fault.MISMATCH}
+    # Modules are compiled one at a time, so those after the first failure cost nothing.
+    assert next(outcome.fault for outcome in runner.run(suite, Backend()) if outcome.failed) is Fault.MISMATCH
 
 
 def no_patch_guard(patch):
@@ -95,7 +96,7 @@ def no_headroom(patch):
     ],
 )
 def test_the_default_cases_need_each_guard_of_a_fast_algorithm(fault, op, scene, monkeypatch, any_zen):
-    suite = [case for case in matrix.Selection()(op) if case.name == f"layer0-{scene}"]
+    suite = [next(case for case in cases.layers(op) if case.name == f"layer0-{scene}")]
     fault(monkeypatch.setattr)
     (outcome,) = runner.run(suite, Backend(arch="znver5" if op == "MatMul" else None))
     assert outcome.fault is Fault.MISMATCH
@@ -219,4 +220,5 @@ def test_the_suite_has_every_dtype_and_calls_to_reject():
     suite = cases.suite("MatMul", 0)
     declared = set(cases.case.OPS["MatMul"].parameters["a"].role.dtypes)
     assert {case.arguments["a"].dtype for case in suite if case.expected} == declared
+    assert {case.name for case in cases.layers("MatMul")} <= {case.name for case in suite}
     assert {"reject-a-bool", "reject-b-longer-axis0"} <= {case.name for case in suite if case.expected is None}
