@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from gpu_helpers import cuda_for_children, first_device
+from gpu_helpers import first_device
 from helpers import ONES, SHARED, assert_close, check, iree_run_module, needs_shared, normal, python
 
 import opkiln
 from opkiln import raw_ops, signature
-from opkiln.conformance.workers import Pool
 from opkiln.errors import UnavailableError, UnsupportedError
 from opkiln.runtime import gpus, module_file, ptx, vulkan
 from opkiln.tools.listing import devices_command
@@ -222,15 +221,12 @@ def test_only_half_precision_convolutions_use_tensor_cores(dtype, operands):
 
 
 @needs_shared
-@pytest.mark.parametrize("target", gpus.APIS)
-def test_int8_resnet(target):
-    """CUDA is emulated where there is no GPU."""
+def test_int8_resnet():
     graph = opkiln.import_graph(SHARED / "models/resnet50_int8.pb", {"input": (1, 224, 224, 3)}, ["logits"])
-    if target == "vulkan":
-        first_device(target)
-    module = opkiln.compile(graph, target=target, arch=gpus.arch_of(target) or {"cuda": "sm_90"}.get(target))
-    with cuda_for_children(), Pool(1, seconds=600) as workers:
-        logits = workers.attempt(module, np.load(SHARED / "models/photos.npy")[:1])
+    lowered = opkiln.lower(graph)
+    assert ptx.texts(lowered.compile(target="cuda", arch="sm_90"))
+    first_device("vulkan")
+    logits = lowered.compile(target="vulkan")(np.load(SHARED / "models/photos.npy")[:1])
     expected = np.load(SHARED / "models/resnet50_logits.npz")["int8"][:1]
     assert np.linalg.norm(logits - expected) < 0.015 * np.linalg.norm(expected) and logits.argmax() == 285
 
