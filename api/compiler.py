@@ -115,7 +115,9 @@ def lower(function: Callable[..., Any], *specs: Any, quantized_types: bool = Fal
         inputs, names = function.specialised(inputs), function.output_names
     traced = program.trace(function, inputs, names)
     typed = typed_tracing.trace(function, inputs) if quantized_types else None
-    return Lowered(traced.inputs, traced.outputs, traced.bytecode, typed)
+    return Lowered(
+        tuple(inputs) if isinstance(function, Graph) else traced.inputs, traced.outputs, traced.bytecode, typed
+    )
 
 
 def compile(

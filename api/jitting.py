@@ -1,14 +1,14 @@
 """Compiling at the first call, once for each set of shapes and dtypes."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from opkiln import compiler
 from opkiln.dialects.importer.graph import Graph
 from opkiln.dialects.stablehlo import program
 from opkiln.errors import InvalidTypeError
-from opkiln.signature import Array, TensorSpec, as_array
+from opkiln.signature import Array, TensorSpec, as_array, in_order
 
 # Modules that stay loaded for each function. One that drops out comes back from the cache on disk.
 KEPT_MODULES = 256
@@ -71,7 +71,16 @@ def jit(
         if program.is_tracing():
             return function(*arguments, **keywords)
         if keywords and isinstance(function, Graph):
-            raise InvalidTypeError(f"a graph takes its inputs by position: {', '.join(function.input_names)}")
+            raise InvalidTypeError(
+                f"a graph takes its inputs by position or in a dict: {', '.join(function.input_names)}"
+            )
+        if isinstance(function, Graph) and len(arguments) == 1 and isinstance(arguments[0], Mapping):
+            ignored, values = (
+                function.ignored_inputs,
+                in_order(arguments[0], function.input_names, function.ignored_inputs),
+            )
+            results = call(*(0 if name in ignored else x for name, x in zip(function.input_names, values, strict=True)))
+            return dict(zip(function.output_names, program.flatten(results), strict=True))
         arrays = [as_array(argument) for argument in (*arguments, *keywords.values())]
         return specialise(tuple(keywords), *[(array.shape, array.dtype) for array in arrays])(arrays)
 

@@ -2,15 +2,15 @@
 
 import operator
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opkiln.errors import Error, InvalidTypeError, require
+from opkiln.errors import Error, InvalidTypeError, require, suggestion
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -114,8 +114,12 @@ class TensorSpec:
     shape: Shape
     dtype: DType
     name: str | None
+    # An input that nothing reads keeps its place in a call, but needs no value.
+    ignored: bool = field(compare=False, repr=False)
 
-    def __init__(self, shape: Iterable[int | None], dtype: Any = "float32", name: str | None = None) -> None:
+    def __init__(
+        self, shape: Iterable[int | None], dtype: Any = "float32", name: str | None = None, *, ignored: bool = False
+    ) -> None:
         try:
             sizes = tuple(None if size is None else operator.index(size) for size in shape)
         except TypeError:
@@ -124,6 +128,7 @@ class TensorSpec:
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", as_dtype(dtype))
         object.__setattr__(self, "name", name)
+        object.__setattr__(self, "ignored", ignored)
 
     @classmethod
     def of(cls, example: Any) -> "TensorSpec":
@@ -137,3 +142,20 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{self.dtype}{format_shape(self.shape)}"
+
+
+def stand_in(spec: TensorSpec, known: Iterable[tuple[Shape | None, Any]]) -> Array:
+    """Zeros for an ignored input. An open batch has to match the other inputs', each a declared shape and an array."""
+    batch = next((x.shape[0] for shape, x in known if shape and shape[0] is None and x.shape), 1)
+    sizes = [(1 if axis else batch) if size is None else size for axis, size in enumerate(spec.shape)]
+    return np.zeros(sizes, spec.dtype)
+
+
+def in_order(values: Mapping[Any, Any], names: Sequence[str], ignored: Collection[str]) -> list[Any]:
+    """The values for `names`, whose keys may end in `:0`. A record may hold more, and lack those that are ignored."""
+    keys = {name: next((key for key in (name, f"{name}:0") if key in values), None) for name in names}
+    if missing := [name for name, key in keys.items() if key is None and name not in ignored]:
+        others = [str(key) for key in values if key not in keys.values()]
+        hints = "".join(f"; there is no input {key!r}{hint}" for key in others if (hint := suggestion(key, missing)))
+        raise InvalidTypeError(f"the dict needs a value for {', '.join(map(repr, missing))}{hints}")
+    return [None if key is None else values[key] for key in keys.values()]

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,7 @@ from opkiln.runtime.gpu_session import GpuSession
 from opkiln.runtime.module_file import Manifest
 from opkiln.runtime.session import CpuSession
 from opkiln.runtime.shapes import Shapes
-from opkiln.signature import Array, TensorSpec, as_array
+from opkiln.signature import Array, TensorSpec, as_array, in_order, stand_in
 
 _IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
@@ -38,6 +38,8 @@ class Module:
         self._device_index = gpus.index_of(device, manifest.target)
         # Of the last call, whose arguments were checked.
         self._last: tuple[Any, Shapes] = None, ()
+        # What stood for its ignored inputs, by position.
+        self._stand_ins: dict[int, Any] = {}
         self._idle: list[Any] = []  # Sessions, all for the CPU or all for one GPU.
         _modules.add(self)
 
@@ -55,12 +57,19 @@ class Module:
         return "cpu" if self.manifest.target == "cpu" else f"{self.manifest.target}:{self._device_index}"
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run on arrays in the order of `inputs`. Gives one array, or a tuple in the order of `outputs`."""
+        """Run on arrays in the order of `inputs`. Gives one array, or a tuple in the order of `outputs`.
+
+        Or run on a dict of arrays by name, which gives a dict.
+        """
+        if _is_record(arguments):
+            return self._by_name(self.run(self._in_order(arguments[0])))
         results = self.run(arguments)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """Like a call, but from a list and to a list."""
+        if stand_ins := self._stand_ins:
+            arguments = [stand_ins.get(i, x) for i, x in enumerate(arguments)]
         types, (known, shapes) = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arguments], self._last
         if types != known:
             arguments = self._conform(arguments)
@@ -73,6 +82,9 @@ class Module:
         """Like a call, but on a GPU the results stay there, as `DeviceArray`s that any later call can take."""
         if self.manifest.target == "cpu":
             return self(*arguments)
+        if _is_record(arguments):
+            results = self.call_on_device(*self._in_order(arguments[0]))
+            return self._by_name(results if isinstance(results, tuple) else [results])
         types = [(x.shape, x.dtype) if type(x) is DeviceArray else None for x in arguments]
         known, shapes = self._last
         if types != known:
@@ -101,14 +113,23 @@ class Module:
         inputs, outputs = (", ".join(f"{s.name}: {s}" for s in specs) for specs in (self.inputs, self.outputs))
         return f"<opkiln.Module ({inputs}) -> ({outputs}) for {self.manifest.target} {self.manifest.arch}>"
 
+    def _in_order(self, record: Mapping[str, Any]) -> list[Any]:
+        ignored = {str(spec.name) for spec in self.inputs if spec.ignored}
+        return in_order(record, [str(spec.name) for spec in self.inputs], ignored)
+
+    def _by_name(self, results: Sequence[Any]) -> dict[str, Any]:
+        return {str(spec.name): result for spec, result in zip(self.outputs, results, strict=True)}
+
     def _conform(self, arguments: Sequence[Any]) -> tuple[Array | DeviceArray, ...]:
         """The arguments as arrays of their specs' dtypes."""
         specs, target = self.manifest.inputs, self.manifest.target
         if len(arguments) != len(specs):
             names = ", ".join(str(spec.name) for spec in specs)
             raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
-        arrays = []
+        arrays = {}
         for array, spec in zip(arguments, specs, strict=True):
+            if spec.ignored:
+                continue
             with blame(f"input {spec.name!r}"):
                 if target == "cuda" and is_cuda_tensor(array):
                     array = DeviceArray.borrow(self._gpu().connect(), array)
@@ -116,8 +137,10 @@ class Module:
                     array = as_array(array, natural=spec.dtype)
                 if array.dtype != spec.dtype:
                     raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
-            arrays.append(array)
-        return tuple(arrays)
+            arrays[spec] = array
+        known = [(spec.shape, array) for spec, array in arrays.items()]
+        self._stand_ins = stand_ins = {i: stand_in(spec, known) for i, spec in enumerate(specs) if spec.ignored}
+        return tuple(stand_ins[i] if spec.ignored else arrays[spec] for i, spec in enumerate(specs))
 
     def _in_a_session(self, method: str, arrays: Sequence[Any], shapes: Shapes) -> Any:
         try:
@@ -151,6 +174,11 @@ class Module:
             if "bytecode version mismatch" in str(error):
                 raise _wrong_runtime(manifest) from None
             raise _failure(error, "IREE's runtime cannot load the module") from None
+
+
+def _is_record(arguments: Sequence[Any]) -> bool:
+    # A check against an abstract class is slow, so the usual argument is ruled out first.
+    return len(arguments) == 1 and type(arguments[0]) is not np.ndarray and isinstance(arguments[0], Mapping)
 
 
 def _unpickled(code: bytes, manifest: bytes, threads: int | None, device: int) -> Module:

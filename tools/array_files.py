@@ -38,6 +38,9 @@ def _read_array(stream: IO[bytes]) -> Array:
         array = np.lib.format.read_array(stream, allow_pickle=False)
     except (ValueError, TypeError, EOFError, SyntaxError, OverflowError, tokenize.TokenError) as error:
         raise FileError(f"is not a whole .npy file of numbers: {error}") from None
+    if array.dtype.kind in "SU":
+        # Strings may be for an input that nothing reads. Any other refuses them.
+        return np.asarray(array)
     # The format has no name for bfloat16, so NumPy saves that as two opaque bytes.
     return as_array(array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array)
 

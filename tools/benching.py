@@ -51,10 +51,10 @@ def bench_command(
         module = opkiln.load(model_or_module, threads=threads, device=device)
         is_other = options.is_given("target") and target != module.manifest.target
         options.refuse_for_module(output=outputs, signature=signature, target=is_other)
-        arrays = given.arrays(feeds.declared_by(module), invent=True, batch=batch)
+        arrays = given.arrays(module, invent=True, batch=batch)
     else:
         graph = given.open_graph(model_or_module, outputs, signature)
-        arrays = given.arrays(graph.declared_inputs, invent=True, batch=batch)
+        arrays = given.arrays(graph, invent=True, batch=batch)
         with options.compiling():
             module = opkiln.compile(graph, *arrays, target=target, threads=threads, device=device)
 

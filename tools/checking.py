@@ -49,7 +49,7 @@ def check_command(
     require(not looks_like_module(model), f"{model}: a module has no nodes left; check the model that it came from")
     given = feeds.Feeds(inputs, pixels, resize)
     graph = given.open_graph(model, outputs, signature)
-    arrays = given.arrays(graph.declared_inputs, invent=True, seed=seed)
+    arrays = given.arrays(graph, invent=True, seed=seed)
     with options.compiling("Checking"):
         from opkiln.conformance import nodes
 

@@ -56,12 +56,12 @@ def run_command(
         module = opkiln.load(model_or_module, threads=threads, device=device)
         is_other = options.is_given("target") and target != module.manifest.target
         options.refuse_for_module(signature=signature, target=is_other)
-        arrays = given.arrays(feeds.declared_by(module))
+        arrays = given.arrays(module)
         names = [str(spec.name) for spec in module.outputs]
         wanted = {name: names.index(feeds.resolve("output", name, names)) for name in outputs or names}
     else:
         graph = given.open_graph(model_or_module, outputs, signature)
-        arrays = given.arrays(graph.declared_inputs)
+        arrays = given.arrays(graph)
         with options.compiling():
             module = opkiln.compile(graph, *arrays, target=target, threads=threads, device=device)
         wanted = {name: index for index, name in enumerate(outputs or graph.output_names)}

@@ -37,7 +37,9 @@ class Stored(NamedTuple):
         shape = _shape(wanted)
         check_size(shape, self.dtype)
         shares = [(box, load, _overlap(box, wanted)) for box, load in self.pieces]
-        found = [(common, load()[_within(common, box)]) for box, load, common in shares if all(common)]
+        found: list[tuple[Box, Array]] = [
+            (common, load()[_within(common, box)]) for box, load, common in shares if all(common)
+        ]
         count = sum(values.size for _, values in found)
         check(count == math.prod(shape), f"its pieces hold {count} of the values of {list(shape)}")
         if len(found) == 1:

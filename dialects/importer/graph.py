@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects.importer.model import Model
-from opkiln.dialects.importer.nodes import PLACEHOLDERS, Port
+from opkiln.dialects.importer.nodes import PLACEHOLDERS, Port, ancestors
 from opkiln.dialects.importer.subgraph import Observer, Subgraph
 from opkiln.dialects.stablehlo import program
 from opkiln.dialects.stablehlo.sizes import OpenSizeError
@@ -14,7 +14,6 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidTypeError, InvalidValueError, blame, require
 from opkiln.signature import Array, DType, Shape, TensorSpec, as_array, format_shape, is_typed
 
-_MOST_ADVICE = 4
 Inputs = Mapping[str, Any] | Sequence[str] | None
 
 
@@ -36,7 +35,8 @@ class Graph:
             require(port not in wishes, f"inputs name the tensor {name!r} twice")
             wishes[port] = name, inputs[given] if isinstance(inputs, Mapping) else None
         fixed = {port: self._fixed(port, *wish) for port, wish in wishes.items() if type(wish[1]) in (bool, float)}
-        unnamed = {model.find(name, served.inputs)[1]: name for name in served.inputs}
+        # A sparse or ragged input is no tensor of the graph. If it is read, its parts are among the placeholders.
+        unnamed = {port: name for name, port in served.inputs.items() if port.node in model.nodes}
         is_whole = not outputs and wishes.keys() <= unnamed.keys()
 
         self._subgraph = Subgraph(model, [*wishes, *unnamed], [port for _, port in results], fixed)
@@ -44,13 +44,30 @@ class Graph:
         for port, name in [*unnamed.items(), *((Port(name), name) for name in model.placeholders())]:
             if port in needed or (is_whole and port in unnamed):
                 wishes.setdefault(port, (name, None))
+        # An assert may read an input that no result needs. One that cannot be an argument is left out all the same.
+        wishes = {port: wish for port, wish in wishes.items() if port in needed or model.holds_numbers(port)}
+        read = {node.name for node in ancestors(model.nodes, [port.node for _, port in results])}
         self._names = {port: name for port, (name, _) in wishes.items() if port not in fixed}
         self.input_names = tuple(self._names.values())
+        # These keep their places in a call, but their values do not matter.
+        self.ignored_inputs = tuple(name for port, name in self._names.items() if port.node not in read)
         self._specs = {port: self._spec(port, wishes[port][1]) for port in self._names if wishes[port][1] is not None}
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs' shapes and dtypes, which the caller or else the file must have given."""
+        shapes = {name: self._model.shape(port) for port, name in self._names.items() if port not in self._specs}
+        unknown = {name: None for name, shape in shapes.items() if shape is None and name not in self.ignored_inputs}
+        if unknown:
+            # These would be refused next, if their last size is a count of channels.
+            doubtful = {name: shape for name, shape in shapes.items() if shape and len(shape) > 2 and shape[-1] is None}
+            doubtful = {name: shape for name, shape in doubtful.items() if name not in self.ignored_inputs}
+            also = "".join(f", and the last size of {name!r}" for name in doubtful)
+            culprits, its = ", ".join(map(repr, unknown)), "their shapes" if len(unknown) > 1 else "its shape"
+            raise InvalidValueError(
+                f"input{'s' * (len(unknown) > 1)} {culprits}: the graph leaves {its} unknown{also}; "
+                + _how_to_give(unknown | doubtful)
+            )
         return tuple(self._specs.get(port) or self._spec(port, None) for port in self._names)
 
     @property
@@ -83,15 +100,15 @@ class Graph:
         try:
             results = self._subgraph.trace(values, observe)
         except OpenSizeError as error:
-            opens = [(name, spec) for name, spec in zip(self.input_names, specs, strict=True) if None in spec.shape]
-            advice = [f"\nInput {name!r} is {spec}: {_how_to_give(name, spec.shape)}" for name, spec in opens]
-            error.args = ("".join([str(error), *advice[:_MOST_ADVICE]]),)
+            if opens := [spec for spec in specs if None in spec.shape and not spec.ignored]:
+                listed = ", ".join(f"{spec.name!r} is {spec}" for spec in opens)
+                error.args = (f"{error}\nInput {listed}: {_how_to_give({str(x.name): x.shape for x in opens})}",)
             raise
         except InvalidValueError as error:
             if self._model.has_vague_shapes and values and not self._specs and not any(x.shape for x in arguments):
                 name = self.input_names[0]
                 error.args = (
-                    f"{error}\nInput {name!r} was taken for a scalar. If it is not, {_how_to_give(name, None)}",
+                    f"{error}\nInput {name!r} was taken for a scalar. If it is not, {_how_to_give({name: None})}",
                 )
             raise
         return results[0] if len(results) == 1 else tuple(results)
@@ -110,10 +127,10 @@ class Graph:
         name = self._names[port]
         with blame(f"input {name!r}"):
             shape, dtype = self._model.shape(port), self._model.dtype(port)
-            if wish is None and shape is None:
-                raise InvalidValueError(f"the graph leaves its shape unknown; {_how_to_give(name, shape)}")
-            wish = shape if wish is None else wish
+            wish = (shape or ()) if wish is None else wish
             spec = TensorSpec.of(wish) if is_typed(wish) else TensorSpec(wish, dtype or "float32")
+            if name in self.ignored_inputs:
+                return TensorSpec(spec.shape, spec.dtype, name, ignored=True)
             if dtype is not None and spec.dtype != dtype:
                 raise InvalidTypeError(f"the graph takes dtype {dtype}, got {spec.dtype}")
             # An empty shape may stand for an unknown one. Other sizes are for the graph's ops to accept or refuse.
@@ -129,11 +146,15 @@ def _names(role: str, given: Any) -> list[Any]:
     return [given] if isinstance(given, str) else list(given or ())
 
 
-def _how_to_give(name: str, shape: Shape | None) -> str:
-    shape = shape or (None, None, None, 3)
-    sizes = tuple(
+def _how_to_give(shapes: Mapping[str, Shape | None]) -> str:
+    examples = {name: _example(shape or (None, None, None, 3)) for name, shape in shapes.items()}
+    flags = " ".join(f"--input {name}={'x'.join(map(str, sizes))}" for name, sizes in examples.items())
+    its = "their shapes" if len(shapes) > 1 else "its shape"
+    return f"give {its}, as in {flags} or inputs={examples} (? or None leaves a size open)"
+
+
+def _example(shape: Shape) -> Shape:
+    return tuple(
         (1 if not axis else 3 if axis == 3 == len(shape) - 1 else 224) if size is None else size
         for axis, size in enumerate(shape)
     )
-    example = f"give its shape, as in --input {name}={'x'.join(map(str, sizes))} or inputs={{{name!r}: {sizes}}}"
-    return example + " (? or None leaves a size open)"

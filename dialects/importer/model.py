@@ -119,6 +119,14 @@ class Model:
         """A tensor's dtype, unless its op is not TensorFlow's own or its node leaves that out."""
         return graphdef.dtype(code) if (code := self.data_type(port)) else None
 
+    def holds_numbers(self, port: Port) -> bool:
+        """Whether a tensor could be a module's argument, as a string or a resource cannot."""
+        try:
+            self.dtype(port)
+        except InvalidTypeError:
+            return False
+        return True
+
     def data_type(self, port: Port) -> int:
         """The same as TensorFlow's number for it, or else 0."""
 
