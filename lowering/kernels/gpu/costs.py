@@ -1,62 +1,74 @@
-"""The cost model of GPUs, in cycles of an H100. It only ranks choices."""
+"""The cost model of GPUs, in cycles. It only ranks choices.
+
+Its constants follow from an H100's published rates, and have not been fitted to measurements.
+"""
 
 import math
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from opkiln.dialects.stablehlo.sizes import fixed, product
-from opkiln.lowering.kernels.gpu.tiles import WarpTile
 from opkiln.lowering.kernels.gpu.units import WARP
-
-if TYPE_CHECKING:
-    from opkiln.lowering.kernels.gpu.gemm import Gemm
 
 # From the end of one kernel to the first results of the next.
 LAUNCH_CYCLES = 4000
-# Bytes that the whole GPU moves in a cycle, and that one multiprocessor gets from the L2 cache.
-MEMORY_RATE, CACHE_RATE = 1800, 28
-LATENCY = 700  # Of a load from the L2 cache.
-# What a multiprocessor holds at once.
-REGISTERS, SHARED_BYTES, THREADS = 65536, 200 << 10, 2048
+# Bytes that the whole GPU moves in a cycle, and that one multiprocessor gets from the L2 cache and from shared memory.
+_MEMORY_RATE, _CACHE_RATE, _SHARED_RATE = 1800, 28, 128
+_LATENCY = 700  # Of a load from the L2 cache.
+# What a multiprocessor holds at once, and how many warps start an instruction in each of its cycles.
+_REGISTERS, _SHARED_BYTES, _THREADS, _SCHEDULERS = 65536, 200 << 10, 2048, 4
 BUSY_THREADS = 512  # So many keep one busy.
-_MOST_REGISTERS = 240  # Of one thread.
+# A thread's registers beside its sums, and the most that it has without spilling.
+_OTHER_REGISTERS, _MOST_REGISTERS = 64, 240
 # The share of a warp's time in which it can start instructions, if it is alone.
 _ALONE = 0.6
+# Instructions to address one load from global memory, and to keep a warp's loop going.
+_LOAD_INSTRUCTIONS, _LOOP_INSTRUCTIONS = 9, 40
+# Cycles of a multiprocessor: for one instruction of its tensor cores, and for a warp's wide load from shared memory.
+MMA_CYCLES, MATRIX_LOAD_CYCLES, CHUNK_LOAD_CYCLES = 1.6, 4, 3.5
+# And for one result: to store it, to requantise it, and to add one slice's share of it.
+STORE_CYCLES, REQUANTISING_CYCLES, JOINING_CYCLES = 0.06, 0.1, 8 / _SHARED_RATE
+BARRIER_CYCLES = 30
+# Multiplications that wait for their registers' banks.
+FMA_SLACK = 1.15
+
+
+class StepWork(NamedTuple):
+    """To multiply one step's panels: cycles of tensor cores and of shared memory, and the instructions of all warps."""
+
+    tensor_cores: float
+    shared_memory: float
+    instructions: float
+
+
+class ProductWork(NamedTuple):
+    """Of one workgroup."""
+
+    threads: int
+    sum_registers: int
+    shared_bytes: int
+    stages: int
+    steps: int
+    step: StepWork
+    step_bytes: int
+    loads: float  # Of one thread in a step.
+    holds_loads: bool  # Whether they pass through its registers.
+    ending: float  # Cycles after the last step.
 
 
 def of_a_pass(size: int) -> float:
     """For a kernel that only moves so many bytes."""
-    return LAUNCH_CYCLES + size / MEMORY_RATE
+    return LAUNCH_CYCLES + size / _MEMORY_RATE
 
 
-def of_a_product(kernel: "Gemm") -> float:
-    p, tile, unit = kernel.product, kernel.tile, kernel.unit
-    itemsize, warps, pair = p.multiplier.lhs.itemsize, tile.threads / WARP, tile.panels(p.lhs, p.rhs)
-    words, is_direct = tile.terms * min(4, itemsize) / 4, all(panel.is_direct(unit) for panel in pair)
-    loads = sum(panel.size / panel.lanes(unit) for panel in pair) / WARP
-    # These count for one step of one workgroup, in cycles of its multiprocessor.
-    if isinstance(tile, WarpTile):
-        blocks = tile.rows * tile.columns * words / (16 * 8 * 8)
-        reads = tile.grid[0] * tile.grid[1] * sum(tile.own) / 16 * words / 8
-        arithmetic, banks, instructions = 1.6 * blocks, 4 * reads, blocks + 2 * reads
-    else:
-        reads = tile.team / WARP * sum(tile.own) * words / 4
-        instructions = 1.15 * tile.rows * tile.columns * words / WARP + reads
-        arithmetic, banks = 0, 2.5 * reads
-    size = (tile.rows + tile.columns) * tile.terms * itemsize
-    issue = (instructions + 9 * loads + 40 * warps) / 4
-    step = max(arithmetic, banks + size / 128, issue, size / CACHE_RATE)
-    registers = tile.sums * p.multiplier.sum.itemsize // 4 + 64 + loads / warps * (1 if is_direct else 3)
+def of_a_product(work: ProductWork, count: int) -> float:
+    """For a multiprocessor with so many workgroups. Either its units are the limit, or its threads' waits are."""
+    registers = work.sum_registers + _OTHER_REGISTERS + work.loads * (3 if work.holds_loads else 1)
     if registers > _MOST_REGISTERS:
         return math.inf
-    room = min(REGISTERS // (registers * tile.threads), SHARED_BYTES // kernel.shared_bytes, THREADS // tile.threads)
-    count = math.ceil(fixed(kernel.items) / unit.processors)
-    alone = max(max(issue, arithmetic) * 4 / min(4, warps) / _ALONE, LATENCY / max(1, kernel.stages - 1))
-    steps, ending = (
-        fixed(kernel.steps),
-        tile.rows * tile.columns * (0.05 + 0.03 * tile.slices + 0.1 * p.multiplier.is_bytes),
-    )
-    busy, waiting = count * (steps * step + ending), math.ceil(count / room) * (steps * alone + 2 * LATENCY + ending)
-    total: float = LAUNCH_CYCLES + (busy**3 + waiting**3) ** (1 / 3)
-    if (parts := fixed(kernel.parts)) == 1:
-        return total
-    return total + of_a_pass(4 * (2 * parts + 1) * fixed(product((p.pixels, p.groups, p.columns))))
+    warps, (tensor_cores, shared_memory, instructions) = work.threads / WARP, work.step
+    issuing = (instructions + warps * (_LOAD_INSTRUCTIONS * work.loads + _LOOP_INSTRUCTIONS)) / _SCHEDULERS
+    moving = max(shared_memory + work.step_bytes / _SHARED_RATE, work.step_bytes / _CACHE_RATE)
+    busy = count * (work.steps * max(tensor_cores, issuing, moving) + work.ending)
+    alone = max(tensor_cores, issuing) * _SCHEDULERS / min(_SCHEDULERS, warps) / _ALONE
+    room = min(_REGISTERS // (registers * work.threads), _SHARED_BYTES // work.shared_bytes, _THREADS // work.threads)
+    life = work.steps * max(alone, _LATENCY / max(1, work.stages - 1)) + 2 * _LATENCY + work.ending
+    return LAUNCH_CYCLES + math.cbrt(busy**3 + (math.ceil(count / room) * life) ** 3)

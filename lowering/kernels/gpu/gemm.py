@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from opkiln.dialects.stablehlo import sizes
-from opkiln.dialects.stablehlo.sizes import Size, product
+from opkiln.dialects.stablehlo.sizes import Size, fixed, product
 from opkiln.lowering.algorithms.geometry import Geometry
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Condition, Index, Vec, ceil_div
@@ -99,13 +99,29 @@ class Gemm(GpuKernel):
 
     @property
     def shared_bytes(self) -> int:
-        tile, multiplier = self.tile, self.product.multiplier
-        staged = self.stages * (tile.rows + tile.columns) * tile.terms * multiplier.lhs.itemsize
-        return max(staged, (tile.slices > 1) * tile.threads * tile.sums * multiplier.sum.itemsize)
+        return self.tile.shared_bytes(self.stages)
 
     @property
     def cycles(self) -> float:
-        return costs.of_a_product(self)
+        """With the reduction of its parts."""
+        p, tile, pair = self.product, self.tile, self.tile.panels(self.product.lhs, self.product.rhs)
+        joining = (tile.slices > 1) * tile.slices * costs.JOINING_CYCLES
+        each = costs.STORE_CYCLES + joining + p.multiplier.is_bytes * costs.REQUANTISING_CYCLES
+        work = costs.ProductWork(
+            threads=tile.threads,
+            sum_registers=tile.sums * p.multiplier.sum.itemsize // 4,
+            shared_bytes=self.shared_bytes,
+            stages=self.stages,
+            steps=fixed(self.steps),
+            step=tile.work,
+            step_bytes=sum(panel.size * panel.dtype.itemsize for panel in pair),
+            loads=sum(panel.size / panel.lanes(self.unit) for panel in pair) / tile.threads,
+            holds_loads=not all(panel.is_direct(self.unit) for panel in pair),
+            ending=tile.rows * tile.columns * each + (tile.slices > 1) * 2 * costs.BARRIER_CYCLES,
+        )
+        own, parts = costs.of_a_product(work, ceil_div(fixed(self.items), self.unit.processors)), fixed(self.parts)
+        size = fixed(p.pixels * p.groups * p.columns) * p.multiplier.sum.itemsize
+        return own + (parts > 1) * costs.of_a_pass((2 * parts + 1) * size)
 
     def emit(self, group: Workgroup, operands: Sequence[Place], output: Output) -> None:
         p, dtype = self.product, self.product.multiplier.sum

@@ -98,7 +98,7 @@ class Halo(GpuKernel):
     @property
     def cycles(self) -> float:
         products = self.pixels * self._vectors * 4 * self.geometry.taps * self.depth
-        return costs.LAUNCH_CYCLES + 1.3 * products * ceil_div(fixed(self.items), self.unit.processors)
+        return costs.LAUNCH_CYCLES + costs.FMA_SLACK * products * ceil_div(fixed(self.items), self.unit.processors)
 
     def emit(self, group: Workgroup, operands: Sequence[Place], output: Output) -> None:
         geometry, (column, row), memory = (

@@ -12,10 +12,15 @@ from opkiln.dialects.stablehlo import sizes
 from opkiln.lowering.kernels.gpu.gemm import Gemm, Product
 from opkiln.lowering.kernels.gpu.panels import chunk_of
 from opkiln.lowering.kernels.gpu.tiles import Multiplier, ThreadTile, Tile, WarpTile
-from opkiln.lowering.kernels.gpu.units import GpuUnit
+from opkiln.lowering.kernels.gpu.units import WARP, GpuUnit
 from opkiln.lowering.kernels.samples import samples, specialised
 
 _rank: ContextVar[int] = ContextVar("rank", default=0)
+# A workgroup's warps: down, across, and in slices.
+_WARPS = ((1, 2, 4, 8), (1, 2, 4), (1, 2, 4))
+_CHUNKS = (2, 4, 8)  # Of a line, in one slice's step.
+# A step is unrolled, and more instructions than this gain nothing.
+_LONGEST_STEP = 1300
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 # With open sizes, only so many of the best at each sample are compared at all of them.
 _FINALISTS = 4
@@ -72,24 +77,17 @@ def candidates(unit: GpuUnit, product: Product, may_split: bool = True) -> list[
 @functools.cache
 def _tiles(unit: GpuUnit, multiplier: Multiplier) -> list[Tile]:
     itemsize, found = multiplier.lhs.itemsize, list[Tile]()
-    kind: type[Tile]
-    if unit.has_tensor_cores and itemsize < 4:
-        kind, shapes, least, chunks = (
-            WarpTile,
-            [(64, 64), (64, 32), (32, 64), (32, 32), (16, 32), (16, 16)],
-            (1, 1),
-            (2, 4, 8),
-        )
-    else:
-        kind, shapes, least, chunks = ThreadTile, [(8, 8), (8, 4), (4, 4)][(itemsize > 4) * 2 :], (4, 8), (2, 4, 8)
-    for own, down, across, slices, count in itertools.product(shapes, (1, 2, 4, 8), (1, 2, 4), (1, 2, 4), chunks):
-        rows, columns = own[0] * least[0] * down, own[1] * least[1] * across
-        terms = count * slices * chunk_of(multiplier.lhs)
-        stage, warps = (rows + columns) * terms * itemsize, down * across * slices
+    kind: type[Tile] = WarpTile if unit.has_tensor_cores and itemsize < 4 else ThreadTile
+    for own, down, across, slices, chunks in itertools.product(kind.SHAPES, *_WARPS, _CHUNKS):
+        rows, columns = own[0] * kind.IN_A_WARP[0] * down, own[1] * kind.IN_A_WARP[1] * across
+        terms = chunks * slices * chunk_of(multiplier.lhs)
+        stage = (rows + columns) * terms * itemsize
+        # Only copies that bypass the registers can be several steps ahead.
         stages = min(4, max(2, unit.shared * 3 // 4 // stage)) if unit.has_tensor_cores else 2
         tile = kind(multiplier, rows, columns, terms, own, slices, stages)
-        joining = (slices > 1) * tile.threads * tile.sums * multiplier.sum.itemsize
-        is_short = tile.sums * count <= (256 if kind is ThreadTile else 1024) and tile.sums >= 4 * slices
-        if warps >= 2 and tile.threads <= unit.threads and max(stage * stages, joining) <= unit.shared and is_short:
+        is_short = tile.work.instructions <= _LONGEST_STEP * tile.threads / WARP
+        is_fitting = WARP < tile.threads <= unit.threads and tile.shared_bytes(stages) <= unit.shared
+        # Each slice finishes a share of a thread's vectors.
+        if is_fitting and is_short and tile.sums >= 4 * slices:
             found.append(tile)
     return found

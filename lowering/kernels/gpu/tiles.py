@@ -3,13 +3,14 @@
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from iree.compiler import ir
 
 from opkiln.dialects.stablehlo.mlir import Value, create
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.code import Index, Vec
+from opkiln.lowering.kernels.gpu import costs
 from opkiln.lowering.kernels.gpu.matrices import Matrix
 from opkiln.lowering.kernels.gpu.memory import CudaPlace, Place, nvvm
 from opkiln.lowering.kernels.gpu.panels import Panel, chunk_of
@@ -55,6 +56,9 @@ class Tile(ABC):
     slices: int
     stages: int  # Steps that are in shared memory at once.
     lanes: int = 4  # Neighbouring results that a thread holds.
+    # The choices for `own`, and the grid of those that one warp has.
+    SHAPES: ClassVar[tuple[tuple[int, int], ...]]
+    IN_A_WARP: ClassVar[tuple[int, int]]
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -79,6 +83,15 @@ class Tile(ABC):
     def chunks(self) -> int:
         """Along a line, that one slice takes in a step."""
         return self.terms // self.slices // chunk_of(self.multiplier.lhs)
+
+    @property
+    @abstractmethod
+    def work(self) -> costs.StepWork: ...
+
+    def shared_bytes(self, stages: int) -> int:
+        """Slices add up their sums where the panels were."""
+        staged = stages * (self.rows + self.columns) * self.terms * self.multiplier.lhs.itemsize
+        return max(staged, (self.slices > 1) * self.threads * self.sums * self.multiplier.sum.itemsize)
 
     def widened(self, rhs: Matrix, lanes: int) -> "Tile":
         """With up to so many neighbouring results in a thread."""
@@ -105,11 +118,19 @@ class Tile(ABC):
 
 
 class ThreadTile(Tile):
-    """A thread has blocks of 4x4 results. A warp is 4 threads high and 8 wide."""
+    """A thread has blocks of 4x4 results."""
+
+    SHAPES, IN_A_WARP = ((8, 8), (8, 4), (4, 4)), (4, 8)
 
     @property
     def team(self) -> int:
         return self.grid[0] * self.grid[1]
+
+    @property
+    def work(self) -> costs.StepWork:
+        count = self.threads / WARP * self.chunks
+        reads = count * sum(self.own)
+        return costs.StepWork(0, costs.CHUNK_LOAD_CYCLES * reads, costs.FMA_SLACK * count * 4 * self.sums + reads)
 
     def _position(self, thread: Index) -> tuple[Index, Index, Index]:
         """The slice, the row and the column. Pairs of threads read the same chunk, which halves a load's time."""
@@ -166,9 +187,17 @@ class WarpTile(Tile):
     so that a thread's columns in several blocks are neighbours.
     """
 
+    SHAPES, IN_A_WARP = ((64, 64), (64, 32), (32, 64), (32, 32), (16, 32), (16, 16)), (1, 1)
+
     @property
     def team(self) -> int:
         return self.grid[0] * self.grid[1] * WARP
+
+    @property
+    def work(self) -> costs.StepWork:
+        count = self.threads / WARP * self.chunks / 2
+        blocks, reads = count * self.sums / 4, count * sum(self.own) / 16
+        return costs.StepWork(costs.MMA_CYCLES * blocks, costs.MATRIX_LOAD_CYCLES * reads, blocks + 2 * reads)
 
     def widened(self, rhs: Matrix, lanes: int) -> "Tile":
         return replace(self, lanes=max(2, min(lanes, self.own[1] // 4)) if rhs.along_sum else 2)

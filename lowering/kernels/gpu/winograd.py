@@ -232,8 +232,8 @@ class Winograd:
 
     @property
     def cycles(self) -> float:
-        own = replace(self.gemm.product, most_terms=2**31)
-        products = replace(self.gemm, product=own, splits=fixed(self.gemm.parts)).cycles
+        # The last kernel adds up any parts, so they need no launch of their own.
+        products = self.gemm.cycles - (self.gemm.parts != 1) * costs.LAUNCH_CYCLES
         return WinogradInput(self.patching).cycles + products + costs.LAUNCH_CYCLES + self.output.cycles
 
     def emit(self, x: Tensor, w: Tensor, direct_weights: Tensor) -> Tensor:
