@@ -59,7 +59,11 @@ QUICK_CASES = {
     "test_fusion.py": {"test_random_networks": 4},
     "test_gpu_algebra.py": {"test_all_on_cuda": 0},
     "test_gpu_kit.py": {"test_a_kit_replays_conformance": 0},
-    "test_gpus.py": {"test_int8_resnet": 0},
+    "test_gpu_kernels.py": {
+        "test_convolutions_in_any_tiling_write_no_copy_of_the_image": "float32-vulkan.*",
+        "test_emulated": 0,
+        "test_int8_resnet": 0,
+    },
     "test_iree_faults.py": {
         "test_the_fault_is_still_there": 2,
         "test_the_workaround_gives_the_right_result": 8,

@@ -131,9 +131,7 @@ def _backends(
         for chosen in [arch for arch, owner in owners.items() if owner == target] or ["host"]:
             find_target(target, chosen)
             gpus.index_of(None if is_cpu else device, target)
-            backends.append(
-                Backend(target, chosen, not (no_kernels and is_cpu), None if is_cpu else device, not compile_only)
-            )
+            backends.append(Backend(target, chosen, not no_kernels, None if is_cpu else device, not compile_only))
     return backends
 
 

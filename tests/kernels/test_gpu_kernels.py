@@ -2,15 +2,12 @@
 
 import itertools
 import random
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_helpers import convolve, first_device
-from helpers import ONES, assert_close, check, codes, normal
+from gpu_helpers import convolve, cuda_for_children, first_device
+from helpers import ONES, SHARED, assert_close, check, codes, needs_shared, normal, python
 
 import opkiln
 from opkiln.conformance.cases import textures
@@ -201,6 +198,17 @@ def test_halves_are_rounded_after_each_step_of_an_epilogue(backend):
     assert np.array_equal(module(x), layer(opkiln.reference, x)) and len(module.manifest.executables) == 1
 
 
+@needs_shared
+@on(BOTH)
+def test_int8_resnet(backend):
+    graph = opkiln.import_graph(SHARED / "models/resnet50_int8.pb", {"input": (1, 224, 224, 3)}, ["logits"])
+    module = opkiln.compile(graph, **backend)
+    assert [layer.kernel for layer in module.manifest.layers if layer.kind == "convolution"].count(None) == 0
+    logits = module(np.load(SHARED / "models/photos.npy")[:1])
+    expected = np.load(SHARED / "models/resnet50_logits.npz")["int8"][:1]
+    assert np.linalg.norm(logits - expected) < 0.015 * np.linalg.norm(expected) and logits.argmax() == 285
+
+
 def test_a_tensor_too_large_for_32_bit_offsets_is_refused():
     def outer(x):
         return opkiln.raw_ops.MatMul(a=x, b=x, transpose_b=True)
@@ -216,7 +224,7 @@ def test_a_tensor_too_large_for_32_bit_offsets_is_refused():
 def test_emulated():
     if gpus.arch_of("cuda"):
         pytest.skip("the other tests have had a device")
-    emulate = [sys.executable, Path(__file__).parents[2] / "scripts/emulate-cuda"]
-    tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "cuda"]
-    done = subprocess.run([*emulate, *tests], capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
+    # The first command fails if there is no device, for lack of which the tests would only be skipped.
+    script = "import sys, pytest, opkiln; opkiln.runtime.gpus.present('cuda'); sys.exit(pytest.main(sys.argv[1:]))"
+    with cuda_for_children():
+        python(script, "-q", "-p", "no:cacheprovider", __file__, "-k", "cuda")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from gpu_helpers import first_device
-from helpers import ONES, SHARED, assert_close, check, iree_run_module, needs_shared, normal, python
+from helpers import ONES, assert_close, check, iree_run_module, normal, python
 
 import opkiln
 from opkiln import raw_ops, signature
@@ -218,17 +218,6 @@ def test_only_half_precision_convolutions_use_tensor_cores(dtype, operands):
             assert any(f"mma.sync.aligned.m16n8k16.row.col.f32.{operands}.f32" in text for text in texts)
         else:
             assert not any("mma." in text for text in texts)
-
-
-@needs_shared
-def test_int8_resnet():
-    graph = opkiln.import_graph(SHARED / "models/resnet50_int8.pb", {"input": (1, 224, 224, 3)}, ["logits"])
-    lowered = opkiln.lower(graph)
-    assert ptx.texts(lowered.compile(target="cuda", arch="sm_90"))
-    first_device("vulkan")
-    logits = lowered.compile(target="vulkan")(np.load(SHARED / "models/photos.npy")[:1])
-    expected = np.load(SHARED / "models/resnet50_logits.npz")["int8"][:1]
-    assert np.linalg.norm(logits - expected) < 0.015 * np.linalg.norm(expected) and logits.argmax() == 285
 
 
 def test_ops_that_work_in_place_leave_a_shared_constant_alone(api):
