@@ -13,9 +13,9 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func, scf, tensor
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import hlo, indexing, mlir, regions
 from opkiln.dialects.stablehlo.checks import CHECK
-from opkiln.dialects.stablehlo.mlir import Module
+from opkiln.dialects.stablehlo.mlir import Module, Operation
 from opkiln.dialects.stablehlo.sizes import product, smaller
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import entry_points
@@ -32,28 +32,80 @@ class Rule(NamedTuple):
     dtypes: tuple[str, ...]  # Of the values that the verdict holds the bits of.
 
 
+class _Failure(NamedTuple):
+    happens: Tensor
+    words: list[Tensor]  # The first of a verdict.
+
+
 def return_verdict(module: Module) -> list[Rule]:
     """Replace the checks by a last result of `main`, if there are any."""
-    *ops, end = (op.operation for op in driver.body(module).operations)
-    found = [op for op in ops if driver.kind(op) == "composite" and op.attributes["name"].value == CHECK]
+    found = list(filter(_is_check, driver.ops(driver.body(module), nested=True)))
     if not found:
         return []
     # Many GPUs lack int64.
     word = _INT64 if any(_word_of(x) == _INT64 for op in found for x in driver.operands(op)[1:]) else _INT32
-    rules, verdict = [], hlo.full((len(_WORDS),), 0, word)
+    rules, verdict = list[Rule](), hlo.full((len(_WORDS),), 0, word)
+    failures, end = _failures(driver.body(module), word, rules), _end(driver.body(module))
     with ir.InsertionPoint(end):
-        for number, op in reversed(list(enumerate(found, 1))):
-            holds, *values = driver.operands(op)
-            fails, culprits = _first_failure(holds, [hlo.convert(_bits(x), word) for x in values])
-            own = hlo.full(verdict.shape, number, word)
+        for happens, (number, *culprits) in reversed(failures):
+            own = indexing.broadcast_to(number, verdict.shape)
             for place, culprit in enumerate(culprits, 1):
                 own = hlo.select(hlo.compare(indexing.count(len(_WORDS)), "EQ", place), culprit, own)
-            verdict = hlo.select(fails, own, verdict)
+            verdict = hlo.select(happens, own, verdict)
+        _return(module, [*end.operands, verdict.value])
+    return rules
+
+
+def _is_check(op: Operation) -> bool:
+    return driver.kind(op) == "composite" and op.attributes["name"].value == CHECK
+
+
+def _end(block: Any) -> Any:
+    return list(block.operations)[-1].operation
+
+
+def _failures(block: Any, word: DType, rules: list[Rule]) -> list[_Failure]:
+    """Take the checks out of a block and its loops, and add their rules to `rules`."""
+    failures, end = [], _end(block)
+    for op in [op.operation for op in block.operations]:
+        if _is_check(op):
+            holds, *values = driver.operands(op)
             kinds = tuple((_FLOAT32 if x.dtype in FLOATS else _INT64).name for x in values)
             rules.append(Rule(op.attributes["composite_attributes"]["rule"].value, kinds))
+            with ir.InsertionPoint(end):
+                fails, culprits = _first_failure(holds, [hlo.convert(_bits(x), word) for x in values])
+            failures.append(_Failure(fails, [hlo.constant(len(rules), word), *culprits]))
             op.erase()
-        _return(module, [*end.operands, verdict.value])
-    return rules[::-1]
+        elif driver.kind(op) == "while" and (inside := _failures(op.regions[1].blocks[0], word, rules)):
+            failures.append(_stopping_at(op, inside, word))
+    return failures
+
+
+def _stopping_at(loop: Operation, failures: Sequence[_Failure], word: DType) -> _Failure:
+    """Make a loop carry a verdict, and end after the step that fails."""
+    words = blank = [hlo.constant(0, word)] * len(_WORDS)
+    condition, body = (region.blocks[0] for region in loop.regions)
+    number, *_ = [
+        block.add_argument(mlir.tensor_type((), word), loop.location) for block in (condition, body) for _ in blank
+    ]
+    with ir.InsertionPoint(_end(condition)):
+        goes_on = hlo.binary("and", driver.operands(_end(condition))[0], hlo.compare(Tensor.of(number), "EQ", 0))
+        _end(condition).operands[0] = goes_on.value
+    with ir.InsertionPoint(end := _end(body)):
+        for happens, own in reversed(failures):
+            words = [hlo.select(happens, x, y) for x, y in zip([*own, *blank], words, strict=False)]
+        ir.Operation.create(end.name, [], [*end.operands, *(x.value for x in words)])
+    end.erase()
+    with ir.InsertionPoint(loop), loop.location:
+        longer = regions.operation("while", driver.operands(loop) + blank, regions.results(loop) + blank, {}, 2)
+        for block, region in zip((condition, body), longer.regions, strict=True):
+            block.append_to(region)
+        for old, new in zip(loop.results, longer.results, strict=False):
+            old.replace_all_uses_with(new)
+        words = regions.results(longer)[-len(blank) :]
+        failure = _Failure(hlo.compare(words[0], "NE", 0), words)
+    loop.erase()
+    return failure
 
 
 def _word_of(x: Tensor) -> DType:

@@ -25,6 +25,7 @@ from opkiln.lowering.kernels.gpu.select import GpuSelector
 from opkiln.lowering.kernels.gpu.units import GpuUnit
 from opkiln.lowering.kernels.memory_ops import MemoryOps
 from opkiln.lowering.kernels.selection import Selector, is_filter_gradient
+from opkiln.lowering.loops import hoisting, rows, scalars
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import ALGEBRA, inline_composite
 from opkiln.lowering.rewrites.canonical import channels_last
@@ -86,13 +87,14 @@ class Pass(NamedTuple):
     run: Callable[[Compilation], Sequence[Remark] | None]
 
 
-def _rewriting(name: str, rewrites: Sequence[Rewrite], nested: bool = False) -> Pass:
-    return Pass(name, lambda state: driver.apply(state.module, rewrites, nested))
+def _rewriting(name: str, rewrites: Sequence[Rewrite]) -> Pass:
+    return Pass(name, lambda state: driver.apply(state.module, rewrites))
 
 
-def passes(target: Target, generator: Generator | None) -> list[Pass]:
+def passes(target: Target, generator: Generator | None, has_loops: bool = False) -> list[Pass]:
     found = [
         Pass("gather-checks", _gather_checks),
+        *([Pass("plan-loops", _plan_loops)] if has_loops else []),
         _rewriting("algebra", [*ALGEBRA, *SHRINKING]),
         _rewriting("canonicalize", [channels_last_but_gradients if generator else channels_last]),
         Pass("select-layers", _select_layers),
@@ -106,7 +108,9 @@ def passes(target: Target, generator: Generator | None) -> list[Pass]:
         ]
     found.append(Pass("limit-fusion", _limit_fusion))
     for number, stage in enumerate(target.stages, 1):
-        found.append(_rewriting(f"prepare-for-iree-{number}", [inline_composite, *stage], nested=True))
+        found.append(_rewriting(f"prepare-for-iree-{number}", [inline_composite, *stage]))
+    if has_loops:
+        found.append(_rewriting("move-rows", [rows.rows_in_flow]))
     return [*found, Pass("plan-threads-and-memory", _plan_resources), Pass("add-entry-points", _add_entry_points)]
 
 
@@ -114,7 +118,7 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True, dump: PassDu
     generator = Generator.of(target.unit, len(stablehlo)) if kernels else None
     with program.new_context(), ir.Location.unknown():
         state = Compilation(ir.Module.parse(stablehlo), target, generator)
-        for name, run in [Pass("input", lambda state: None), *passes(target, generator)]:
+        for name, run in [Pass("input", lambda state: None), *passes(target, generator, _has_loops(state.module))]:
             start = time.perf_counter()
             remarks = run(state)
             if dump:
@@ -125,6 +129,19 @@ def prepare(stablehlo: bytes, target: Target, kernels: bool = True, dump: PassDu
 
 def _gather_checks(state: Compilation) -> None:
     state.rules = checks.return_verdict(state.module)
+
+
+def _has_loops(module: Module) -> bool:
+    """A row that is set outside any loop counts too."""
+    return any(
+        driver.kind(op) in ("while", "dynamic_update_slice") for op in driver.ops(driver.body(module), nested=True)
+    )
+
+
+def _plan_loops(state: Compilation) -> list[Remark]:
+    hoisting.hoist(state.module)
+    stages = ([rows.read_a_row], [rows.write_a_row, rows.update_by_selecting, hoisting.multiply_all_rows])
+    return [remark for stage in stages for remark in driver.apply(state.module, stage)]
 
 
 @driver.rewrite("convolution")
@@ -164,6 +181,8 @@ def _shapes(op: Operation) -> str:
 
 def _generate_kernels(state: Compilation) -> None:
     assert state.generator
+    # Such as the packing of weights.
+    hoisting.hoist(state.module)
     state.dispatcher = state.generator.dispatcher(state.module)
     state.dispatcher.run()
 
@@ -191,6 +210,7 @@ def _add_entry_points(state: Compilation) -> None:
     open_sizes.compute_on_host(module)
     state.input_alignments = entry_points.input_alignments(module)
     open_sizes.forget(module)
+    scalars.keep_on_host(module)
     if target.is_host:
         entry_points.add_main_into(module, state.workspace)
         entry_points.add_processor_check(module, target.arch, target.features)

@@ -4,17 +4,26 @@ A Switch sends a tensor down one side, and all that follows the other side is de
 inputs is alive, so it chooses by the predicate on which those differ.
 """
 
-from opkiln.dialects.importer.nodes import GROUP, MAX_NESTING, SWITCHES, Node, Nodes, Port, ancestors, origins, reserve
+from opkiln.dialects.importer.nodes import (
+    GROUP,
+    MAX_NESTING,
+    MERGES,
+    SWITCHES,
+    Node,
+    Nodes,
+    Port,
+    ancestors,
+    origins,
+    reserve,
+)
 from opkiln.errors import UnsupportedError
 
-_MERGES = ("Merge", "RefMerge")
 # When a tensor is alive. A key is a predicate at its origin, and a side. Its value is the copy of that predicate
 # which the Switch reads, since a user may feed the copy.
 _Guards = dict[tuple[Port, int], Port]
 
 
 def replace_merges(nodes: Nodes) -> None:
-    """Those of loops stay, and are unsupported."""
     guards: dict[str, _Guards] = {}
     origin = origins(nodes)
 
@@ -24,9 +33,9 @@ def replace_merges(nodes: Nodes) -> None:
             return found | {(origin(node.inputs[1]), port.output): node.inputs[1]}
         return found
 
-    for node in ancestors(nodes, [name for name, node in nodes.items() if node.op in _MERGES]):
+    for node in ancestors(nodes, [name for name, node in nodes.items() if node.op in MERGES]):
         sides = [guarding(port) for port in node.inputs]
-        if node.op in _MERGES and sides:
+        if node.op in MERGES and sides:
             guards[node.name] = {key: copy for key, copy in sides[0].items() if all(key in side for side in sides)}
             nodes[node.name] = _choice(nodes, node, sides)
         else:
@@ -52,5 +61,5 @@ def _choice(nodes: Nodes, merge: Node, sides: list[_Guards]) -> Node:
     source, side = min(opposed)
     branches = [reserve(nodes, merge.name, label) for label in ("else", "then")]
     for name, port in zip(branches, merge.inputs[:: -1 if side else 1], strict=True):
-        nodes[name] = Node(name, GROUP, (port,))
+        nodes[name] = Node(name, GROUP, (port,), frame=merge.frame)
     return merge._replace(inputs=(sides[0][source, side],), branches=tuple(branches))

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from opkiln.dialects.importer import frames, invariants
 from opkiln.dialects.importer.nodes import (
     GROUP,
+    LOOP,
     MAX_NESTING,
     MAX_NODES,
+    STATE,
+    Loop,
     Node,
     Nodes,
     Port,
@@ -19,7 +23,14 @@ from opkiln.errors import UnsupportedError, require
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
+_WHILES = ("While", "StatelessWhile")
 _CASES = ("Case", "StatelessCase")
+# The attributes that name what each calls.
+_FUNCTIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_CALLS, ("f",)),
+    **dict.fromkeys(_IFS, ("else_branch", "then_branch")),
+    **dict.fromkeys(_WHILES, ("cond", "body")),
+}
 
 
 def flatten(graph: Any) -> Nodes:
@@ -39,6 +50,8 @@ def flatten(graph: Any) -> Nodes:
             else:
                 room -= size
                 library.add(nodes, node)
+    frames.replace_frames(nodes)
+    invariants.stop_carrying(nodes)
     return nodes
 
 
@@ -80,7 +93,7 @@ class _Library:
         if node.op in _CASES and "branches" in node.attrs:
             functions = node.attrs["branches"].list.func
         else:
-            keys = ("f",) if node.op in _CALLS else ("else_branch", "then_branch") if node.op in _IFS else ()
+            keys = _FUNCTIONS.get(node.op, ())
             functions = [node.attrs[key].func for key in keys] if all(key in node.attrs for key in keys) else []
         return [(function.name, function.attr) for function in functions]
 
@@ -91,13 +104,28 @@ class _Library:
             nodes[node.name] = node
         elif node.op in self._functions or node.op in _CALLS:
             nodes[node.name] = self._inline(nodes, node, *callees[0])
+        elif node.op in _WHILES:
+            self._add_loop(nodes, node, callees)
         else:
             labels = ("else", "then") if node.op in _IFS else [f"branch{i}" for i in range(len(callees))]
             branches = [reserve(nodes, node.name, label) for label in labels]
             for name, callee in zip(branches, callees, strict=True):
-                nodes[name] = self._inline(nodes, Node(name, node.op, node.inputs[1:]), *callee)
+                nodes[name] = self._inline(nodes, Node(name, node.op, node.inputs[1:], frame=node.frame), *callee)
             choice = node._replace(inputs=node.inputs[:1], branches=tuple(branches))
             nodes[node.name] = choice if node.inputs else node._replace(problem=f"{node.op} needs a condition")
+
+    def _add_loop(self, nodes: Nodes, node: Node, callees: list[tuple[str, Mapping[str, Any]]]) -> None:
+        states = [reserve(nodes, node.name, f"variable{k}") for k in range(len(node.inputs))]
+        nodes.update({name: Node(name, STATE, frame=node.name) for name in states})
+        parts = [reserve(nodes, node.name, label) for label in ("cond", "body")]
+        for name, callee in zip(parts, callees, strict=True):
+            nodes[name] = self._inline(nodes, Node(name, node.op, tuple(map(Port, states)), frame=node.name), *callee)
+        condition, step = (nodes[name] for name in parts)
+        problem = condition.problem or step.problem
+        if not problem and (counts := (len(condition.inputs), len(step.inputs))) != (1, len(states)):
+            problem = f"its condition and body must give 1 and {len(states)} results, got {counts[0]} and {counts[1]}"
+        loop = None if problem else Loop.of(Port(condition.name), step.name, states)
+        nodes[node.name] = node._replace(op=LOOP, loop=loop, problem=problem)
 
     def _inline(self, nodes: Nodes, call: Node, function: str, attrs: Mapping[str, Any]) -> Node:
         if function not in self._functions:
@@ -113,11 +141,12 @@ class _Library:
 
         def placed(node: Node, name: str) -> Node:
             if strays := [port.node for port in node.inputs if port.node not in names and port.node not in arguments]:
-                return Node(name, node.op, problem=f"reads {strays[0]!r}, which is not in function {function!r}")
+                problem = f"reads {strays[0]!r}, which is not in function {function!r}"
+                return Node(name, node.op, problem=problem, frame=call.frame)
             inputs = tuple(arguments.get(port.node) or Port(names[port.node], port.output) for port in node.inputs)
             controls = tuple(names[control] for control in node.controls if control in names)
             values = {key: attrs.get(v.placeholder, v) if v.placeholder else v for key, v in node.attrs.items()}
-            return Node(name, node.op, inputs, controls, values)
+            return Node(name, node.op, inputs, controls, values, frame=call.frame)
 
         for node in body:
             # A function named by a placeholder attribute was not measured.

@@ -16,22 +16,22 @@ def conditions(
     live = dict.fromkeys(roots, ALWAYS)
     for node in reversed(order):
         own = live.setdefault(node.name, NEVER)
-        needs = dict.fromkeys([*(port.node for port in node.inputs), *node.controls], own)
+        needs = dict.fromkeys(node.before, own)
         if node.branches and (selector := selector_of(node)) is not None:
             *numbered, last = node.branches
             needs[last] = own
             for number, branch in enumerate(numbered):
                 is_taken = hlo.compare(selector, "EQ", hlo.constant(number, selector.dtype))
-                needs[branch], needs[last] = _both(own, is_taken), _both(needs[last], hlo.unary("not", is_taken))
+                needs[branch], needs[last] = both(own, is_taken), both(needs[last], hlo.unary("not", is_taken))
         for name, condition in needs.items():
             live[name] = _either(live.get(name, NEVER), condition)
     return live
 
 
-def _both(a: Tensor, b: Tensor) -> Tensor:
+def both(a: Tensor, b: Tensor) -> Tensor:
     if a.array is not None:
         return b if a.array else a
-    return hlo.binary("and", a, b) if b.array is None else _both(b, a)
+    return hlo.binary("and", a, b) if b.array is None else both(b, a)
 
 
 def _either(a: Tensor, b: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Nodes, the tensors between them, and walking from one to another."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
@@ -16,10 +16,13 @@ PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 CONSTANTS = ("Const", "HostConst")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 SWITCHES = ("Switch", "RefSwitch")
+MERGES = ("Merge", "RefMerge")
 # These give their first input. A variable's handle stands for its value.
 FORWARDING = ("Identity", "RefIdentity", "PlaceholderWithDefault", "ReadVariableOp", *SWITCHES)
 # What an inlined call leaves behind: output k is input k.
 GROUP = "IdentityN"
+# A loop of any kind, and the value that one of its variables has as a step begins.
+LOOP, STATE = "While", "LoopVariable"
 
 _Item = TypeVar("_Item", bound=Hashable)
 
@@ -39,6 +42,21 @@ class Port(NamedTuple):
         return f"{self.node}:{self.output}" if self.output else self.node
 
 
+class Loop(NamedTuple):
+    """Variable k starts as input k of the loop's node, and ends as its output k."""
+
+    condition: Port
+    # A GROUP of the values after a step.
+    step: str
+    # By its number, the STATE node of each variable that has to be carried from step to step.
+    states: Mapping[int, str]
+    unchanged: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, condition: Port, step: str, states: Sequence[str]) -> "Loop":
+        return cls(condition, step, dict(enumerate(states)))
+
+
 class Node(NamedTuple):
     name: str
     op: str
@@ -52,6 +70,9 @@ class Node(NamedTuple):
     # A conditional of any kind has a GROUP for each branch, and a selector for its only input. It gives the outputs
     # of the branch whose number the selector is, or else those of the last.
     branches: tuple[str, ...] = ()
+    loop: Loop | None = None
+    # The innermost loop that it is in.
+    frame: str = ""
 
     @classmethod
     def of(cls, proto: Any) -> "Node":
@@ -63,10 +84,23 @@ class Node(NamedTuple):
     def forwards(self) -> bool:
         return self.op in FORWARDING or self.op == GROUP
 
+    @property
+    def before(self) -> list[str]:
+        """The nodes that TensorFlow would run before it, or as a part of it."""
+        inside = (self.loop.condition.node, self.loop.step) if self.loop else ()
+        return [*(port.node for port in self.inputs), *self.controls, *self.branches, *inside]
+
+    def passes_on(self, output: int) -> bool:
+        return self.forwards or (self.loop is not None and output in self.loop.unchanged)
+
     def sources(self, output: int) -> tuple[Port, ...]:
         """The tensors that one output is made from."""
         if self.branches:
             return (*self.inputs, *(Port(branch, output) for branch in self.branches))
+        if loop := self.loop:
+            if output in loop.unchanged:
+                return (self.inputs[output],)
+            return (*(self.inputs[k] for k in loop.states), loop.condition, *(Port(loop.step, k) for k in loop.states))
         if self.op == GROUP:
             return self.inputs[output : output + 1]
         if self.op in FORWARDING:
@@ -97,12 +131,8 @@ def postorder(roots: Iterable[_Item], sources: Callable[[_Item], Iterable[_Item]
 
 def ancestors(nodes: Nodes, roots: Iterable[str]) -> list[Node]:
     """The nodes that TensorFlow would run for `roots`, control inputs included, in an order that it could."""
-
-    def before(name: str) -> list[str]:
-        node = nodes.get(name)
-        return [*(port.node for port in node.inputs), *node.controls, *node.branches] if node else []
-
-    return [nodes[name] for name in postorder(roots, before) if name in nodes]
+    order = postorder(roots, lambda name: nodes[name].before if name in nodes else ())
+    return [nodes[name] for name in order if name in nodes]
 
 
 def origins(nodes: Nodes) -> Callable[[Port], Port]:
@@ -111,7 +141,7 @@ def origins(nodes: Nodes) -> Callable[[Port], Port]:
 
     def passed_on(port: Port) -> tuple[Port, ...]:
         node = nodes.get(port.node)
-        passes = node and node.forwards and node.op != "PlaceholderWithDefault" and port not in found
+        passes = node and node.passes_on(port.output) and node.op != "PlaceholderWithDefault" and port not in found
         return node.sources(port.output) if node and passes else ()
 
     def origin(port: Port) -> Port:

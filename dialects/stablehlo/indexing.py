@@ -68,6 +68,22 @@ def count(size: Size, dtype: DType = INT32) -> Tensor:
     return hlo.constant(np.arange(size), dtype) if size <= _SMALL else hlo.emit("iota", [], (size,), dtype, attrs)
 
 
+def is_count(x: Tensor) -> bool:
+    """Whether it is known to be what `count` gives."""
+    if x.ndim != 1 or x.array is not None:
+        return x.ndim == 1 and np.array_equal(np.asarray(x.array), np.arange(x.size(0)))
+    for name, identity in (("add", 0), ("multiply", 1)):
+        if (op := tensor.producer(x.value, name)) and _is_filled(op.operands[1], identity):
+            x = Tensor.of(op.operands[0])
+    return any(tensor.producer(x.value, name) for name in ("iota", "dynamic_iota"))
+
+
+def _is_filled(value: mlir.Value, number: int) -> bool:
+    op = tensor.producer(value, "broadcast_in_dim") or tensor.producer(value, "dynamic_broadcast_in_dim")
+    array = Tensor.of(op.operands[0] if op else value).array
+    return array is not None and bool((array == number).all())
+
+
 def places(shape: Shape, axis: int, dtype: DType = INT32) -> Tensor:
     """The indices along one axis, shaped to broadcast to `shape`."""
     return hlo.along(count(shape[axis], dtype), axis, len(shape))
@@ -140,6 +156,15 @@ def window_at(x: Tensor, starts: Sequence[Tensor], shape: Shape) -> Tensor:
             else:
                 x = hlo.slice(x, {axis: Range(known.item(), size)})
     return x
+
+
+def with_row(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
+    """`x` with another slice at one place of its first axis. An index out of range gives the nearest place."""
+    if 0 in x.shape:
+        return x
+    require(x.shape[0] >= 1, f"cannot index {x}, which is empty")
+    starts = [index, *[hlo.constant(0, index.dtype)] * row.ndim]
+    return hlo.emit("dynamic_update_slice", [x, hlo.reshape(row, (1, *x.shape[1:])), *starts], x.shape, x.dtype)
 
 
 def updated_at(x: Tensor, update: Tensor, starts: Sequence[Tensor]) -> Tensor:

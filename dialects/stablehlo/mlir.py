@@ -39,6 +39,7 @@ class Operation(Protocol):
     regions: Sequence[Any]
     location: Any
     parent: "Operation"
+    block: Any
     operation: "Operation"
 
     def clone(self) -> "Operation": ...

@@ -1,6 +1,7 @@
 """Ops that hold other ops: loops, branches, and those that apply a function of scalars."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from iree.compiler import ir
@@ -9,6 +10,7 @@ from opkiln.dialects.stablehlo import hlo, mlir, size_rules, sizes, tensor
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Shape
 from opkiln.dialects.stablehlo.tensor import Tensor
+from opkiln.errors import Error
 from opkiln.signature import DType, format_shape
 
 Body = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -74,9 +76,25 @@ def scalars(dtypes: Sequence[DType]) -> list[Tensor]:
 def loop(initial: Sequence[Tensor], condition: Body, step: Body) -> list[Tensor]:
     """Each step must keep the shapes."""
     op = operation("while", initial, initial, {}, regions=2)
-    fill(op.regions[0], initial, condition)
-    fill(op.regions[1], initial, lambda xs: [of_shape(y, x.shape) for x, y in zip(xs, step(xs), strict=True)])
+    try:
+        fill(op.regions[0], initial, condition)
+        fill(op.regions[1], initial, lambda xs: [of_shape(y, x.shape) for x, y in zip(xs, step(xs), strict=True)])
+    except Error:
+        # The trace may go on, if the loop is in a branch that is not taken.
+        op.erase()
+        raise
     return results(op)
+
+
+@contextmanager
+def discarded() -> Iterator[None]:
+    """The ops made inside are erased afterwards."""
+    draft = operation("case", [], [], {}, regions=1)
+    try:
+        with ir.InsertionPoint(draft.regions[0].blocks.append()):
+            yield
+    finally:
+        draft.erase()
 
 
 def branch(name: str, choice: Tensor, options: Sequence[Body]) -> list[Tensor]:

@@ -74,11 +74,11 @@ class Dispatcher(ABC):
         """Once the other ops are as IREE will get them."""
 
     def _ops(self) -> list[Operation]:
-        return list(driver.ops(driver.body(self._module), nested=False))
+        return list(driver.ops(driver.body(self._module), nested=True))
 
     def _replace_call(self, op: Operation) -> None:
         (kernel, offset), users = calls.read(op), driver.users(op.result)
-        fusion = Fusion(op.result, users if kernel.fuses else [])
+        fusion = Fusion(op.result, users if kernel.fuses else [], op.block)
         is_kept = any(user not in fusion.ops for user in users)
         self._dispatch(op, kernel, driver.operands(op), offset, fusion, [op.result] * is_kept + fusion.outputs)
         op.erase()
@@ -96,8 +96,8 @@ class Dispatcher(ABC):
         x = next((x for x in whole if x.dtype.kind != "b" and calls.is_worth_a_kernel(x)), None)
         if x is None:
             return []
-        later = [user for user in driver.in_order(driver.users(x.value)) if not user.is_before_in_block(op)]
-        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], is_pass=True)
+        later = [user for user in driver.in_order(driver.users(x.value), op.block) if not user.is_before_in_block(op)]
+        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], op.block, is_pass=True)
         if not fusion.outputs:
             return []
         return self._dispatch(op, self._elementwise(x, fusion.epilogue(fusion.outputs)), [x], 0, fusion, fusion.outputs)

@@ -29,8 +29,8 @@ class Fusion:
     In a pass of their own, it also takes in the elementwise ops that flow into those and nowhere else.
     """
 
-    def __init__(self, start: Any, users: Sequence[Any], is_pass: bool = False) -> None:
-        self._start, self._is_pass = start, is_pass
+    def __init__(self, start: Any, users: Sequence[Any], block: Any, is_pass: bool = False) -> None:
+        self._start, self._block, self._is_pass = start, block, is_pass
         widths = self._grow(users, _MOST_STEPS_OF_A_PASS)
         if not self._has_room():
             # Ending inside a long formula would store all its parts.
@@ -52,13 +52,13 @@ class Fusion:
         self.ops: list[Any] = []
         # Values from before the kernel that the epilogue works out again, the latest first.
         self.absorbed: list[Any] = []
-        waiting, made, widths = driver.in_order(users), {self._start}, [0]
+        waiting, made, widths = driver.in_order(users, self._block), {self._start}, [0]
         # In program order: all that is fused then comes before all that is not, and the dispatch fits between.
         while waiting and len(self.ops) < most and self._has_room() and self._can_fuse(op := waiting[0]):
             self._add(op)
             self.ops.append(op)
             made.add(op.result)
-            waiting = driver.in_order([user for user in waiting if user != op] + driver.users(op.result))
+            waiting = driver.in_order([user for user in waiting if user != op] + driver.users(op.result), self._block)
             widths.append(len(made.intersection(value for user in waiting for value in user.operands)))
         self.outputs = [op.result for op in self.ops if any(user not in self.ops for user in driver.users(op.result))]
         return widths

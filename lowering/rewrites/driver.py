@@ -22,6 +22,7 @@ BROADCASTS, RESHAPES = ("broadcast_in_dim", "dynamic_broadcast_in_dim"), ("resha
 SLICES, PADS = ("slice", "real_dynamic_slice"), ("pad", "dynamic_pad")
 ELEMENTWISE = (*hlo.UNARY, *hlo.BINARY, "convert", "compare", "select")
 _MOST_SWEEPS = 100
+_NESTING = (*CONTROL_FLOW, "scf.while")
 
 
 class Declined(Exception):
@@ -65,8 +66,8 @@ def run_passes(module: Module, passes: str) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
-def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> list[Remark]:
-    """Rewrite until nothing matches, if `nested` in loops and branches too. The first rewrite that takes an op wins."""
+def apply(module: Module, rewrites: Sequence[Rewrite]) -> list[Remark]:
+    """Rewrite until nothing matches, in loops and branches too. The first rewrite that takes an op wins."""
     by_name = defaultdict(list)
     for candidate in rewrites:
         for name in candidate.ops:
@@ -75,7 +76,7 @@ def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> 
     for _ in range(_MOST_SWEEPS):
         run_passes(module, "cse")
         drop_dead_ops(module)
-        changes = [_rewrite_one(op, by_name[op.name], remarks) for op in list(ops(body(module), nested))]
+        changes = [_rewrite_one(op, by_name[op.name], remarks) for op in list(ops(body(module), nested=True))]
         if not any(changes):
             return remarks
     raise BackendError("opkiln's rewrites do not settle; please report this program")
@@ -83,14 +84,26 @@ def apply(module: Module, rewrites: Sequence[Rewrite], nested: bool = False) -> 
 
 def drop_dead_ops(module: Module) -> None:
     """They would count as users. Nothing in `main` has side effects."""
-    for op in reversed(list(body(module).operations)):
+    _drop_dead_ops(body(module))
+
+
+def _drop_dead_ops(block: Any) -> None:
+    for op in reversed(list(block.operations)):
         if len(op.results) and not any(next(iter(value.uses), None) for value in op.results):
             op.operation.erase()
+        elif kind(op.operation) in _NESTING:
+            for region in op.regions:
+                _drop_dead_ops(region.blocks[0])
+
+
+def loops(module: Module) -> list[Any]:
+    """Each comes after those inside it."""
+    return [op for op in ops(body(module), nested=True) if kind(op) == "while"]
 
 
 def ops(block: Any, nested: bool) -> Iterator[Any]:
     for op in block.operations:
-        if nested and kind(op.operation) in CONTROL_FLOW:
+        if nested and kind(op.operation) in _NESTING:
             for region in op.regions:
                 yield from ops(region.blocks[0], nested)
         yield op.operation
@@ -140,13 +153,14 @@ def users(value: Any) -> list[Any]:
     return [use.owner.operation for use in value.uses]
 
 
-def in_order(ops: Sequence[Any]) -> list[Any]:
-    """The ops of `main` that are or hold these, in the order in which they stand there."""
+def in_order(ops: Sequence[Any], block: Any) -> list[Any]:
+    """The ops of a block that are or hold these, in the order in which they stand there."""
     outermost = []
     for op in ops:
-        while op.parent.name != "func.func":
+        while op.block != block and op.parent.name != "func.func":
             op = op.parent
-        outermost.append(op)
+        if op.block == block:
+            outermost.append(op)
     return sorted(outermost, key=functools.cmp_to_key(_compare_places))
 
 

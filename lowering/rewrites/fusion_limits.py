@@ -27,7 +27,7 @@ def _fence(op: Operation) -> None:
 def cut_long_chains(module: Module) -> None:
     """Put a barrier wherever `LONGEST_CHAIN` ops that IREE may fuse lead one to the next."""
     lengths: dict[Any, int] = {}
-    for op in filter(_is_fusable, [op.operation for op in driver.body(module).operations]):
+    for op in filter(_is_fusable, list(driver.ops(driver.body(module), nested=True))):
         length = 1 + max((lengths.get(value, 0) for value in op.operands), default=0)
         if length < LONGEST_CHAIN:
             lengths[op.result] = length

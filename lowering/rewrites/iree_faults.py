@@ -6,16 +6,17 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
-from opkiln.dialects.stablehlo import attributes, hlo, mlir, regions
+from opkiln.dialects.stablehlo import attributes, hlo, mlir
 from opkiln.dialects.stablehlo.attributes import Convolution, Window
 from opkiln.dialects.stablehlo.mlir import Operation
-from opkiln.dialects.stablehlo.sizes import Shape, fixed, product, proves
-from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt, producer
+from opkiln.dialects.stablehlo.sizes import fixed, product, proves
+from opkiln.dialects.stablehlo.tensor import Tensor, adopt, producer
 from opkiln.lowering import open_sizes
+from opkiln.lowering.loops.buffers import carry_own_buffers
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import operands, result, rewrite, with_operands
 from opkiln.lowering.rewrites.iree_math import MATH_FAULTS, power_in_float64
-from opkiln.lowering.rewrites.open_shapes import clamp_vectors, has_open_size
+from opkiln.lowering.rewrites.open_shapes import clamp_vectors
 from opkiln.signature import FLOATS
 
 _LONG = 256
@@ -225,33 +226,6 @@ def slice_by_known_sizes(op: Operation) -> Tensor | None:
         mlir.tensor_type(y.shape, signless.dtype), signless.value, offsets, sizes, [], *places, steps
     )
     return hlo.bitcast(adopt(part, y.shape), y.dtype)
-
-
-def _in_own_buffer(x: Tensor, shape: Shape) -> Tensor:
-    source, dimensions = hlo.bitcast(x, mlir.signed(x.dtype)).value, open_sizes.open_dimensions(shape)
-    corner = [open_sizes.natural(0)] * x.ndim
-    copy = flow.tensor_update(flow.tensor_empty(source.type, dimensions), dimensions, corner, source, dimensions)
-    held = mlir.create("util.optimization_barrier", copy.type, copy)
-    return hlo.bitcast(adopt(flow.tensor_tie_shape(held, dimensions), shape), x.dtype)
-
-
-@rewrite(*CONTROL_FLOW, several=True)
-def carry_own_buffers(op: Operation) -> list[Tensor] | None:
-    """Open tensors that leave a block share a buffer, and IREE takes their offsets for 0 if it cannot bound them.
-
-    It also crashes on a loop unless it computes each size in the same way before and after a step.
-    """
-    if _DONE in op.attributes or not has_open_size(op):
-        return None
-    copy = op.clone()
-    copy.attributes[_DONE] = ir.UnitAttr.get()
-    ends = [list(region.blocks[0])[-1] for region in copy.regions]
-    for giver in [copy, ends[1]] if driver.kind(op) == "while" else ends:
-        for place, like in enumerate(regions.results(op)):
-            if like.is_open:
-                with ir.InsertionPoint(giver):
-                    giver.operands[place] = _in_own_buffer(Tensor.of(giver.operands[place]), like.shape).value
-    return regions.results(copy)
 
 
 @rewrite("optimization_barrier")

@@ -55,10 +55,10 @@ def transpose_last(op: Operation) -> Tensor | None:
 @rewrite(*driver.ELEMENTWISE)
 def reshape_last(op: Operation) -> Tensor | None:
     """The op takes the shape of the operand that a kernel makes last, if that has the same channels."""
-    y, made = result(op), [x for x in map(_before_reshape, operands(op)) if _is_fusing(x)]
-    if not made:
+    makers = [x.value.owner.operation for x in map(_before_reshape, operands(op)) if _is_fusing(x)]
+    if not (made := driver.in_order(makers, op.block)):
         return None
-    shape = Tensor.of(driver.in_order([x.value.owner.operation for x in made])[-1].result).shape
+    y, shape = result(op), Tensor.of(made[-1].result).shape
     if shape == y.shape or shape[-1:] != y.shape[-1:]:
         return None
     if product(shape) != product(y.shape):
