@@ -1,37 +1,75 @@
 """Where the tensors that leave a loop's step or a branch are kept."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
-from opkiln.dialects.stablehlo import hlo, mlir, regions
+from opkiln.dialects.stablehlo import hlo, mlir, regions, tensor
 from opkiln.dialects.stablehlo.mlir import Operation, Value
-from opkiln.dialects.stablehlo.sizes import Shape
+from opkiln.dialects.stablehlo.sizes import Shape, is_fixed, product
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt
 from opkiln.lowering import open_sizes
+from opkiln.lowering.kernels.gpu import alignment
 from opkiln.lowering.loops import rows
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import rewrite
 
 _DONE = "opkiln.done"
+_Placing = Callable[[Value, Shape], Value]
 
 
-def _held(x: Tensor, shape: Shape, copy: bool) -> Value:
-    """IREE finishes `x` here, and afterwards knows nothing of where it came from."""
-    value, dimensions = hlo.bitcast(x, mlir.signed(x.dtype)).value, open_sizes.open_dimensions(shape)
-    if copy:
-        corner = [open_sizes.natural(0)] * x.ndim
-        value = flow.tensor_update(flow.tensor_empty(value.type, dimensions), dimensions, corner, value, dimensions)
-    held = mlir.create("util.optimization_barrier", value.type, value)
-    return hlo.bitcast(adopt(flow.tensor_tie_shape(held, dimensions) if dimensions else held, shape), x.dtype).value
+def _as_it_is(value: Value, shape: Shape) -> Value:
+    return value
 
 
-def _hold(giver: Operation, place: int, shape: Shape, copy: bool = True) -> None:
-    with ir.InsertionPoint(giver):
-        giver.operands[place] = _held(Tensor.of(giver.operands[place]), shape, copy)
+def _at_offset_zero(value: Value, shape: Shape) -> Any:
+    dimensions, corner = open_sizes.open_dimensions(shape), [open_sizes.natural(0)] * len(shape)
+    return flow.tensor_update(flow.tensor_empty(value.type, dimensions), dimensions, corner, value, dimensions)
 
 
-def _is_made_by_a_kernel(value: Value) -> bool:
-    return not isinstance(value.owner, ir.Block) and value.owner.name == "flow.dispatch"
+def _copied(value: Value, shape: Shape) -> Any:
+    """IREE drops a plain copy. It cannot see through one that goes by way of a longer tensor."""
+    count, dtype, start = product(shape), mlir.dtype_of(value.type), [open_sizes.natural(0)]
+    own, flat, longer = map(open_sizes.open_dimensions, (shape, (count,), (count + 1,)))
+    vector = flow.tensor_reshape(mlir.tensor_type((count,), dtype), value, own, flat)
+    room = flow.tensor_update(
+        flow.tensor_alloca(mlir.tensor_type((count + 1,), dtype), longer), longer, start, vector, flat
+    )
+    copy = flow.tensor_slice(vector.type, room, longer, start, [open_sizes.natural(count)], flat)
+    for part, length in ((vector, count), (room, count + 1), (copy, count)):
+        tensor.annotate(part.owner, [(length,)])
+    return flow.tensor_reshape(value.type, copy, flat, own)
+
+
+def _held(xs: Sequence[Tensor], shapes: Sequence[Shape], placings: Sequence[_Placing]) -> list[Value]:
+    """IREE finishes these tensors, and afterwards knows nothing of where they came from."""
+    signless = (hlo.bitcast(x, mlir.signed(x.dtype)).value for x in xs)
+    values = [place(value, shape) for place, value, shape in zip(placings, signless, shapes, strict=True)]
+    barrier = ir.Operation.create("util.optimization_barrier", [value.type for value in values], values)
+    tensor.annotate(barrier, shapes)
+    held = []
+    for value, shape, x in zip(barrier.results, shapes, xs, strict=True):
+        own = open_sizes.open_dimensions(shape)
+        held.append(hlo.bitcast(adopt(flow.tensor_tie_shape(value, own), shape) if own else Tensor.of(value), x.dtype))
+    return [x.value for x in held]
+
+
+def _hold(giver: Operation, shapes: Sequence[Shape], placings: Mapping[int, _Placing]) -> None:
+    """For the operands at these places."""
+    if placings:
+        with ir.InsertionPoint(giver):
+            xs, own = [Tensor.of(giver.operands[k]) for k in placings], [shapes[k] for k in placings]
+            for place, value in zip(placings, _held(xs, own, [*placings.values()]), strict=True):
+                giver.operands[place] = value
+
+
+def _may_be_a_slice(value: Value) -> bool:
+    """A row counts, though it is not yet the slice that it will be."""
+    while op := tensor.producer(value, "reshape") or tensor.producer(value, "bitcast_convert"):
+        value = op.operands[0]
+    return alignment.may_be_a_slice(value) or tensor.producer(value, "custom_call") is not None
 
 
 @rewrite(*CONTROL_FLOW, several=True)
@@ -46,24 +84,28 @@ def carry_own_buffers(op: Operation) -> list[Tensor] | None:
     copy = op.clone()
     copy.attributes[_DONE] = ir.UnitAttr.get()
     ends = [list(region.blocks[0])[-1].operation for region in copy.regions]
-    is_loop = driver.kind(op) == "while"
-    for place, like in enumerate(regions.results(op)):
-        if is_loop and rows.writes_to(copy, place):
-            _write_in_place(copy, place, like.shape)
-            continue
-        for giver in [copy, ends[1]] if is_loop else ends:
-            # A kernel in the loop may count on the alignment of what it reads.
-            if like.is_open or (is_loop and like.ndim and not _is_made_by_a_kernel(giver.operands[place])):
-                _hold(giver, place, like.shape)
+    shapes, is_loop = [y.shape for y in regions.results(op)], driver.kind(op) == "while"
+    written = [place for place in range(len(shapes)) if is_loop and rows.writes_to(copy, place)]
+    for place in written:
+        _hide_argument(copy.regions[1].blocks[0], place)
+    for giver in [copy, ends[1]] if is_loop else ends:
+        placings: dict[int, _Placing] = {}
+        for place, shape in enumerate(shapes):
+            if place in written:
+                placings[place] = _copied if giver is copy else _as_it_is
+            elif not is_fixed(shape):
+                placings[place] = _at_offset_zero
+            # A GPU's kernels count on the alignment of a loop's variables.
+            elif is_loop and product(shape) not in (0, 1) and _may_be_a_slice(giver.operands[place]):
+                placings[place] = _copied
+        _hold(giver, shapes, placings)
     return regions.results(copy)
 
 
-def _write_in_place(loop: Operation, place: int, shape: Shape) -> None:
-    body = loop.regions[1].blocks[0]
-    uses = [(use.owner, use.operand_number) for use in body.arguments[place].uses]
+def _hide_argument(body: Any, place: int) -> None:
+    x = Tensor.of(body.arguments[place])
+    uses = [(use.owner, use.operand_number) for use in x.value.uses]
     with ir.InsertionPoint.at_block_begin(body):
-        own = _held(Tensor.of(body.arguments[place]), shape, copy=False)
+        (own,) = _held([x], [x.shape], [_as_it_is])
     for user, number in uses:
         user.operands[number] = own
-    _hold(loop, place, shape)
-    _hold(list(body)[-1].operation, place, shape, copy=False)

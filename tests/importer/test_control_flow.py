@@ -147,7 +147,7 @@ def test_a_predicate_on_shapes(tmp_path):
     assert function([3.0]).tolist() == [-3] and function([[3.0]]).tolist() == [[9]]
 
 
-def test_loops_are_unsupported(tmp_path):
+def test_a_frame_without_a_name_is_unsupported(tmp_path):
     graph = GraphWriter()
     graph.node("merge", "Merge", graph.node("enter", "Enter", graph.placeholder("x", [])), "next")
     graph.node("switch", "Switch", "merge", graph.node("go", "LoopCond", "merge"))
