@@ -18,7 +18,7 @@ _IREE_ALIGNMENT = 64
 _POOLED_BYTES = 48 << 20
 # These cut a call into several submissions, and IREE's placing of those in one workspace is experimental.
 _ON_THE_HOST = ("while", "if", "case", "dynamic_slice", "dynamic_update_slice")
-INVALID_ARGUMENT, _FAILED_PRECONDITION = 3, 9  # Two of IREE's status codes.
+_CANCELLED, INVALID_ARGUMENT, _FAILED_PRECONDITION = 1, 3, 9  # Three of IREE's status codes.
 _VIEWS = ("stablehlo.reshape", "stablehlo.bitcast_convert")
 
 
@@ -85,6 +85,23 @@ def add_processor_check(module: Module, arch: str, features: Sequence[str]) -> N
             is_there = ask_device("hal.cpu", feature, ir.BoolAttr.get(True))
             message = f"the module was compiled for {arch}, but this processor lacks {feature}"
             fail_unless(is_there, _FAILED_PRECONDITION, message)
+
+
+def add_stop_loops(module: Module) -> None:
+    """Another thread may call `stop_loops`. From then on, each loop fails as it is about to make a step."""
+    if not (loops := driver.loops(module)):
+        return
+    long, flag = ir.IntegerType.get_signless(64), "stopped"
+    define_variable(module, flag)
+    with ir.InsertionPoint(module.body):
+        stop = func.FuncOp("stop_loops", ([], []))
+    with ir.InsertionPoint(stop.add_entry_block()):
+        store(flag, arith.constant(long, 1))
+        func.ReturnOp([])
+    for loop in loops:
+        with ir.InsertionPoint.at_block_begin(loop.regions[1].blocks[0]):
+            goes_on = arith.cmpi(arith.CmpIPredicate.eq, load(flag, long), arith.constant(long, 0))
+            fail_unless(goes_on, _CANCELLED, "the loop was stopped")
 
 
 def add_main_into(module: Module, workspace: bool) -> None:

@@ -210,6 +210,7 @@ def _add_entry_points(state: Compilation) -> None:
     open_sizes.compute_on_host(module)
     state.input_alignments = entry_points.input_alignments(module)
     open_sizes.forget(module)
+    entry_points.add_stop_loops(module)
     scalars.keep_on_host(module)
     if target.is_host:
         entry_points.add_main_into(module, state.workspace)

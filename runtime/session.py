@@ -10,7 +10,7 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
-from opkiln.runtime import devices, verdicts
+from opkiln.runtime import devices, interrupts, verdicts
 from opkiln.runtime.memory import aligned_empty, importable, recycled_empty
 from opkiln.runtime.module_file import Manifest
 from opkiln.runtime.shapes import RESULT_SIZES, ResultShapes, Shapes, open_sizes
@@ -150,6 +150,11 @@ def loaded(code: Array, manifest: Manifest, device: Any) -> tuple[dict[str, Call
         name: verdicts.checked(context, function, take_verdict) if take_verdict else partial(context.invoke, function)
         for name, function in functions.items()
     }
+    if stop := functions.get(interrupts.STOP_LOOPS):
+        stopping = partial(context.invoke, stop, rt.VmVariantList(0), rt.VmVariantList(0))
+        calls |= {
+            name: interrupts.interruptible(calls[name], stopping) for name in calls.keys() & {"main", "main_into"}
+        }
     return calls, ResultShapes(manifest.outputs, context, functions.get(RESULT_SIZES))
 
 

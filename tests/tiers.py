@@ -74,6 +74,13 @@ QUICK_CASES = {
         "test_open_sizes_compile_for_cuda": 0,
         "test_open_sizes_give_what_fixed_ones_do": "products-.*",
     },
+    "test_loops.py": {
+        "test_checks_in_a_body_end_the_loop": 1,
+        "test_keras_layers_from_a_saved_model": 0,
+        "test_lists_are_values_though_written_in_place": "cpu",
+        "test_nested_loops_and_conditionals": "frames",
+        "test_recurrences_with_open_sizes": 0,
+    },
     "test_mishaps.py": {"test_a_stopped_compile_leaves_nothing_behind": 1},
     "test_model_files.py": {"test_a_mutated_graph_gives_a_plan_or_an_error": 0},
     "test_models.py": {"test_jax_export": 2, "test_keras": 0},

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gpu_helpers import first_device
-from helpers import normal
+from helpers import normal, python
 
 import opkiln
 from opkiln.dialects.stablehlo.program import flatten
@@ -180,3 +180,22 @@ def test_keras_layers_from_a_saved_model(tmp_path):
     module = opkiln.compile(opkiln.import_graph(tmp_path / "model"))
     for x in (normal(3, 7, 5), normal(1, 2, 5)):
         np.testing.assert_allclose(module(x), model(x), atol=1e-5)
+
+
+def test_ctrl_c_stops_a_loop(tmp_path):
+    def endless(n):
+        return tf.while_loop(lambda i, _: tf.not_equal(i, n), lambda i, j: (i + 2, i), [0, 0])[0]
+
+    opkiln.compile(graph_of(endless, tmp_path, np.int32(0))[0]).save(tmp_path / "endless.vmfb")
+    script = f"""
+        import os, signal, threading, opkiln
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        module = opkiln.load({str(tmp_path / "endless.vmfb")!r})
+        module(2)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            module(1)
+        except KeyboardInterrupt:
+            print("stopped", module(6))
+    """
+    assert python(script).stdout == "stopped 6\n"
