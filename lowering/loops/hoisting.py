@@ -17,9 +17,15 @@ _MOST_BYTES = 1 << 28
 
 
 def _is_outside(value: Value, loop: Operation) -> bool:
-    """For a value that an op of the loop's own blocks reads."""
+    """Whether it is defined anywhere but in the loop's own two blocks."""
     block = value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
     return bool(block.owner.operation != loop)
+
+
+def _read_by(op: Any) -> list[Value]:
+    """A reduction's body may read values from around it too."""
+    inside = [inner for region in op.regions for inner in region.blocks[0].operations]
+    return [*op.operands, *(value for inner in inside for value in _read_by(inner))]
 
 
 def hoist(module: Module) -> None:
@@ -27,7 +33,7 @@ def hoist(module: Module) -> None:
     for loop in driver.loops(module):
         for op in [op.operation for region in loop.regions for op in region.blocks[0].operations]:
             can_move = len(op.results) and driver.kind(op) not in CONTROL_FLOW
-            if can_move and all(_is_outside(value, loop) for value in op.operands):
+            if can_move and all(_is_outside(value, loop) for value in _read_by(op)):
                 op.move_before(loop)
 
 
