@@ -75,6 +75,7 @@ QUICK_CASES = {
         "test_open_sizes_give_what_fixed_ones_do": "products-.*",
     },
     "test_loops.py": {
+        "test_a_list_grows_for_steps_that_follow_from_shapes": 1,
         "test_checks_in_a_body_end_the_loop": 1,
         "test_keras_layers_from_a_saved_model": 0,
         "test_lists_are_values_though_written_in_place": "cpu",

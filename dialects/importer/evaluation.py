@@ -54,7 +54,9 @@ class Evaluation:
     ) -> None:
         self._plan, self._observe = plan, observe
         self._frames: tuple[str, ...] = (*around._frames, frame) if around else (frame,)
-        outside = around._values if around else {port: hlo.constant(array) for port, array in plan.known.items()}
+        outside: MutableMapping[Port, Value | Error] = (
+            around._values if around else {port: hlo.constant(array) for port, array in plan.known.items()}
+        )
         self._values: MutableMapping[Port, Value | Error] = ChainMap(dict(inputs), outside)
         self._results: dict[str, Mapping[int, Value]] = {}
         self._found: dict[str, _Conditions] = {}
@@ -156,8 +158,10 @@ class Evaluation:
         with size_rules.collecting() as rules:
             self._found[node.name] = _Conditions([], rules)
             check_condition(initial, is_live)
-            steps = (partial(step, observe=observe) for observe in (self._observe, None))
-            results = loops.emit(states, initial, condition, *steps, partial(check_condition, is_run=liveness.ALWAYS))
+            final, draft = (partial(step, observe=observe) for observe in (self._observe, None))
+            results = loops.emit(
+                states, initial, condition, final, draft, partial(check_condition, is_run=liveness.ALWAYS)
+            )
         return dict(zip(loop.states, results, strict=True))
 
     def _order(self, roots: Sequence[str]) -> list[Node]:

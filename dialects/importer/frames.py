@@ -10,6 +10,7 @@ from typing import NamedTuple
 from opkiln.dialects.importer.nodes import (
     GROUP,
     LOOP,
+    MAX_NESTING,
     MERGES,
     STATE,
     SWITCHES,
@@ -20,6 +21,7 @@ from opkiln.dialects.importer.nodes import (
     ancestors,
     reserve,
 )
+from opkiln.errors import UnsupportedError
 
 _ENTERS, _EXITS, _NEXTS = ((op, f"Ref{op}") for op in ("Enter", "Exit", "NextIteration"))
 
@@ -28,6 +30,7 @@ class _Frame(NamedTuple):
     name: bytes
     around: "_Frame | None"
     function: str  # The While whose body holds it, if any.
+    depth: int
 
 
 def replace_frames(nodes: Nodes) -> None:
@@ -66,7 +69,9 @@ def _frames(nodes: Nodes) -> dict[str, _Frame]:
         before = (frames[name] for name in node.before if name in frames)
         frame = next((frame for frame in before if frame.function == node.frame), None)
         if node.op in _ENTERS and "frame_name" in node.attrs:
-            frame = _Frame(node.attrs["frame_name"].s, frame, node.frame)
+            frame = _Frame(node.attrs["frame_name"].s, frame, node.frame, frame.depth + 1 if frame else 1)
+            if frame.depth > MAX_NESTING:
+                raise UnsupportedError(f"node {node.name!r} is inside more than {MAX_NESTING} loops")
         elif node.op in _EXITS and frame:
             frame = frame.around
         if frame:

@@ -17,6 +17,7 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidTypeError, UnsupportedError, blame, require
 
 OPS: dict[str, Callable[..., Any]] = {}
+_BY_INDEX = ("TensorListGetItem", "TensorListSetItem", "TensorArrayReadV3", "TensorArrayWriteV3")
 
 
 def _op(*names: str) -> Callable[[Callable[..., Any]], None]:
@@ -30,6 +31,8 @@ def emit(node: Node, operands: Sequence[Value]) -> list[Value]:
         for parameter, x in zip(parameters, operands, strict=True):
             if not isinstance(x, parameter.annotation):
                 raise InvalidTypeError(f"{parameter.name} cannot be {x}")
+            if isinstance(x, TensorList) and x.is_reserved and node.op not in _BY_INDEX:
+                raise UnsupportedError("a list that grows in a loop can only be read and written by index there")
         return program.flatten(OPS[node.op](node, *operands))
 
 

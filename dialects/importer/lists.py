@@ -26,6 +26,10 @@ class TensorList:
     items: Tensor | Mapping[int, Tensor] = field(default_factory=dict)
     # Whether setting an element past its end makes it longer.
     grows: bool = False
+    # In the draft of a loop's step, the indices at which it would have grown.
+    overruns: tuple[Tensor, ...] | None = None
+    # Whether a loop that is still running has given it the length that it will have at the end.
+    is_reserved: bool = False
 
     def __post_init__(self) -> None:
         size_rules.require(self.length >= 0, f"a list's length must not be negative, got {self.length}")
@@ -97,10 +101,12 @@ class TensorList:
         return self.expecting(shape)
 
     def _long_enough(self, indices: Tensor) -> "TensorList":
-        if not self.grows or 0 in indices.shape:
+        if not self.grows or self.is_reserved or 0 in indices.shape:
             return self
         if (last := hlo.reduce(indices, "maximum", tuple(range(indices.ndim))).as_sizes()) is None:
-            raise UnsupportedError("a list that grows needs indices that are known at compile time")
+            if self.overruns is None or indices.ndim:
+                raise UnsupportedError("a list that grows needs indices that are known at compile time")
+            return replace(self, overruns=(*self.overruns, indices))
         return self.resized(sizes.larger(self.length, last.item() + 1))
 
     def set(self, index: Tensor, x: Tensor) -> "TensorList":

@@ -1,10 +1,13 @@
 """A loop over tensors and lists, as a `stablehlo.while`. Each list is carried as one tensor."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from opkiln.dialects.importer.lists import TensorList, Value
+from opkiln.dialects.importer.counting import Counters
+from opkiln.dialects.importer.lists import PartialShape, TensorList, Value
 from opkiln.dialects.stablehlo import hlo, regions, size_rules, sizes
+from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.errors import InvalidTypeError, UnsupportedError
 
@@ -33,8 +36,9 @@ def emit(
 
     `check` is called on the state after each step.
     """
-    if any(isinstance(x, TensorList) and x.is_blank for x in initial):
-        initial = _with_shapes(initial, draft)
+    given = initial
+    if any(isinstance(x, TensorList) for x in initial):
+        initial = _prepared(initial, condition, draft)
 
     def values(xs: list[Tensor]) -> list[Value]:
         return [replace(x, items=y) if isinstance(x, TensorList) else y for x, y in zip(initial, xs, strict=True)]
@@ -44,24 +48,41 @@ def emit(
         check(values(ys))
         return ys
 
-    return values(regions.loop(list(map(_tensor, initial)), lambda xs: [condition(values(xs))], body))
+    results = values(regions.loop(list(map(_tensor, initial)), lambda xs: [condition(values(xs))], body))
+    return [
+        replace(y, is_reserved=x.is_reserved) if isinstance(x, TensorList) and isinstance(y, TensorList) else y
+        for x, y in zip(given, results, strict=True)
+    ]
 
 
 def _tensor(x: Value) -> Tensor:
     return x.stacked() if isinstance(x, TensorList) else x
 
 
-def _with_shapes(initial: list[Value], draft: Step) -> list[Value]:
-    """Only the body tells the shape of the elements of a list that starts blank."""
+def _prepared(initial: list[Value], condition: Condition, draft: Step) -> list[Value]:
+    """Only the body tells the shape of the elements of a list that starts blank, and whether a list grows."""
+    found: dict[int, tuple[PartialShape, Size | None]] = {}
     with regions.discarded(), size_rules.collecting():
-        after = draft([x if isinstance(x, TensorList) and x.is_blank else _unknown(x) for x in initial])
-        shapes = [_tensor(y).shape[1:] if isinstance(y, TensorList) and not y.is_blank else None for y in after]
-    return [x.expecting(shape) if isinstance(x, TensorList) else x for x, shape in zip(initial, shapes, strict=True)]
+        after = draft(before := list(map(_unknown, initial)))
+        scalars = [(x, y, z) for x, y, z in zip(initial, before, after, strict=True) if isinstance(x, Tensor)]
+        counters = Counters([tuple(map(_tensor, values)) for values in scalars])
+        for place, y in enumerate(after):
+            if isinstance(y, TensorList):
+                reaches = [counters.reach(index, condition(before)) for index in y.overruns or ()]
+                length = functools.reduce(sizes.larger, reaches, y.length) if reaches else None
+                found[place] = None if y.is_blank else y.stacked().shape[1:], length
+    prepared = list(initial)
+    for place, (shape, length) in found.items():
+        if isinstance(x := initial[place], TensorList):
+            x = x if length is None else replace(x.resized(length), is_reserved=True)
+            prepared[place] = x.expecting(shape)
+    return prepared
 
 
 def _unknown(x: Value) -> Value:
-    hidden = hlo.barrier(_tensor(x))
-    return replace(x, items=hidden) if isinstance(x, TensorList) else hidden
+    if isinstance(x, Tensor):
+        return hlo.barrier(x)
+    return replace(x, items=x.items if x.is_blank else hlo.barrier(x.stacked()), overruns=())
 
 
 def _kept(name: str, before: Value, after: Value) -> Tensor:

@@ -69,7 +69,7 @@ def _updates_a_row(op: Operation) -> bool:
 def writes_to(loop: Operation, place: int) -> list[Operation]:
     """The ops that lead from a variable to its next value, if all write rows and nothing else may keep a view of it."""
     body = loop.regions[1].blocks[0]
-    value, end, found = body.arguments[place], body.operations[len(body.operations) - 1].operation, []
+    value, end, found = body.arguments[place], body.operations[len(body.operations) - 1].operation, list[Operation]()
     while True:
         uses = [use for use in value.uses if not is_call(use.owner.operation, READ)]
         if len(uses) != 1 or (user := uses[0].owner.operation).block != body:

@@ -199,3 +199,21 @@ def test_ctrl_c_stops_a_loop(tmp_path):
             print("stopped", module(6))
     """
     assert python(script).stdout == "stopped 6\n"
+
+
+def growing(x, count=None):
+    count = tf.shape(x)[1] if count is None else count
+    sums = tf.TensorArray(x.dtype, 0, dynamic_size=True)
+
+    def step(i, total, sums):
+        total += tf.gather(x, i, axis=1)
+        return i + 1, total, sums.write(i, total)
+
+    return tf.while_loop(lambda i, *_: i < count, step, [0, x[:, 0], sums])[2].stack()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_list_grows_for_steps_that_follow_from_shapes(tmp_path, form):
+    agrees(growing, tmp_path, [normal(2, 5)], [normal(2, 1)], specs=[opkiln.TensorSpec((2, None))], form=form)
+    with pytest.raises(opkiln.Error, match="number of steps that follows from shapes"):
+        opkiln.lower(graph_of(growing, tmp_path, normal(2, 5), np.int32(3), form=form)[0])

@@ -17,7 +17,7 @@ def test_each_pass_has_its_ir_and_its_time(tmp_path):
     )
     assert done.exit_code == 0, done.output
     target = find_target("cpu", None)
-    names = ["input", *(step.name for step in pipeline.passes(target, target.unit))]
+    names = ["input", *(step.name for step in pipeline.passes(target, pipeline.Generator.of(target.unit, 0)))]
     files = sorted(folder.glob("*.mlir"))
     assert [file.stem[3:] for file in files] == names
     timed = [line.split()[0][3:] for line in (folder / "passes.txt").read_text().splitlines() if line.endswith(" ms")]
