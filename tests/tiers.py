@@ -70,6 +70,11 @@ QUICK_CASES = {
         "test_open_sizes_work_only_with_the_workaround": 2,
     },
     "test_jax_programs.py": {"test_as_jax": 6, "test_symbolic_dimensions_stay_open": 1},
+    "test_keras_files.py": {
+        "test_keras_2": r"plain\.h5",
+        "test_the_other_process_is_quiet_and_passes_refusals_on": 0,
+        "test_a_published_file_with_an_open_image_size": 0,
+    },
     "test_open_shapes.py": {
         "test_open_sizes_compile_for_cuda": 0,
         "test_open_sizes_give_what_fixed_ones_do": "products-.*",

@@ -5,20 +5,18 @@ from pathlib import Path
 
 from opkiln.dialects.importer import sorted_table
 
-_KERAS = "export it as a SavedModel, with keras.saving.load_model(FILE).export(FOLDER), and pass that folder"
 _ORIGINAL = "pass the SavedModel or frozen graph that it was converted from"
 _CHECKPOINT = (
     "a TensorFlow checkpoint, which has weights but no graph; pass the .meta file beside it if there is one, "
     "or else restore the model and export it as a SavedModel"
 )
-_KINDS = "opkiln reads GraphDefs, MetaGraphDefs, SavedModel folders and StableHLO"
+_KINDS = "opkiln reads GraphDefs, MetaGraphDefs, SavedModel folders, Keras files and StableHLO"
 # By how a file starts. The first match holds.
 _STARTS = {
     rb"(\xef\xbb\xbf)?\s*\Z": "empty; download or export the model again",
     rb"version https://git-lfs": "a Git LFS pointer, not the model itself; run `git lfs pull` in its repository",
     rb"(/annex/objects/|\.git/annex/)": "a git-annex pointer, not the model itself; run `git annex get` on it",
-    rb"\x89HDF": f"a Keras .h5 (HDF5) file; {_KERAS}",
-    rb"PK\x03\x04.{26}(metadata|config)\.json": f"a Keras .keras file; {_KERAS}",
+    rb"PK\x03\x04.{26}(metadata|config)\.json": "a Keras .keras file that is truncated or damaged; save it again",
     rb"PK\x03\x04.{26,300}data\.pkl|\x80[\x02-\x05]": "a pickle, such as PyTorch writes; export the model as StableHLO",
     rb".{4}TFL3": f"a TensorFlow Lite (.tflite) model; {_ORIGINAL}",
     rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a]": f"an ONNX model; {_ORIGINAL}, or compile it with iree-import-onnx",

@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,8 @@ from google.protobuf.message import DecodeError
 
 from opkiln.dialects.importer import other_files, stablehlo
 from opkiln.dialects.importer.checkpoints import Checkpoint
-from opkiln.dialects.importer.model import Model, Signature
+from opkiln.dialects.importer.keras_files import conversion
+from opkiln.dialects.importer.model import DEFAULT_SIGNATURE, Model, Signature
 from opkiln.dialects.tensorflow import protos
 from opkiln.errors import FileError, InvalidTypeError, accessing
 
@@ -37,6 +41,8 @@ def read(path: str | os.PathLike[str]) -> Model:
         content = file.read_bytes()
         if stablehlo.is_module(content):
             return stablehlo.StableHloModel(content)
+        if conversion.is_keras(content, file):
+            return _KerasModel(file)
         message = _parse(content)
         if message is None:
             raise FileError(other_files.describe(content, file))
@@ -45,6 +51,32 @@ def read(path: str | os.PathLike[str]) -> Model:
         if isinstance(message, protos.MetaGraphDef):
             return _with_signatures("MetaGraphDef", message, file.parent, file.name.rsplit(".", 1)[0])
         return _with_signatures("SavedModel", _served(message), file.parent / "variables", "variables")
+
+
+class _KerasModel(Model):
+    """The SavedModel that Keras makes of a file, with that file's names, order and shapes."""
+
+    def __init__(self, file: Path) -> None:
+        # It holds the checkpoint, so it has to last as long as the model.
+        folder = Path(tempfile.mkdtemp(prefix="opkiln-keras-"))
+        weakref.finalize(self, _remove, folder, os.getpid())
+        converted = conversion.convert(file, folder)
+        meta_graph = _served(protos.SavedModel.FromString((folder / "saved_model/saved_model.pb").read_bytes()))
+        served = Signature.of(meta_graph.signature_def[DEFAULT_SIGNATURE])
+        inputs = dict(zip(converted.inputs, served.inputs.values(), strict=True))
+        nodes = {node.name: node for node in meta_graph.graph_def.node}
+        for name, shape in converted.inputs.items():
+            for dim, size in zip(nodes[inputs[name].node].attr["shape"].shape.dim, shape, strict=True):
+                dim.size = -1 if size is None else size
+        signature = Signature(inputs, dict(zip(converted.outputs, served.outputs.values(), strict=True)))
+        checkpoint = Checkpoint(folder / "saved_model/variables", "variables", meta_graph.saver_def.restore_op_name)
+        super().__init__("Keras model", meta_graph.graph_def, {DEFAULT_SIGNATURE: signature}, checkpoint)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    # A forked child must leave it to its parent.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _parse(content: bytes) -> Any:

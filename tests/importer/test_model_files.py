@@ -49,7 +49,6 @@ OTHER_FILES = [
     (text_format.MessageToString(GRAPH).encode("utf-16"), "UTF-16 text; save it as UTF-8"),
     (b"node { " + b"a { " * 100_000, "a text GraphDef that is truncated"),
     (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS pointer.*git lfs pull"),
-    (b"\x89HDF\r\n\x1a\n", r"Keras \.h5.*\.export"),
     (zipped("metadata.json"), r"Keras \.keras"),
     (zipped("model/data.pkl"), "PyTorch"),
     (pickle.dumps([1]), "a pickle"),

@@ -188,15 +188,6 @@ def test_tensorflow_1(tmp_path, old_conditionals, resources):
         opkiln.import_graph(tmp_path / "unfrozen.pbtxt", outputs=["y"])
 
 
-def test_real_files_of_other_kinds(tmp_path):
-    keras = models["keras"]
-    network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
-    for file, message in [("m.h5", r"Keras \.h5"), ("m.keras", r"Keras \.keras")]:
-        network.save(tmp_path / file)
-        with pytest.raises(opkiln.Error, match=message):
-            opkiln.import_graph((tmp_path / file).rename(tmp_path / "model.pb"))
-
-
 def test_every_tensor_has_tensorflows_dtype(tmp_path):
     @tf.function
     def inner(x):
