@@ -9,6 +9,9 @@ from importlib.util import find_spec
 class Error(Exception):
     """The base of all of opkiln's errors."""
 
+    # The files, nodes and ops that its message starts with.
+    culprits: tuple[str, ...] = ()
+
 
 class InvalidValueError(Error, ValueError):
     """An argument breaks a rule about shapes or values."""
@@ -68,6 +71,7 @@ def blame(culprit: str) -> Iterator[None]:
         yield
     except Error as error:
         error.args = (f"{culprit}: {error}",)
+        error.culprits = (culprit, *error.culprits)
         raise
 
 

@@ -62,24 +62,25 @@ def _module_report(manifest: "Manifest", version: int) -> Report:
 
 
 def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str], signature: str | None) -> Report:
-    from opkiln.dialects.importer import subgraph
+    from opkiln.dialects.importer import survey
     from opkiln.dialects.importer.nodes import Port
 
     def tensors(ports: Mapping[str, Port] | Iterable[str]) -> list[Report]:
         named = ports if isinstance(ports, Mapping) else {name: Port.parse(name) for name in ports}
         return [_tensor(model, name, port) for name, port in named.items()]
 
-    # A SavedModel also holds nodes to save and restore it, which would only be noise here.
     served = model.signature(signature, required=False)
-    ends = [model.find(name, served.outputs)[1] for name in outputs or served.outputs]
-    ends = ends or [
-        port for each in model.signatures.values() for port in each.outputs.values() if port.node in model.nodes
-    ]
-    fed = {*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)}
-    names = dict.fromkeys(port.node for port in subgraph.walk(model.nodes, ends, fed)) if ends else model.nodes
-    nodes = [model.nodes[name] for name in names]
+    fed = [*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)]
+    graph = None
+    try:
+        graph = opkiln.Graph(model, inputs, outputs, signature)
+        nodes = graph.nodes
+        verdict: Report = {"unsupported": [], "plan": _plan(opkiln.lower(graph).plan()), "problem": None}
+    except Error as error:
+        nodes = graph.nodes if graph else survey.needed(model, inputs, outputs, signature)
+        verdict = {"unsupported": survey.unsupported(nodes, fed, error), "plan": None, "problem": str(error)}
     counts = model.op_counts(nodes)
-    report = {
+    return {
         "kind": model.kind,
         "nodes": counts.total(),
         "signatures": {
@@ -89,13 +90,8 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
         "optional_inputs": tensors(model.placeholders(["PlaceholderWithDefault"])),
         "outputs": tensors(served.outputs or model.likely_outputs()),
         "ops": dict(counts.most_common()),
-        "unsupported": sorted({n.op for n in nodes if not subgraph.is_supported(n) and Port(n.name) not in fed}),
+        **verdict,
     }
-    try:
-        graph = opkiln.Graph(model, inputs, outputs, signature)
-        return report | {"plan": _plan(opkiln.lower(graph).plan()), "problem": None}
-    except Error as error:
-        return report | {"plan": None, "problem": str(error)}
 
 
 def _tensor(model: "Model", name: str, port: "Port") -> Report:

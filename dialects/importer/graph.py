@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.dialects.importer.model import Model
-from opkiln.dialects.importer.nodes import PLACEHOLDERS, Port, ancestors
+from opkiln.dialects.importer.nodes import PLACEHOLDERS, Node, Port, ancestors
 from opkiln.dialects.importer.subgraph import Observer, Subgraph
 from opkiln.dialects.stablehlo import program
 from opkiln.dialects.stablehlo.sizes import OpenSizeError
@@ -20,10 +20,15 @@ Inputs = Mapping[str, Any] | Sequence[str] | None
 class Graph:
     """What `import_graph` gives. Compile it, or call it inside a function that is being compiled."""
 
+    _subgraph_type = Subgraph
+
     def __init__(self, model: Model, inputs: Inputs, outputs: Sequence[str] | None, signature: str | None = None):
         self._model = model
         served = model.signature(signature, required=not outputs)
-        names = _names("outputs", outputs) or list(served.outputs) or model.likely_outputs()
+        if not (names := _names("outputs", outputs) or list(served.outputs)):
+            names = model.likely_outputs()
+            advice = f"name its outputs with --output or outputs=. The likeliest are, in order: {', '.join(names)}"
+            require(not (names and model.is_trained), f"the graph also trains its model, so {advice}")
         require(names, "the graph computes nothing, so name its outputs")
         results = [model.find(name, served.outputs) for name in names]
         self.output_names = tuple(name for name, _ in results)
@@ -39,7 +44,7 @@ class Graph:
         unnamed = {port: name for name, port in served.inputs.items() if port.node in model.nodes}
         is_whole = not outputs and wishes.keys() <= unnamed.keys()
 
-        self._subgraph = Subgraph(model, [*wishes, *unnamed], [port for _, port in results], fixed)
+        self._subgraph = self._subgraph_type(model, [*wishes, *unnamed], [port for _, port in results], fixed)
         needed = set(self._subgraph.ports)
         for port, name in [*unnamed.items(), *((Port(name), name) for name in model.placeholders())]:
             if port in needed or (is_whole and port in unnamed):
@@ -74,6 +79,11 @@ class Graph:
     def declared_inputs(self) -> dict[str, tuple[Shape | None, DType | None]]:
         """Each input's shape and dtype as far as the file says, by name."""
         return {name: (self._model.shape(port), self._model.dtype(port)) for port, name in self._names.items()}
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Those that the outputs need, without the branches that constants and fixed inputs rule out."""
+        return [self._model.nodes[name] for name in dict.fromkeys(port.node for port in self._subgraph.ports)]
 
     @property
     def onednn(self) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from opkiln.dialects.importer import branches, calls, graphdef
+from opkiln.dialects.importer import branches, calls, graphdef, training
 from opkiln.dialects.importer.checkpoints import FREEZING, Checkpoint
 from opkiln.dialects.importer.nodes import (
     CONSTANTS,
@@ -93,8 +93,15 @@ class Model:
     def placeholders(self, ops: Sequence[str] = PLACEHOLDERS) -> list[str]:
         return [name for name in self._listed if self.nodes[name].op in ops]
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether the graph holds an optimiser and a saver, as that of a training checkpoint does."""
+        return training.is_trained(self.nodes)
+
     def likely_outputs(self) -> list[str]:
-        """The results that the file computes and then does not use."""
+        """The results that the file computes and then does not use. For a training graph, guesses, the best first."""
+        if self.is_trained:
+            return training.ranked_outputs(self.nodes, self._listed)
         nodes = self.nodes.values()
         used = {port.node for node in nodes for port in node.inputs} | {name for n in nodes for name in n.controls}
         found: list[Port] = []
@@ -105,6 +112,9 @@ class Model:
             if node.inputs and not is_pivot and not is_effect:
                 group = self.nodes[node.branches[0]] if node.branches else node
                 found += [Port(node.name, i) for i in range(len(group.inputs) if group.op == GROUP else 1)]
+        if training.is_checkpointed(self.nodes):
+            fed = set(training.fed(self.nodes, [port.node for port in found]))
+            found = [port for port in found if port.node in fed]
         return list(map(str, found))
 
     def shape(self, port: Port) -> Shape | None:
