@@ -71,6 +71,7 @@ QUICK_CASES = {
     },
     "test_jax_programs.py": {"test_as_jax": 6, "test_symbolic_dimensions_stay_open": 1},
     "test_keras_files.py": {
+        "test_a_recurrent_model_takes_any_length": 0,
         "test_keras_2": r"plain\.h5",
         "test_the_other_process_is_quiet_and_passes_refusals_on": 0,
         "test_a_published_file_with_an_open_image_size": 0,

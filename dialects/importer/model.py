@@ -11,6 +11,7 @@ from opkiln.dialects.importer.nodes import (
     CONSTANTS,
     GROUP,
     PLACEHOLDERS,
+    STATE,
     SWITCHES,
     Node,
     Port,
@@ -166,4 +167,4 @@ class Model:
         return self._checkpoint.values(self.nodes, names) if self._checkpoint and names else {}
 
     def op_counts(self, nodes: Iterable[Node]) -> Counter[str]:
-        return Counter(node.op for node in nodes)
+        return Counter(node.op for node in nodes if node.op != STATE)

@@ -42,7 +42,7 @@ def ranked_outputs(nodes: Nodes, listed: Sequence[str]) -> list[str]:
     """The likeliest first. A prediction uses as many weights as the loss does, but fewer inputs: it needs no labels."""
     # Sets as bits, since a large graph has one for each node.
     weights, inputs, readers = defaultdict[str, int](int), defaultdict[str, int](int), defaultdict[str, int](int)
-    training, adds_weights, bit = set(), set(), 1
+    training, adds_weights, bit = set[str](), set[str](), 1
     for node in ancestors(nodes, listed):
         sources = [*(port.node for port in node.inputs), *node.branches]
         if _NOT_INFERENCE.match(node.op) or _GRADIENT_NAMES.search(node.name) or not training.isdisjoint(sources):

@@ -67,6 +67,16 @@ def test_keras_3_at_other_sizes_than_the_files(in_process, tmp_path, file):
     np.testing.assert_allclose(opkiln.jit(graph)({"Photo": x})["output_0"], larger(x), atol=1e-5)
 
 
+def test_a_recurrent_model_takes_any_length(in_process, tmp_path):
+    network = keras.Sequential(
+        [keras.Input((None,), dtype="int32", name="words"), keras.layers.Embedding(9, 4), keras.layers.LSTM(3)]
+    )
+    network.save(tmp_path / "m.keras")
+    module = opkiln.compile(opkiln.import_graph(tmp_path / "m.keras"))
+    for words in (np.int32([[1, 8, 3], [0, 2, 2]]), np.int32([[5] * 7])):
+        np.testing.assert_allclose(module(words), network(words), atol=1e-6)
+
+
 @needs_shared
 def test_a_published_file_with_an_open_image_size(capfd):
     folder = SHARED / "published/fast_srgan"

@@ -35,6 +35,20 @@ def test_an_op_that_needs_a_constant(tmp_path):
 
 
 @pytest.mark.xdist_group("models")
+def test_an_op_inside_a_loop(tmp_path):
+    tf = pytest.importorskip("tensorflow", reason="needs the `models` extra")
+
+    @tf.function(autograph=False)
+    def function(x):
+        return tf.while_loop(lambda x: x < 9, lambda x: [x + tf.strings.to_number(tf.as_string(x))], [x])
+
+    graph = function.get_concrete_function(tf.TensorSpec([])).graph
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    report = inspected(tmp_path / "m.pb")
+    assert report["unsupported"] == ["AsString", "StringToNumber"] and "AsString: 1 node" in report["problem"]
+
+
+@pytest.mark.xdist_group("models")
 @pytest.mark.parametrize("loss", ["entropy", "squares", None])
 def test_the_outputs_of_a_checkpoint(tmp_path, loss):
     tf = pytest.importorskip("tensorflow", reason="needs the `models` extra")

@@ -50,7 +50,7 @@ def refuse_code(config: Config) -> None:
             culprit = f"layer {fields.get('name', kind)!r} ({kind})"
             raise UnsupportedError(f"{culprit} holds or loads Python code, which opkiln never runs. {EXPORTING}")
         name, module = own if kind == "function" else kind, item.get("module")
-        if module and not (_MODULES.fullmatch(module) and "." not in name):
+        if module and not (_MODULES.fullmatch(module) and "." not in str(name)):
             raise not_in_keras(f"{module}.{name}")
 
 

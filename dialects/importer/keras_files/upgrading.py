@@ -56,7 +56,7 @@ def _layer(old: Any) -> Any:
         or old["class_name"].startswith("__")
     ):
         return old
-    kind = _RENAMED.get(old["class_name"], old["class_name"])
+    kind: str = _RENAMED.get(old["class_name"]) or old["class_name"]
     if kind in ("Policy", "PolicyV1"):
         return old["config"]["name"]
     if kind in _MODELS:
