@@ -70,7 +70,8 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
         return [_tensor(model, name, port) for name, port in named.items()]
 
     served = model.signature(signature, required=False)
-    fed = [*served.inputs.values(), *(model.find(name, served.inputs)[1] for name in inputs)]
+    given = {model.find(name, served.inputs)[1]: wish for name, wish in inputs.items()}
+    fed, fixed = {*served.inputs.values(), *given}, {port for port, x in given.items() if not isinstance(x, tuple)}
     graph = None
     try:
         graph = opkiln.Graph(model, inputs, outputs, signature)
@@ -78,7 +79,7 @@ def _model_report(model: "Model", inputs: dict[str, Any], outputs: Sequence[str]
         verdict: Report = {"unsupported": [], "plan": _plan(opkiln.lower(graph).plan()), "problem": None}
     except Error as error:
         nodes = graph.nodes if graph else survey.needed(model, inputs, outputs, signature)
-        verdict = {"unsupported": survey.unsupported(nodes, fed, error), "plan": None, "problem": str(error)}
+        verdict = {"unsupported": survey.unsupported(nodes, fed, fixed, error), "plan": None, "problem": str(error)}
     counts = model.op_counts(nodes)
     return {
         "kind": model.kind,

@@ -10,7 +10,7 @@ _MOST_CANDIDATES = 8
 _SAVES = ("SaveV2", "Save", "SaveSlices")
 _FEEDS = re.compile(r"Queue.*Dequeue|IteratorGetNext")
 # What follows these does not depend on their inputs' values.
-_OF_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+OF_SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _UPDATES = re.compile(r"(Resource)?(Sparse)?Apply")
 _NOT_INFERENCE = re.compile(rf"{_UPDATES.pattern}|Assign|.*Summary|.*CrossEntropy|L2Loss|InTopK")
 _GRADIENT_NAMES = re.compile(r"(^|/)gradients(_\d+)?/")
@@ -50,7 +50,7 @@ def ranked_outputs(nodes: Nodes, listed: Sequence[str]) -> list[str]:
         elif node.op in (*VARIABLES, *PLACEHOLDERS) or _FEEDS.match(node.op):
             (weights if node.op in VARIABLES else inputs)[node.name] = bit
             bit *= 2
-        elif node.op not in _OF_SHAPES:
+        elif node.op not in OF_SHAPES:
             for source in sources:
                 weights[node.name] |= weights[source]
                 inputs[node.name] |= inputs[source]

@@ -27,6 +27,16 @@ def test_a_fixed_input_removes_a_branch(tmp_path, last):
     assert report["unsupported"] == others and "Noise" not in report["ops"] and "Relu" in report["ops"]
 
 
+def test_an_op_that_needs_a_constant_behind_one_that_is_unsupported(tmp_path):
+    graph = GraphWriter()
+    shape = graph.node("shape", "Shape", graph.placeholder("x", [2], "DT_INT32"))
+    for source in ("x", shape):
+        graph.node(f"of_{source}", "Mystery", graph.node(f"axes_{source}", "BroadcastGradientArgs", source, shape))
+    path = graph.save(tmp_path / "m.pb")
+    assert inspected(path, "--output", "of_x")["unsupported"] == ["BroadcastGradientArgs", "Mystery"]
+    assert inspected(path, "--output", "of_shape")["unsupported"] == ["Mystery"]
+
+
 def test_an_op_that_needs_a_constant(tmp_path):
     graph = GraphWriter()
     graph.node("y", "Transpose", graph.placeholder("x", [2, 3]), graph.placeholder("order", [2], "DT_INT32"))
