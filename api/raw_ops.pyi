@@ -130,6 +130,9 @@ def AddV2(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 def All(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """Whether all values over some axes are true."""
 
+def Angle(*, input: _Any, Tout: _Any = "float32", name: str | None = None) -> _Any:
+    """The argument, from -pi to pi."""
+
 def Any(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """Whether any value over some axes is true."""
 
@@ -156,6 +159,11 @@ def Atan2(*, y: _Any, x: _Any, name: str | None = None) -> _Any:
 
 def Atanh(*, x: _Any, name: str | None = None) -> _Any:
     """The inverse of Tanh."""
+
+def AudioSpectrogram(
+    *, input: _Any, window_size: int, stride: int, magnitude_squared: bool = False, name: str | None = None
+) -> _Any:
+    """From [samples, channels] to the magnitudes [channels, frames, frequencies], under a Hann window."""
 
 def AvgPool(
     *,
@@ -614,6 +622,15 @@ def ExtractVolumePatches(
 ) -> _Any:
     """ExtractImagePatches on NDHWC volumes."""
 
+def FFT(*, input: _Any, name: str | None = None) -> _Any:
+    """The discrete Fourier transform over the last axis."""
+
+def FFT2D(*, input: _Any, name: str | None = None) -> _Any:
+    """The discrete Fourier transform over the last two axes."""
+
+def FFT3D(*, input: _Any, name: str | None = None) -> _Any:
+    """The discrete Fourier transform over the last three axes."""
+
 def FakeQuantWithMinMaxArgs(
     *,
     inputs: _Any,
@@ -786,6 +803,24 @@ def Greater(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def GreaterEqual(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x >= y."""
+
+def IFFT(*, input: _Any, name: str | None = None) -> _Any:
+    """The inverse of FFT."""
+
+def IFFT2D(*, input: _Any, name: str | None = None) -> _Any:
+    """The inverse of FFT2D."""
+
+def IFFT3D(*, input: _Any, name: str | None = None) -> _Any:
+    """The inverse of FFT3D."""
+
+def IRFFT(*, input: _Any, fft_length: _Any, Treal: _Any = "float32", name: str | None = None) -> _Any:
+    """The inverse of RFFT."""
+
+def IRFFT2D(*, input: _Any, fft_length: _Any, Treal: _Any = "float32", name: str | None = None) -> _Any:
+    """The inverse of RFFT2D."""
+
+def IRFFT3D(*, input: _Any, fft_length: _Any, Treal: _Any = "float32", name: str | None = None) -> _Any:
+    """The inverse of RFFT3D."""
 
 def Identity(*, input: _Any, name: str | None = None) -> _Any:
     """The input, unchanged."""
@@ -1067,6 +1102,18 @@ def Maximum(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def Mean(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The mean over some axes. For integers it is rounded toward zero."""
+
+def Mfcc(
+    *,
+    spectrogram: _Any,
+    sample_rate: _Any,
+    upper_frequency_limit: float = 4000,
+    lower_frequency_limit: float = 20,
+    filterbank_channel_count: int = 40,
+    dct_coefficient_count: int = 13,
+    name: str | None = None,
+) -> _Any:
+    """The mel-frequency cepstral coefficients of squared magnitudes, as AudioSpectrogram gives them."""
 
 def Min(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The smallest value over some axes, or NaN if there is one."""
@@ -1690,6 +1737,15 @@ def QuantizedResizeBilinear(
     name: str | None = None,
 ) -> _Resized:
     """ResizeBilinear on quantized values, in TensorFlow's fixed point. The range passes through."""
+
+def RFFT(*, input: _Any, fft_length: _Any, Tcomplex: _Any = "complex64", name: str | None = None) -> _Any:
+    """FFT of real values cropped to `fft_length`, without the mirrored half."""
+
+def RFFT2D(*, input: _Any, fft_length: _Any, Tcomplex: _Any = "complex64", name: str | None = None) -> _Any:
+    """FFT2D of real values cropped to `fft_length`, without the mirrored half."""
+
+def RFFT3D(*, input: _Any, fft_length: _Any, Tcomplex: _Any = "complex64", name: str | None = None) -> _Any:
+    """FFT3D of real values cropped to `fft_length`, without the mirrored half."""
 
 def Range(*, start: _Any, limit: _Any, delta: _Any, name: str | None = None) -> _Any:
     """From start up to limit, which is left out, in steps of delta."""
@@ -2327,3 +2383,85 @@ def Xlogy(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def ZerosLike(*, x: _Any, name: str | None = None) -> _Any:
     """Zeros, in the shape and dtype of x."""
+
+def _FusedBatchNormEx(
+    *,
+    x: _Any,
+    scale: _Any,
+    offset: _Any,
+    mean: _Any,
+    variance: _Any,
+    side_input: _Any = [],
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    activation_mode: Literal["Identity", "Relu"] = "Identity",
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> _BatchNormV3:
+    """FusedBatchNormV3, then the sum with a side input if there is one, and an activation."""
+
+def _FusedConv2D(
+    *,
+    input: _Any,
+    filter: _Any,
+    args: _Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID", "EXPLICIT"],
+    explicit_paddings: Sequence[int] = [],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    filter_format: Literal["HWIO"] = "HWIO",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    fused_ops: _Any = [],
+    epsilon: float = 0.0001,
+    leakyrelu_alpha: float = 0.2,
+    name: str | None = None,
+) -> _Any:
+    """Conv2D, then the steps in `fused_ops`, which take their operands from `args`."""
+
+def _FusedConv3D(
+    *,
+    input: _Any,
+    filter: _Any,
+    args: _Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1, 1],
+    padding_list: Sequence[int] = [],
+    fused_ops: _Any = [],
+    epsilon: float = 0.0001,
+    leakyrelu_alpha: float = 0.2,
+    name: str | None = None,
+) -> _Any:
+    """Conv3D, then the steps in `fused_ops`."""
+
+def _FusedDepthwiseConv2dNative(
+    *,
+    input: _Any,
+    filter: _Any,
+    args: _Any,
+    strides: Sequence[int],
+    padding: Literal["SAME", "VALID"],
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
+    dilations: Sequence[int] = [1, 1, 1, 1],
+    fused_ops: _Any = [],
+    epsilon: float = 0.0001,
+    leakyrelu_alpha: float = 0.2,
+    name: str | None = None,
+) -> _Any:
+    """DepthwiseConv2dNative, then the steps in `fused_ops`."""
+
+def _FusedMatMul(
+    *,
+    a: _Any,
+    b: _Any,
+    args: _Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    fused_ops: _Any = [],
+    epsilon: float = 0.0001,
+    leakyrelu_alpha: float = 0.2,
+    name: str | None = None,
+) -> _Any:
+    """MatMul, then the steps in `fused_ops`."""

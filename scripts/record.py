@@ -1,6 +1,6 @@
 """Record what TensorFlow gives for a few small drawn cases of some ops, or compare many with the references.
 
-Needs TensorFlow. Ops run eagerly, with oneDNN off unless TF_ENABLE_ONEDNN_OPTS is 1.
+Needs TensorFlow. oneDNN is off unless TF_ENABLE_ONEDNN_OPTS is 1, which the `_Fused...` ops need.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 from opkiln import reference
 from opkiln.conformance import tolerances
@@ -45,8 +45,34 @@ def _array(value: Any) -> Array:
     return as_array(value, np.dtype(np.int32) if isinstance(value, list) and not np.size(value) else None)
 
 
+def run_in_graph(op: str, arguments: Arguments) -> list[Array]:
+    """For the ops that only Grappler makes, which have no eager function."""
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        inputs, feeds = inputs_of(op, arguments), {}
+
+        def fed(array: Array) -> Any:
+            placeholder = tf.compat.v1.placeholder(array.dtype, array.shape)
+            feeds[placeholder] = array
+            return placeholder
+
+        given = arguments | tf.nest.map_structure(fed, inputs)
+        given |= {"host_args": [], "num_args": len(inputs["args"])} if op == "_FusedConv2D" else {}
+        # None asks for an attribute's default. The lengths of lists are inferred.
+        attrs = [attr for attr in op_def_registry.get(op).attr if not attr.name.startswith("num_")]
+        defaults = {attr.name: None for attr in attrs if attr.HasField("default_value")}
+        try:
+            return list(
+                map(np.asarray, session.run(flatten(op_def_library.apply_op(op, "node", **defaults | given)), feeds))
+            )
+        except (TypeError, tf.errors.OpError) as error:
+            # Each kernel takes a few dtypes, layouts and lists of steps, and refuses the rest in its own way.
+            raise tf.errors.UnimplementedError(None, None, str(error)) from None
+
+
 def run_tensorflow(op: str, arguments: Arguments) -> list[Array]:
     """An integer array goes in as a quantized type, where the op takes only those."""
+    if not hasattr(tf.raw_ops, op):
+        return run_in_graph(op, arguments)
     definition, inputs = op_def_registry.get(op), inputs_of(op, arguments)
     allowed = {attr.name: attr.allowed_values.list.type for attr in definition.attr}
 
@@ -109,10 +135,11 @@ def record(op: str, count: int, refusals: int, most: int) -> None:
 
     def interest(case: tuple[Arguments, list[Array]]) -> int:
         """Many different values first, and above all those that are not finite."""
-        values = np.concatenate([x.ravel() for x in flatten(list(inputs_of(op, case[0]).values()))], dtype=complex)
+        arrays = flatten(list(inputs_of(op, case[0]).values()))
+        values = np.concatenate([[0], *(x.ravel() for x in arrays)], dtype=complex)
         return len(np.unique(values)) + most * bool(not np.isfinite(values).all())
 
-    cases = []
+    cases, route = [], "eager" if hasattr(tf.raw_ops, op) else "graph"
     for arguments in draws(op, 40 * count):
         try:
             cases.append((arguments, run_tensorflow(op, arguments)))
@@ -124,7 +151,7 @@ def record(op: str, count: int, refusals: int, most: int) -> None:
     chosen = {id(case): case for case in [*sorted(small, key=interest)[-1:], *empty[:1], *small]}
     for arguments, outputs in chosen.values():
         if len(entries) < count:
-            add(f"case{len(entries):02}", arguments, outputs, n_outputs=len(outputs), route="eager")
+            add(f"case{len(entries):02}", arguments, outputs, n_outputs=len(outputs), route=route)
     valid, rng = len(entries), np.random.default_rng(list(op.encode()))
     for arguments, _ in small if refusals else []:
         changed, reason = spoiled(op, arguments, rng)

@@ -140,7 +140,7 @@ GENERATORS: dict[str, CaseGenerator] = {
     **{op: partial(_off_the_origin, op) for op in ("Reciprocal", "Inv", "SqrtGrad")},
     **{op: partial(_equality, op) for op in ("Equal", "NotEqual")},
     **{op: partial(_leaky, op) for op in ("LeakyRelu", "LeakyReluGrad")},
-    **{op: partial(_complex_part, op) for op in ("Real", "Imag", "ComplexAbs")},
+    **{op: partial(_complex_part, op) for op in ("Real", "Imag", "ComplexAbs", "Angle")},
     "ApproximateEqual": lambda draw: _operands("ApproximateEqual", draw) | {"tolerance": draw.one_of(1e-5, 0.5)},
     "Bitcast": _bitcast,
     "Cast": _cast,

@@ -48,7 +48,7 @@ def _against_the_declaration(parameter: Parameter, value: Any) -> Iterator[tuple
 def _misshapen(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
     """Values that are invalid for most ops, but not for all."""
     if parameter.is_list:
-        yield from ((label, [first, *value[1:]]) for label, first in _reshaped(value[0]))
+        yield from ((label, [first, *value[1:]]) for x in value[:1] for label, first in _reshaped(x))
     elif isinstance(parameter.role, Operand):
         yield from _reshaped(np.asarray(value))
     elif type(value) is int:

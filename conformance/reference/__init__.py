@@ -12,7 +12,7 @@ _REFERENCES = {
     name: function
     for family in pkgutil.iter_modules(__path__)
     for name, function in vars(importlib.import_module(f"{__name__}.{family.name}")).items()
-    if name[0].isupper() and hasattr(function, "__wrapped__")
+    if name.lstrip("_")[:1].isupper() and hasattr(function, "__wrapped__")
 }
 __all__ = sorted(_REFERENCES)
 globals().update(_REFERENCES)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.conformance.reference.values import Array, dtype_named, limits, raw_op, tensor, tensors
+from opkiln.conformance.reference.values import Array, dtype_named, limits, raw_op, tensor, tensors, widen
 
 _ALPHA, _LAMBDA = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
 
@@ -223,6 +223,11 @@ def Imag(input: Any, Tout: Any = "float32") -> Array:
 @raw_op
 def ComplexAbs(x: Any, Tout: Any = "float32") -> Array:
     return np.array(np.abs(x), dtype_named(Tout))
+
+
+@raw_op
+def Angle(input: Any, Tout: Any = "float32") -> Array:
+    return np.asarray(np.angle(widen(tensor(input))), dtype_named(Tout))
 
 
 @raw_op

@@ -2,7 +2,8 @@
 
 `Annotated[Tensor, Operand(...)]` is an operand that may arrive at run time, and `Annotated[..., Known(...)]`
 one that fixes shapes. Both are inputs of a graph node, in order. Any other parameter is an attribute.
-`Annotated[list[Tensor], Operand(...)]` is a list of operands, such as the parts of a concatenation.
+`Annotated[list[Tensor], Operand(...)]` is a list of operands, such as the parts of a concatenation. With the
+default `()`, it may be empty.
 """
 
 import inspect
@@ -161,6 +162,10 @@ def _floats(value: Any) -> Hashable:
     return tuple(map(float, items))
 
 
+def _texts(values: Any) -> Hashable:
+    return _each(_text, _instance((list, tuple), "a list of strings", tuple, values))
+
+
 def _each(read: Callable[[Any], Hashable], values: Any) -> Hashable:
     if not isinstance(values, list | tuple):
         raise InvalidTypeError(f"must be a list of tensors, got {type(values).__name__}")
@@ -182,6 +187,7 @@ _ATTRIBUTE_READERS: dict[Any, Callable[[Any], Hashable]] = {
     str: _text,
     Ints: _ints,
     tuple[float, ...]: _floats,
+    tuple[str, ...]: _texts,
     DType: as_dtype,
 }
 
@@ -212,7 +218,7 @@ class Parameter:
 
     @property
     def is_list(self) -> bool:
-        return self.is_input and get_origin(get_args(self.annotation)[0]) is list
+        return self.is_input and get_origin(get_args(self.annotation)[0]) in (list, Sequence)
 
 
 class Op:
@@ -235,10 +241,12 @@ class Op:
                 self._readers[parameter.name] = partial(_each, parameter.role) if parameter.is_list else parameter.role
         self.operand_names = [name for name in self.parameters if name not in self._readers]
         self._lists = [name for name in self.operand_names if self.parameters[name].is_list]
+        self._required = {name for name, parameter in self.parameters.items() if parameter.default is REQUIRED}
         self._defaults = {
-            p.name: self._readers[p.name](p.default) for p in self.parameters.values() if p.default is not REQUIRED
+            name: read(self.parameters[name].default)
+            for name, read in self._readers.items()
+            if name not in self._required
         }
-        self._required = self.parameters.keys() - self._defaults.keys()
         OPS[name] = self
 
     def bind(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Hashable]]:
@@ -263,12 +271,12 @@ class Op:
 
     def flatten(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The operands of a call, one by one. The members of a list are named `values[0]`, `values[1]` and so on."""
-        operands = {name: arguments[name] for name in self.operand_names}
+        operands = {name: arguments.get(name, self.parameters[name].default) for name in self.operand_names}
         for name in self._lists:
             members = operands.pop(name)
             if not isinstance(members, list | tuple):
                 raise InvalidTypeError(f"{name}: must be a list of tensors, got {type(members).__name__}")
-            require(members, f"{name}: must hold at least one tensor")
+            require(members or name not in self._required, f"{name}: must hold at least one tensor")
             operands |= {f"{name}[{i}]": member for i, member in enumerate(members)}
         return operands
 
@@ -282,7 +290,7 @@ class Op:
         names = [name for name, parameter in self.parameters.items() if parameter.is_input]
         lists = [name for name in names if self.parameters[name].is_list]
         singles = len(names) - len(lists)
-        length = max(1, (len(inputs) - singles) // max(1, len(lists)))
+        length = max(int(not self._required.isdisjoint(lists)), (len(inputs) - singles) // max(1, len(lists)))
         expected = singles + length * len(lists)
         require(len(inputs) == expected, f"{self.name} takes {expected} inputs, got {len(inputs)}")
         supply = iter(inputs)

@@ -27,7 +27,7 @@ FIXED = {
         "QuantizedConv2DWithBiasAndRequantize QuantizedConv2DWithBiasSignedSumAndReluAndRequantize "
         "QuantizedConv2DWithBiasSumAndRelu QuantizedConv2DWithBiasSumAndReluAndRequantize QuantizedDepthwiseConv2D "
         "QuantizedDepthwiseConv2DWithBias QuantizedDepthwiseConv2DWithBiasAndRelu "
-        "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize"
+        "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize _FusedConv2D _FusedConv3D _FusedDepthwiseConv2dNative"
     ),
     "filter input:C paddings": "FusedPadConv2D FusedResizeAndPadConv2D",
     "filter input_sizes:C": "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
@@ -37,12 +37,12 @@ FIXED = {
     "indices:C": (
         "GatherNd ScatterNd TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate"
     ),
-    "input": "Squeeze",
+    "input": "FFT2D FFT3D IFFT2D IFFT3D Squeeze",
     "input:1": "QuantizeAndDequantizeV4 QuantizeV2 UniformDequantize UniformQuantize UniformRequantize",
     "input:C": (
         "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter ExtractVolumePatches LRN "
         "MaxPoolV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizedBiasAdd RequantizationRangePerChannel "
-        "RequantizePerChannel"
+        "RequantizePerChannel FFT IFFT"
     ),
     "input_image:C": "LRNGrad",
     "inputs:C": "FakeQuantWithMinMaxVarsPerChannel",
@@ -52,9 +52,11 @@ FIXED = {
     "operand:1": "UniformQuantizedClipByValue",
     "paddings": "MirrorPadGrad",
     "rhs:C": "UniformQuantizedDot UniformQuantizedDotHybrid",
+    "spectrogram:C": "Mfcc",
     "t:C": "BatchNormWithGlobalNormalization",
     "x:C": (
-        "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3"
+        "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 "
+        "_FusedBatchNormEx"
     ),
 }
 EXPECTED = {op: fixed for fixed, ops in FIXED.items() for op in ops.split()}

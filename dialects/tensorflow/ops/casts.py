@@ -96,6 +96,12 @@ def ComplexAbs(x: ComplexNumber, Tout: DType = FLOAT32) -> Tensor:
 
 
 @op
+def Angle(input: ComplexNumber, Tout: DType = FLOAT32) -> Tensor:
+    """The argument, from -pi to pi."""
+    return hlo.binary("atan2", _part("imag", input, Tout), _part("real", input, Tout))
+
+
+@op
 def Conj(input: ComplexNumber) -> Tensor:
     """The complex conjugate."""
     return conjugate(input)
