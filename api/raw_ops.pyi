@@ -51,6 +51,12 @@ class _CrossEntropy(NamedTuple):
     loss: _Any
     backprop: _Any
 
+class _Detections(NamedTuple):
+    nmsed_boxes: _Any
+    nmsed_scores: _Any
+    nmsed_classes: _Any
+    valid_detections: _Any
+
 class _Difference(NamedTuple):
     out: _Any
     idx: _Any
@@ -61,6 +67,15 @@ class _GRUStep(NamedTuple):
     c: _Any
     h: _Any
 
+class _KeyCounter(NamedTuple):
+    key: _Any
+    counter: _Any
+
+class _KeyCounterAlg(NamedTuple):
+    key: _Any
+    counter: _Any
+    alg: _Any
+
 class _LSTMSteps(NamedTuple):
     i: _Any
     cs: _Any
@@ -69,6 +84,10 @@ class _LSTMSteps(NamedTuple):
     ci: _Any
     co: _Any
     h: _Any
+
+class _LogDeterminant(NamedTuple):
+    sign: _Any
+    log_abs_determinant: _Any
 
 class _Maxima(NamedTuple):
     output: _Any
@@ -101,6 +120,15 @@ class _Resized(NamedTuple):
     resized_images: _Any
     out_min: _Any
     out_max: _Any
+
+class _ScoredSelection(NamedTuple):
+    selected_indices: _Any
+    selected_scores: _Any
+    valid_outputs: _Any
+
+class _Selection(NamedTuple):
+    selected_indices: _Any
+    valid_outputs: _Any
 
 class _Top(NamedTuple):
     values: _Any
@@ -276,6 +304,9 @@ def BiasAddGrad(*, out_backprop: _Any, data_format: Literal["NHWC", "NCHW"] = "N
 def BiasAddV1(*, value: _Any, bias: _Any, name: str | None = None) -> _Any:
     """BiasAdd, from before it had a data format."""
 
+def Bincount(*, arr: _Any, size: _Any, weights: _Any, name: str | None = None) -> _Any:
+    """How often each number below `size` occurs, or the sum of its weights if there are any."""
+
 def Bitcast(*, input: _Any, type: _Any, name: str | None = None) -> _Any:
     """The same bytes as another dtype. A narrower one adds a last axis, and a wider one takes it away."""
 
@@ -344,8 +375,25 @@ def Ceil(*, x: _Any, name: str | None = None) -> _Any:
 def CheckNumerics(*, tensor: _Any, message: str, name: str | None = None) -> _Any:
     """The input, unchanged. It is refused if it holds a NaN or an infinity."""
 
+def Cholesky(*, input: _Any, name: str | None = None) -> _Any:
+    """The lower triangle L for which `L @ adjoint(L)` is the input. NaNs, if that is not positive definite."""
+
 def ClipByValue(*, t: _Any, clip_value_min: _Any, clip_value_max: _Any, name: str | None = None) -> _Any:
     """Keep t between two bounds, each a scalar or of its shape."""
+
+def CombinedNonMaxSuppression(
+    *,
+    boxes: _Any,
+    scores: _Any,
+    max_output_size_per_class: _Any,
+    max_total_size: _Any,
+    iou_threshold: _Any,
+    score_threshold: _Any,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+    name: str | None = None,
+) -> _Detections:
+    """Non-max suppression within each class of each image, and then the best boxes of all classes."""
 
 def Complex(*, real: _Any, imag: _Any, Tout: _Any = "complex64", name: str | None = None) -> _Any:
     """Complex numbers from their parts."""
@@ -471,6 +519,18 @@ def Cos(*, x: _Any, name: str | None = None) -> _Any:
 def Cosh(*, x: _Any, name: str | None = None) -> _Any:
     """The hyperbolic cosine."""
 
+def CropAndResize(
+    *,
+    image: _Any,
+    boxes: _Any,
+    box_ind: _Any,
+    crop_size: _Any,
+    method: Literal["bilinear", "nearest"] = "bilinear",
+    extrapolation_value: float = 0,
+    name: str | None = None,
+) -> _Any:
+    """Each box of the image that `box_ind` names, resized. A box's corners are fractions of the image."""
+
 def Cross(*, a: _Any, b: _Any, name: str | None = None) -> _Any:
     """The cross products of vectors that lie along the last axis."""
 
@@ -479,6 +539,11 @@ def Cumprod(*, x: _Any, axis: _Any, exclusive: bool = False, reverse: bool = Fal
 
 def Cumsum(*, x: _Any, axis: _Any, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> _Any:
     """The running sum along an axis."""
+
+def DenseBincount(
+    *, input: _Any, size: _Any, weights: _Any, binary_output: bool = False, name: str | None = None
+) -> _Any:
+    """Bincount of a vector, or of each row of a matrix. `binary_output` tells only whether a number occurs."""
 
 def DepthToSpace(
     *, input: _Any, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC", name: str | None = None
@@ -804,6 +869,11 @@ def Greater(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 def GreaterEqual(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
     """x >= y."""
 
+def HistogramFixedWidth(
+    *, values: _Any, value_range: _Any, nbins: _Any, dtype: _Any = "int32", name: str | None = None
+) -> _Any:
+    """How many values lie in each of `nbins` equal parts of a range. Those outside count for the nearest."""
+
 def IFFT(*, input: _Any, name: str | None = None) -> _Any:
     """The inverse of FFT."""
 
@@ -929,6 +999,9 @@ def Log(*, x: _Any, name: str | None = None) -> _Any:
 def Log1p(*, x: _Any, name: str | None = None) -> _Any:
     """log(1 + x), precise near zero."""
 
+def LogMatrixDeterminant(*, input: _Any, name: str | None = None) -> _LogDeterminant:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+
 def LogSoftmax(*, logits: _Any, name: str | None = None) -> _Any:
     """The logarithm of Softmax."""
 
@@ -955,6 +1028,9 @@ def MatMul(
 
 def MatrixBandPart(*, input: _Any, num_lower: _Any, num_upper: _Any, name: str | None = None) -> _Any:
     """Zeros beyond so many diagonals below and above the main one. A negative number keeps them all."""
+
+def MatrixDeterminant(*, input: _Any, name: str | None = None) -> _Any:
+    """The determinant of each matrix."""
 
 def MatrixDiag(*, diagonal: _Any, name: str | None = None) -> _Any:
     """Square matrices with these main diagonals, and zeros elsewhere."""
@@ -992,6 +1068,9 @@ def MatrixDiagV3(
 ) -> _Any:
     """Matrices with these diagonals, and `padding_value` elsewhere. A size of -1 is as small as can be."""
 
+def MatrixInverse(*, input: _Any, adjoint: bool = False, name: str | None = None) -> _Any:
+    """The inverse of each matrix, or of its conjugate transpose."""
+
 def MatrixSetDiag(*, input: _Any, diagonal: _Any, name: str | None = None) -> _Any:
     """A copy, with the main diagonal of each matrix replaced."""
 
@@ -1007,6 +1086,14 @@ def MatrixSetDiagV3(
     name: str | None = None,
 ) -> _Any:
     """A copy, with some diagonals of each matrix replaced."""
+
+def MatrixSolve(*, matrix: _Any, rhs: _Any, adjoint: bool = False, name: str | None = None) -> _Any:
+    """The x for which `matrix @ x` is `rhs`."""
+
+def MatrixTriangularSolve(
+    *, matrix: _Any, rhs: _Any, lower: bool = True, adjoint: bool = False, name: str | None = None
+) -> _Any:
+    """MatrixSolve, which reads only one triangle of each matrix. The batches broadcast."""
 
 def Max(*, input: _Any, axis: _Any, keep_dims: bool = False, name: str | None = None) -> _Any:
     """The largest value over some axes, or NaN if there is one."""
@@ -1140,6 +1227,31 @@ def MulNoNan(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def Neg(*, x: _Any, name: str | None = None) -> _Any:
     """-x."""
+
+def NonMaxSuppressionV4(
+    *,
+    boxes: _Any,
+    scores: _Any,
+    max_output_size: _Any,
+    iou_threshold: _Any,
+    score_threshold: _Any,
+    pad_to_max_output_size: bool = False,
+    name: str | None = None,
+) -> _Selection:
+    """The best boxes that overlap no better one by much, and how many there are."""
+
+def NonMaxSuppressionV5(
+    *,
+    boxes: _Any,
+    scores: _Any,
+    max_output_size: _Any,
+    iou_threshold: _Any,
+    score_threshold: _Any,
+    soft_nms_sigma: _Any,
+    pad_to_max_output_size: bool = False,
+    name: str | None = None,
+) -> _ScoredSelection:
+    """NonMaxSuppressionV4 with the scores, which overlaps lower if `soft_nms_sigma` is positive."""
 
 def NotEqual(*, x: _Any, y: _Any, incompatible_shape_error: bool = True, name: str | None = None) -> _Any:
     """x != y."""
@@ -1990,6 +2102,52 @@ def SquaredDifference(*, x: _Any, y: _Any, name: str | None = None) -> _Any:
 
 def Squeeze(*, input: _Any, axis: Sequence[int] = [], name: str | None = None) -> _Any:
     """Drop the given axes of size 1, or all of them."""
+
+def StatelessRandomGetKeyCounter(*, seed: _Any, name: str | None = None) -> _KeyCounter:
+    """The key and the counter that a seed stands for."""
+
+def StatelessRandomGetKeyCounterAlg(*, seed: _Any, name: str | None = None) -> _KeyCounterAlg:
+    """StatelessRandomGetKeyCounter, with the number of the generator, which is always Philox."""
+
+def StatelessRandomNormal(*, shape: _Any, seed: _Any, dtype: _Any = "float32", name: str | None = None) -> _Any:
+    """Standard normal values, set by the seed."""
+
+def StatelessRandomNormalV2(
+    *, shape: _Any, key: _Any, counter: _Any, alg: _Any, dtype: _Any = "float32", name: str | None = None
+) -> _Any:
+    """StatelessRandomNormal, from a key and a counter."""
+
+def StatelessRandomUniform(*, shape: _Any, seed: _Any, dtype: _Any = "float32", name: str | None = None) -> _Any:
+    """Values from 0 to below 1, set by the seed."""
+
+def StatelessRandomUniformFullInt(*, shape: _Any, seed: _Any, dtype: _Any = "uint64", name: str | None = None) -> _Any:
+    """Integers of any size, set by the seed."""
+
+def StatelessRandomUniformFullIntV2(
+    *, shape: _Any, key: _Any, counter: _Any, alg: _Any, dtype: _Any = "uint64", name: str | None = None
+) -> _Any:
+    """StatelessRandomUniformFullInt, from a key and a counter."""
+
+def StatelessRandomUniformInt(*, shape: _Any, seed: _Any, minval: _Any, maxval: _Any, name: str | None = None) -> _Any:
+    """Integers from minval to below maxval, set by the seed."""
+
+def StatelessRandomUniformIntV2(
+    *, shape: _Any, key: _Any, counter: _Any, alg: _Any, minval: _Any, maxval: _Any, name: str | None = None
+) -> _Any:
+    """StatelessRandomUniformInt, from a key and a counter."""
+
+def StatelessRandomUniformV2(
+    *, shape: _Any, key: _Any, counter: _Any, alg: _Any, dtype: _Any = "float32", name: str | None = None
+) -> _Any:
+    """StatelessRandomUniform, from a key and a counter."""
+
+def StatelessTruncatedNormal(*, shape: _Any, seed: _Any, dtype: _Any = "float32", name: str | None = None) -> _Any:
+    """Normal values between -2 and 2."""
+
+def StatelessTruncatedNormalV2(
+    *, shape: _Any, key: _Any, counter: _Any, alg: _Any, dtype: _Any = "float32", name: str | None = None
+) -> _Any:
+    """StatelessTruncatedNormal, from a key and a counter."""
 
 def StopGradient(*, input: _Any, name: str | None = None) -> _Any:
     """The input, unchanged."""

@@ -47,6 +47,8 @@ def _array(value: Any) -> Array:
 
 def run_in_graph(op: str, arguments: Arguments) -> list[Array]:
     """For the ops that only Grappler makes, which have no eager function."""
+    if not np.size(arguments.get("input", 1)):
+        raise tf.errors.UnimplementedError(None, None, "oneDNN gives an empty batch the wrong shape")
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         inputs, feeds = inputs_of(op, arguments), {}
 

@@ -17,6 +17,10 @@ FIXED = {
         "QuantizedMatMulWithBias QuantizedMatMulWithBiasAndDequantize QuantizedMatMulWithBiasAndRelu "
         "QuantizedMatMulWithBiasAndReluAndRequantize QuantizedMatMulWithBiasAndRequantize"
     ),
+    "counter:C": (
+        "StatelessRandomNormalV2 StatelessRandomUniformFullIntV2 StatelessRandomUniformIntV2 StatelessRandomUniformV2 "
+        "StatelessTruncatedNormalV2"
+    ),
     "cs_prev:C h_prev:C x": "BlockLSTM BlockLSTMV2",
     "cs_prev:C h_prev:C x:C": "LSTMBlockCell",
     "filter input:1": "Conv",
@@ -37,7 +41,7 @@ FIXED = {
     "indices:C": (
         "GatherNd ScatterNd TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate"
     ),
-    "input": "FFT2D FFT3D IFFT2D IFFT3D Squeeze",
+    "input": "Cholesky FFT2D FFT3D IFFT2D IFFT3D LogMatrixDeterminant MatrixDeterminant MatrixInverse Squeeze",
     "input:1": "QuantizeAndDequantizeV4 QuantizeV2 UniformDequantize UniformQuantize UniformRequantize",
     "input:C": (
         "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter ExtractVolumePatches LRN "
@@ -49,11 +53,18 @@ FIXED = {
     "lhs:1 rhs": "UniformQuantizedConvolution XlaConv XlaConvV2",
     "lhs:C rhs": "UniformQuantizedConvolutionHybrid",
     "lhs:C rhs:C": "UniformQuantizedAdd",
+    "matrix rhs:1": "MatrixSolve MatrixTriangularSolve",
     "operand:1": "UniformQuantizedClipByValue",
     "paddings": "MirrorPadGrad",
     "rhs:C": "UniformQuantizedDot UniformQuantizedDotHybrid",
+    "scores:C": "CombinedNonMaxSuppression",
+    "seed:C": (
+        "StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg StatelessRandomNormal StatelessRandomUniform "
+        "StatelessRandomUniformFullInt StatelessRandomUniformInt StatelessTruncatedNormal"
+    ),
     "spectrogram:C": "Mfcc",
     "t:C": "BatchNormWithGlobalNormalization",
+    "value_range:C": "HistogramFixedWidth",
     "x:C": (
         "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 "
         "_FusedBatchNormEx"
