@@ -12,7 +12,8 @@ from opkiln.dialects.stablehlo.sizes import Shape, is_fixed, product
 from opkiln.dialects.stablehlo.tensor import CONTROL_FLOW, Tensor, adopt
 from opkiln.lowering import open_sizes
 from opkiln.lowering.kernels.gpu import alignment
-from opkiln.lowering.loops import rows
+from opkiln.lowering.loops import rows, scalars
+from opkiln.lowering.loops.hoisting import is_outside
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import rewrite
 
@@ -47,10 +48,9 @@ def _held(xs: Sequence[Tensor], shapes: Sequence[Shape], placings: Sequence[_Pla
     """IREE finishes these tensors, and afterwards knows nothing of where they came from."""
     signless = (hlo.bitcast(x, mlir.signed(x.dtype)).value for x in xs)
     values = [place(value, shape) for place, value, shape in zip(placings, signless, shapes, strict=True)]
-    barrier = ir.Operation.create("util.optimization_barrier", [value.type for value in values], values)
-    tensor.annotate(barrier, shapes)
     held = []
-    for value, shape, x in zip(barrier.results, shapes, xs, strict=True):
+    for placed, shape, x in zip(values, shapes, xs, strict=True):
+        value = adopt(mlir.create("util.optimization_barrier", placed.type, placed), shape).value
         own = open_sizes.open_dimensions(shape)
         held.append(hlo.bitcast(adopt(flow.tensor_tie_shape(value, own), shape) if own else Tensor.of(value), x.dtype))
     return [x.value for x in held]
@@ -77,7 +77,8 @@ def carry_own_buffers(op: Operation) -> list[Tensor] | None:
     """Open tensors that leave a block share a buffer, and IREE takes their offsets for 0 if it cannot bound them.
 
     It also crashes on a loop unless it computes each size in the same way before and after a step. And it copies
-    all of a loop's variable to write a row, unless it cannot see where that came from.
+    all of a loop's variable to write a row, unless it cannot see where that came from. And a loop's result may
+    take the register of its first value while that is still needed, so each variable starts as a copy.
     """
     if _DONE in op.attributes:
         return None
@@ -91,12 +92,15 @@ def carry_own_buffers(op: Operation) -> list[Tensor] | None:
     for giver in [copy, ends[1]] if is_loop else ends:
         placings: dict[int, _Placing] = {}
         for place, shape in enumerate(shapes):
-            if place in written:
-                placings[place] = _copied if giver is copy else _as_it_is
+            value = giver.operands[place]
+            if is_loop and is_outside(value, copy) and 0 not in shape and not scalars.is_carried_by_host(value):
+                placings[place] = _copied
+            elif place in written:
+                placings[place] = _as_it_is
             elif not is_fixed(shape):
                 placings[place] = _at_offset_zero
             # A GPU's kernels count on the alignment of a loop's variables.
-            elif is_loop and product(shape) not in (0, 1) and _may_be_a_slice(giver.operands[place]):
+            elif is_loop and product(shape) not in (0, 1) and _may_be_a_slice(value):
                 placings[place] = _copied
         _hold(giver, shapes, placings)
     return regions.results(copy)

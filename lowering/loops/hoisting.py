@@ -16,7 +16,7 @@ from opkiln.lowering.rewrites.driver import operands, result, rewrite
 _MOST_BYTES = 1 << 28
 
 
-def _is_outside(value: Value, loop: Operation) -> bool:
+def is_outside(value: Value, loop: Operation) -> bool:
     """Whether it is defined anywhere but in the loop's own two blocks."""
     block = value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
     return bool(block.owner.operation != loop)
@@ -33,7 +33,7 @@ def hoist(module: Module) -> None:
     for loop in driver.loops(module):
         for op in [op.operation for region in loop.regions for op in region.blocks[0].operations]:
             can_move = len(op.results) and driver.kind(op) not in CONTROL_FLOW
-            if can_move and all(_is_outside(value, loop) for value in _read_by(op)):
+            if can_move and all(is_outside(value, loop) for value in _read_by(op)):
                 op.move_before(loop)
 
 
@@ -54,13 +54,13 @@ def multiply_all_rows(op: Operation) -> Tensor | None:
     """A recurrent layer multiplies each step's input by the same weights. One large product is faster."""
     (a, w), y, loop = operands(op), result(op), op.parent
     numbers = DotDimensions.from_text(str(op.attributes["dot_dimension_numbers"]))
-    if loop.name != "stablehlo.while" or not _is_outside(w.value, loop) or a.ndim != 2 or w.ndim != 2:
+    if loop.name != "stablehlo.while" or not is_outside(w.value, loop) or a.ndim != 2 or w.ndim != 2:
         return None
     read = driver.producer_if(a, lambda op: rows.is_call(op, rows.READ))
     if read is None or numbers.lhs_contracting_dimensions != (1,) or numbers.lhs_batching_dimensions:
         return None
     x, index = operands(read)
-    if not _is_outside(x.value, loop) or not _is_counter(index.value, loop) or not _is_counted(loop):
+    if not is_outside(x.value, loop) or not _is_counter(index.value, loop) or not _is_counted(loop):
         return None
     shape = (x.shape[0], *y.shape)
     if sizes.proves(sizes.product(shape) * y.dtype.itemsize > _MOST_BYTES):

@@ -27,6 +27,10 @@ def _is_scalar(value: Value) -> bool:
     return is_single and str(type_.element_type) in ("i1", "i32", "i64")
 
 
+def is_carried_by_host(value: Value) -> bool:
+    return _is_scalar(value) and not value.type.rank
+
+
 def _is_flag(value: Value) -> bool:
     return str(value.type.element_type) == "i1"
 
@@ -95,7 +99,7 @@ def _as_tensor(scalar: Value, like: Value) -> Any:
 
 def _convert(loop: Operation) -> None:
     """The same loop, in which each scalar is read by a `tensor.extract` and is then made a tensor again."""
-    is_own = [_is_scalar(x) and not x.type.rank for x in loop.operands]
+    is_own = [is_carried_by_host(x) for x in loop.operands]
 
     def carried(values: Any) -> list[Value]:
         return [tensor_dialect.extract(x, []) if own else x for x, own in zip(values, is_own, strict=True)]
