@@ -13,10 +13,12 @@ from opkiln.conformance.workers import Fault
 
 # What stays fixed, and in which ops. `x:C` is the channels of `x`, `x:1` any one of its sizes, and `x` several.
 FIXED = {
+    "arr size:C": "Bincount",
     "b:1": (
         "QuantizedMatMulWithBias QuantizedMatMulWithBiasAndDequantize QuantizedMatMulWithBiasAndRelu "
         "QuantizedMatMulWithBiasAndReluAndRequantize QuantizedMatMulWithBiasAndRequantize"
     ),
+    "boxes scores": "CombinedNonMaxSuppression",
     "counter:C": (
         "StatelessRandomNormalV2 StatelessRandomUniformFullIntV2 StatelessRandomUniformIntV2 StatelessRandomUniformV2 "
         "StatelessTruncatedNormalV2"
@@ -42,6 +44,7 @@ FIXED = {
         "GatherNd ScatterNd TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate"
     ),
     "input": "Cholesky FFT2D FFT3D IFFT2D IFFT3D LogMatrixDeterminant MatrixDeterminant MatrixInverse Squeeze",
+    "input size:C": "DenseBincount",
     "input:1": "QuantizeAndDequantizeV4 QuantizeV2 UniformDequantize UniformQuantize UniformRequantize",
     "input:C": (
         "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter ExtractVolumePatches LRN "
@@ -57,14 +60,14 @@ FIXED = {
     "operand:1": "UniformQuantizedClipByValue",
     "paddings": "MirrorPadGrad",
     "rhs:C": "UniformQuantizedDot UniformQuantizedDotHybrid",
-    "scores:C": "CombinedNonMaxSuppression",
+    "scores:C": "NonMaxSuppressionV4 NonMaxSuppressionV5",
     "seed:C": (
         "StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg StatelessRandomNormal StatelessRandomUniform "
         "StatelessRandomUniformFullInt StatelessRandomUniformInt StatelessTruncatedNormal"
     ),
     "spectrogram:C": "Mfcc",
     "t:C": "BatchNormWithGlobalNormalization",
-    "value_range:C": "HistogramFixedWidth",
+    "value_range:C values": "HistogramFixedWidth",
     "x:C": (
         "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 "
         "_FusedBatchNormEx"

@@ -99,7 +99,8 @@ def suppress(boxes: Tensor, scores: Tensor, most: Size, most_per_class: int, rul
 
     Each step keeps the best box of any class and revises that class alone, so there are at most `most` steps.
     """
-    images, count, classes = scores.shape
+    # Open sizes are refused: IREE cannot compile this loop for an open batch, and an empty list has no best box.
+    (images, count, classes), _ = scores.sizes, boxes.sizes
     blank = [hlo.full((images, most), 0, dtype) for dtype in (INT32, INT32, FLOAT32)]
     if 0 in (*scores.shape, most):
         return Kept._make([*blank, hlo.full((images,), 0, INT32)])

@@ -9,18 +9,19 @@ from opkiln.dialects.stablehlo.checks import require_all
 from opkiln.dialects.stablehlo.size_rules import require
 from opkiln.dialects.stablehlo.sizes import Size, equal, product, same
 from opkiln.dialects.stablehlo.tensor import Tensor
-from opkiln.dialects.tensorflow.declare import KnownInt, KnownSize, Operand, op
+from opkiln.dialects.tensorflow.declare import KnownInt, Operand, op
 from opkiln.dialects.tensorflow.ops.rules import FLOAT64, INDICES, INT32, Index, require_dtype
 from opkiln.signature import DType, dtypes
 
 Amount = Annotated[Tensor, Operand(dtypes("float32 float64 int32 int64"))]
 
 
-def _sums(bins: Tensor, size: Size, weights: Tensor, rows: Size = 1) -> Tensor:
+def _sums(bins: Tensor, size: int, weights: Tensor, rows: Size = 1) -> Tensor:
     """For each row of `bins`, the sum of the weights in each bin below `size`. No weights count as ones."""
     if 0 in (size, *bins.shape):
         return hlo.full((rows, size), 0, weights.dtype)
-    count = product(bins.shape)
+    # IREE cannot compile this scatter with open sizes, so they are refused.
+    count = product(bins.sizes)
     amounts = hlo.full((count,), 1, weights.dtype) if 0 in weights.shape else hlo.reshape(weights, (count,))
     bins = hlo.reshape(bins, (rows, count if rows == 1 else bins.shape[1]))
     row = indexing.broadcast_to(indexing.places(bins.shape, 0, bins.dtype), bins.shape)
@@ -29,13 +30,13 @@ def _sums(bins: Tensor, size: Size, weights: Tensor, rows: Size = 1) -> Tensor:
     return indexing.scatter_rows(hlo.full((rows, size), 0, weights.dtype), places, amounts, "add")
 
 
-def _require_bins(name: str, bins: Tensor, size: Size) -> None:
+def _require_bins(name: str, bins: Tensor, size: int) -> None:
     require(size >= 0, f"size must not be negative, got {size}")
     require_all(hlo.compare(bins, "GE", 0), f"{name} must not be negative", bins)
 
 
 @op
-def Bincount(arr: Annotated[Tensor, Operand((INT32,))], size: KnownSize, weights: Amount) -> Tensor:
+def Bincount(arr: Annotated[Tensor, Operand((INT32,))], size: KnownInt, weights: Amount) -> Tensor:
     """How often each number below `size` occurs, or the sum of its weights if there are any."""
     _require_bins("arr", arr, size)
     is_matched = 0 in weights.shape or equal(product(weights.shape), product(arr.shape))
@@ -44,7 +45,7 @@ def Bincount(arr: Annotated[Tensor, Operand((INT32,))], size: KnownSize, weights
 
 
 @op
-def DenseBincount(input: Index, size: KnownSize, weights: Amount, binary_output: bool = False) -> Tensor:
+def DenseBincount(input: Index, size: KnownInt, weights: Amount, binary_output: bool = False) -> Tensor:
     """Bincount of a vector, or of each row of a matrix. `binary_output` tells only whether a number occurs."""
     require(input.ndim <= 2, f"input must have rank 2 at most, got {input}")
     _require_bins("input", input, size)
