@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
-from opkiln.dialects.stablehlo import hlo
+from opkiln.dialects.stablehlo import composites, hlo
+from opkiln.dialects.stablehlo.attributes import Window
+from opkiln.dialects.stablehlo.composites import recognised
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Size, product
 from opkiln.dialects.stablehlo.tensor import Tensor
@@ -13,6 +16,7 @@ from opkiln.lowering.kernels.calls import call, is_worth_a_kernel
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.kernels.selection import narrowest
 from opkiln.lowering.kernels.views import MOVES, View
+from opkiln.lowering.layers import Image
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.algebra import inline_composite
 from opkiln.lowering.rewrites.driver import Rewrite
@@ -41,6 +45,17 @@ class MemoryOps(ABC):
         self, combiner: str, outer: Size, length: Size, inner: Size, dtype: DType
     ) -> tuple[Kernel, Size]:
         """From [outer, length, inner] to [outer, part, inner], and the number of parts."""
+
+    @abstractmethod
+    def pass_back(self, image: Image, x: Tensor, dy: Tensor) -> Tensor:
+        """The gradient of a max pool."""
+
+    def max_gradient(self, op: Operation) -> Tensor | None:
+        if not (found := recognised(driver.result(op), composites.MAX_GRADIENT)):
+            return None
+        (x, dy), settings = found
+        window = replace(Window.dense(x.ndim - 2), strides=settings["strides"], padding=settings["padding"])
+        return self.pass_back(Image(x.shape, settings["taps"], window), x, dy)
 
     def inline(self, op: Operation) -> Tensor | Sequence[Tensor] | None:
         """A composite that no kernel has taken may hold ops that one can. A resize waits for its mirror pad."""

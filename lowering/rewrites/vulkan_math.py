@@ -106,9 +106,9 @@ def zero_keeps_nans(op: Operation) -> Tensor | None:
 
 @rewrite("convert")
 def bfloat16_by_way_of_float32(op: Operation) -> Tensor | None:
-    """From a 16-bit integer it fails to compile."""
+    """From a 16-bit integer it fails to compile, and with open sizes from a wider one too."""
     (x,) = operands(op)
-    if result(op).dtype != BFLOAT16 or x.dtype.kind not in "iu" or x.dtype.itemsize != 2:
+    if result(op).dtype != BFLOAT16 or x.dtype.kind not in "iu" or x.dtype.itemsize < 2:
         return None
     return hlo.convert(hlo.barrier(hlo.convert(x, _FLOAT32)), BFLOAT16)
 

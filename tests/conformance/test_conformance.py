@@ -33,11 +33,8 @@ SAME_PRODUCTS = {op for op in OPS if re.match("Quantized(Conv2D|DepthwiseConv2D|
     "QuantizedMatMulWithBiasAndReluAndRequantize",
 }
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
-# These fail on Vulkan with open sizes, as `opkiln conformance --only open0-0` shows.
-OPEN_FAULTS_ON_VULKAN = {
-    "Cast": "IREE makes an invalid spirv.Bitcast of uint32 to bfloat16",
-    "MaxPool3DGrad": "with fifteen open sizes, a shader needs more than 128 bytes of push constants",
-}
+# Their open cases met limits of Vulkan: a cast from uint32 to bfloat16, and 128 bytes of push constants.
+OPEN_ON_VULKAN = ("Cast", "MaxPool3DGrad")
 # Neighbours share modules, which saves most of the time, so pytest-xdist has to keep them together.
 GROUPS = {op: index // 12 for index, op in enumerate(sorted(OPS))}
 
@@ -62,7 +59,7 @@ def edges(op, *names):
 
 
 def vulkan_cases(op):
-    open_cases = () if op in OPEN_FAULTS_ON_VULKAN else opened(op, 8)
+    open_cases = opened(op, 1 if op in OPEN_ON_VULKAN else 8)
     if op in SAME_PRODUCTS:
         return [*cases.drawn(op, 1), *edges(op, "extreme-codes"), *open_cases]
     found = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]

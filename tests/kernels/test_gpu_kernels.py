@@ -188,6 +188,14 @@ def test_a_result_that_iree_keeps_inside_another_tensor(backend):
 
 
 @on(BOTH)
+def test_like_parts_of_a_concatenation_stay_apart(backend):
+    def patches(ops, x):
+        return ops.ExtractVolumePatches(input=x, ksizes=[1, 3, 3, 3, 1], strides=[1] * 5, padding="SAME")
+
+    assert "concatenate" in kernels_of(check(patches, normal(2, 8, 9, 5, 1), **backend))
+
+
+@on(BOTH)
 def test_halves_are_rounded_after_each_step_of_an_epilogue(backend):
     x, w, bias = (np.round(normal(*shape) * 8).astype(np.float16) for shape in ((40, 32), (32, 32), (32,)))
 

@@ -1,11 +1,10 @@
 """A CPU's kernels for the ops that are one pass over their data: moves, resizes and reductions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from opkiln.dialects.stablehlo import composites, hlo, resizing, sizes
-from opkiln.dialects.stablehlo.attributes import Window
 from opkiln.dialects.stablehlo.composites import recognised
 from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Size, product
@@ -64,14 +63,9 @@ class CpuMemoryOps(MemoryOps):
         kernel = TopK(self.unit.lanes(INT32), product(y.shape[:-1]), keys.shape[-1], y.size(-1))
         return hlo.convert(LAST_INDEX - hlo.binary("and", call(kernel, [keys], y.shape, INT64), LAST_INDEX), y.dtype)
 
-    def max_gradient(self, op: Operation) -> Tensor | None:
-        if not (found := recognised(y := driver.result(op), composites.MAX_GRADIENT)):
-            return None
-        (x, dy), settings = found
-        window = replace(Window.dense(x.ndim - 2), strides=settings["strides"], padding=settings["padding"])
-        image = Image(x.shape, settings["taps"], window)
-        kernel = MaxGradient(image.geometry, image.batch, image.channels, code.LINE // max(4, y.dtype.itemsize))
-        return call(kernel, [x, dy], y.shape, y.dtype)
+    def pass_back(self, image: Image, x: Tensor, dy: Tensor) -> Tensor:
+        kernel = MaxGradient(image.geometry, image.batch, image.channels, code.LINE // max(4, dy.dtype.itemsize))
+        return call(kernel, [x, dy], x.shape, dy.dtype)
 
     def copy_kernel(self, view: View) -> Copy:
         return Copy(self.unit, view.merged(), view.source.dtype.itemsize, view.pad_value or 0)

@@ -106,14 +106,12 @@ class Concatenate(ThreadKernel):
 
     def emit_thread(self, index: Index, operands: Sequence[Place], output: Output) -> None:
         pixel, channel = coordinates(index * self.lanes, [self.pixels, sum(self.widths)])
-        firsts = list(itertools.accumulate((0, *self.widths)))
-
-        def read(part: int) -> list[Vec]:
-            source = operands[part] + (pixel * self.widths[part] + channel - firsts[part])
-            is_here = part + 1 == len(operands) or code.less(channel, firsts[part + 1])
-            return code.either(is_here, lambda: [source.load(self.lanes)], partial(read, part + 1))
-
-        output.write(read(0)[0], pixel, channel)
+        value, firsts = Vec.full(0, operands[0].dtype, self.lanes), itertools.accumulate((0, *self.widths))
+        # Not a tree of branches: in SPIR-V, IREE merges two sides that look alike, and the first then wins.
+        for source, width, first in zip(operands, self.widths, firsts, strict=False):
+            is_here = len(operands) == 1 or code.within(channel - first, width)
+            value = (source + (pixel * width + channel - first)).load_if(is_here, self.lanes, value)
+        output.write(value, pixel, channel)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ class Place(ABC):
         return self.load(1).pick([0] * lanes)
 
     def load_if(self, condition: Condition, lanes: int, otherwise: Any = 0) -> Vec:
-        return code.either(condition, lambda: [self.load(lanes)], lambda: [Vec.full(otherwise, self.dtype, lanes)])[0]
+        """`otherwise` is a number or a vector."""
+        kept = otherwise if isinstance(otherwise, Vec) else Vec.full(otherwise, self.dtype, lanes)
+        return code.update_if(condition, [kept], lambda: [self.load(lanes)])[0]
 
     def load_index(self) -> code.Int:
         """Of int32."""

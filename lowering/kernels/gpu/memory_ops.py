@@ -7,13 +7,16 @@ from opkiln.dialects.stablehlo.mlir import Operation
 from opkiln.dialects.stablehlo.sizes import Size
 from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering.algorithms.resampling import resampled
+from opkiln.lowering.kernels.calls import call
 from opkiln.lowering.kernels.gpu.copy import Concatenate, Copy, Transpose
+from opkiln.lowering.kernels.gpu.max_gradient import INT32, MaxGradient, Winners
 from opkiln.lowering.kernels.gpu.reduction import Reduction
 from opkiln.lowering.kernels.gpu.resample import resample
 from opkiln.lowering.kernels.gpu.softmax import fuse_softmax
 from opkiln.lowering.kernels.gpu.units import GpuUnit, common_lanes
 from opkiln.lowering.kernels.memory_ops import MemoryOps, is_mirrored
 from opkiln.lowering.kernels.views import MOVES, View
+from opkiln.lowering.layers import Image
 from opkiln.lowering.rewrites import driver
 from opkiln.lowering.rewrites.driver import Rewrite, rewrite
 from opkiln.signature import DType
@@ -31,7 +34,7 @@ class GpuMemoryOps(MemoryOps):
 
     def rewrites(self) -> list[Rewrite]:
         return [
-            *map(rewrite("composite"), (self.resample, self.inline)),
+            *map(rewrite("composite"), (self.resample, self.max_gradient, self.inline)),
             rewrite(*MOVES)(self.copy),
             rewrite("concatenate")(self.concatenate),
             rewrite("reduce")(self.reduce),
@@ -45,6 +48,11 @@ class GpuMemoryOps(MemoryOps):
     def resample_halves(self, op: Operation) -> Tensor | None:
         found = resampled(y := driver.result(op), halves=True)
         return found and hlo.convert(resample(self.unit, *found, y.size(3))[0], y.dtype)
+
+    def pass_back(self, image: Image, x: Tensor, dy: Tensor) -> Tensor:
+        lanes = common_lanes(min(4, self.unit.lanes(x.dtype), self.unit.lanes(dy.dtype)), image.channels)
+        layer = image.geometry, image.batch, image.channels, lanes
+        return call(MaxGradient(*layer), [call(Winners(*layer), [x], dy.shape, INT32), dy], x.shape, dy.dtype)
 
     def copy_kernel(self, view: View) -> Copy | Transpose:
         (*outer, last), pad_value = view.merged(), view.pad_value or 0
