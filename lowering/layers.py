@@ -30,7 +30,7 @@ class Image:
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry.of(self.shape[1:-1], self.channels, self.taps, self.window)
+        return Geometry.of(self.shape[1:-1], self.shape[-1], self.taps, self.window)
 
     def padded(self, edges: Edges, value: int = 0, gaps: Ints = ()) -> "Image":
         """With one more pad, of the last axes. The window stays as it is."""

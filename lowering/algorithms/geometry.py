@@ -93,7 +93,7 @@ class Geometry:
     batch_pitch: Size
 
     @classmethod
-    def of(cls, sizes: Sequence[Size], channels: int, taps: Sequence[int], window: Window) -> "Geometry":
+    def of(cls, sizes: Sequence[Size], channels: Size, taps: Sequence[int], window: Window) -> "Geometry":
         axes = [Axis.of(window, i, n, taps[i], product(sizes[i + 1 :]) * channels) for i, n in enumerate(sizes)]
         return cls(tuple(axes), product(sizes) * channels)
 

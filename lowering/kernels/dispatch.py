@@ -17,7 +17,7 @@ from opkiln.dialects.stablehlo.tensor import Tensor
 from opkiln.lowering import open_sizes
 from opkiln.lowering.kernels import calls, code
 from opkiln.lowering.kernels.epilogue import Epilogue
-from opkiln.lowering.kernels.fusion import Fusion, is_elementwise, reading
+from opkiln.lowering.kernels.fusion import Fusion, Room, is_elementwise, reading
 from opkiln.lowering.kernels.kernel import Kernel
 from opkiln.lowering.rewrites import driver
 
@@ -58,6 +58,10 @@ class Dispatcher(ABC):
         """A kernel that only passes `x` to its epilogue."""
 
     @abstractmethod
+    def _room(self, operands: int) -> Room:
+        """Beside a kernel's own operands."""
+
+    @abstractmethod
     def _launch(self, launch: Launch) -> Operation:
         """The dispatch."""
 
@@ -78,7 +82,7 @@ class Dispatcher(ABC):
 
     def _replace_call(self, op: Operation) -> None:
         (kernel, offset), users = calls.read(op), driver.users(op.result)
-        fusion = Fusion(op.result, users if kernel.fuses else [], op.block)
+        fusion = Fusion(op.result, users if kernel.fuses else [], op.block, self._room(len(op.operands)))
         is_kept = any(user not in fusion.ops for user in users)
         self._dispatch(op, kernel, driver.operands(op), offset, fusion, [op.result] * is_kept + fusion.outputs)
         op.erase()
@@ -97,7 +101,9 @@ class Dispatcher(ABC):
         if x is None:
             return []
         later = [user for user in driver.in_order(driver.users(x.value), op.block) if not user.is_before_in_block(op)]
-        fusion = Fusion(x.value, [user for user in later if is_elementwise(user)], op.block, is_pass=True)
+        fusion = Fusion(
+            x.value, [user for user in later if is_elementwise(user)], op.block, self._room(1), is_pass=True
+        )
         if not fusion.outputs:
             return []
         return self._dispatch(op, self._elementwise(x, fusion.epilogue(fusion.outputs)), [x], 0, fusion, fusion.outputs)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,14 @@ from opkiln.signature import Array
 
 # A step's code is repeated for each row of a kernel's tile, but only once in a pass.
 _MOST_STEPS, _MOST_STEPS_OF_A_PASS = 32, 160
-# A dispatch has room for few bindings, and for 64 words of constants.
-_MOST_TENSORS, _MOST_NUMBER_BYTES = 12, 192
 _DEEPEST = 4
+
+
+class Room(NamedTuple):
+    """What a dispatch can take for its epilogue. The last op that is fused may go over this by its operands."""
+
+    tensors: int  # That are read or stored.
+    number_bytes: int
 
 
 class Fusion:
@@ -29,8 +34,8 @@ class Fusion:
     In a pass of their own, it also takes in the elementwise ops that flow into those and nowhere else.
     """
 
-    def __init__(self, start: Any, users: Sequence[Any], block: Any, is_pass: bool = False) -> None:
-        self._start, self._block, self._is_pass = start, block, is_pass
+    def __init__(self, start: Any, users: Sequence[Any], block: Any, room: Room, is_pass: bool = False) -> None:
+        self._start, self._block, self._room, self._is_pass = start, block, room, is_pass
         widths = self._grow(users, _MOST_STEPS_OF_A_PASS)
         if not self._has_room():
             # Ending inside a long formula would store all its parts.
@@ -50,6 +55,7 @@ class Fusion:
         self.numbers: list[Array] = []
         self.tensors: list[Tensor] = []
         self.ops: list[Any] = []
+        self._stored = 0
         # Values from before the kernel that the epilogue works out again, the latest first.
         self.absorbed: list[Any] = []
         waiting, made, widths = driver.in_order(users, self._block), {self._start}, [0]
@@ -59,15 +65,16 @@ class Fusion:
             self.ops.append(op)
             made.add(op.result)
             waiting = driver.in_order([user for user in waiting if user != op] + driver.users(op.result), self._block)
-            widths.append(len(made.intersection(value for user in waiting for value in user.operands)))
+            self._stored = len(made.intersection(value for user in waiting for value in user.operands))
+            widths.append(self._stored)
         self.outputs = [op.result for op in self.ops if any(user not in self.ops for user in driver.users(op.result))]
         return widths
 
     def _has_room(self) -> bool:
         return (
             len(self._steps) <= (_MOST_STEPS_OF_A_PASS if self._is_pass else _MOST_STEPS)
-            and len(self.tensors) + len(self.ops) // 16 <= _MOST_TENSORS
-            and sum(max(4, number.itemsize) for number in self.numbers) <= _MOST_NUMBER_BYTES
+            and len(self.tensors) + self._stored <= self._room.tensors
+            and sum(max(4, number.itemsize) for number in self.numbers) <= self._room.number_bytes
         )
 
     def _can_fuse(self, op: Operation) -> bool:

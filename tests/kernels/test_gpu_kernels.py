@@ -196,6 +196,18 @@ def test_like_parts_of_a_concatenation_stay_apart(backend):
 
 
 @on(BOTH)
+def test_an_epilogue_keeps_to_the_limits_of_a_dispatch(backend):
+    def fan(ops, x, *others):
+        results = [ops.MatMul(a=x, b=normal(8, 8))]
+        for i, other in enumerate(others):
+            results.append(ops.AddV2(x=ops.Mul(x=results[-1], y=np.float32(1 + i / 16)), y=other))
+        return results
+
+    arrays = [normal(5, 8, seed=i) for i in range(14)]
+    check(fan, *arrays, specs=[opkiln.TensorSpec((None, 8))] * 14, **backend)
+
+
+@on(BOTH)
 def test_halves_are_rounded_after_each_step_of_an_epilogue(backend):
     x, w, bias = (np.round(normal(*shape) * 8).astype(np.float16) for shape in ((40, 32), (32, 32), (32,)))
 

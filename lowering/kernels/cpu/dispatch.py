@@ -17,6 +17,7 @@ from opkiln.lowering.kernels.cpu.kernel import CpuKernel
 from opkiln.lowering.kernels.cpu.units import FLOAT32, VectorUnit
 from opkiln.lowering.kernels.dispatch import Dispatcher, Launch
 from opkiln.lowering.kernels.epilogue import Epilogue
+from opkiln.lowering.kernels.fusion import Room
 from opkiln.lowering.kernels.samples import samples, specialised, variables_in
 from opkiln.lowering.rewrites import driver
 
@@ -34,6 +35,10 @@ class CpuDispatcher(Dispatcher):
 
     def _elementwise(self, x: Tensor, epilogue: Epilogue) -> Elementwise:
         return Elementwise(self._unit.lanes(FLOAT32), product(x.shape[:-1]), x.shape[-1:])
+
+    def _room(self, operands: int) -> Room:
+        # IREE allows 32 bindings, and 64 words of constants.
+        return Room(tensors=16, number_bytes=192)
 
     def _launch(self, launch: Launch) -> Operation:
         _, kernel, epilogue, offset, numbers, inputs, outputs = launch

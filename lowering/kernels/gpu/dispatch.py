@@ -12,6 +12,7 @@ from opkiln.lowering import open_sizes
 from opkiln.lowering.kernels import code
 from opkiln.lowering.kernels.dispatch import Dispatcher, Launch
 from opkiln.lowering.kernels.epilogue import Epilogue, Step
+from opkiln.lowering.kernels.fusion import Room
 from opkiln.lowering.kernels.gpu import alignment
 from opkiln.lowering.kernels.gpu.copy import Copy, Elementwise
 from opkiln.lowering.kernels.gpu.executable import GpuExecutable
@@ -62,6 +63,11 @@ class GpuDispatcher(Dispatcher):
         pixels, channels = (1, product(x.shape)) if epilogue.is_flat else (product(x.shape[:-1]), x.shape[-1])
         widest = max(x.dtype, epilogue.widest, key=lambda dtype: dtype.itemsize)
         return Elementwise(pixels, (channels,), common_lanes(self._unit.lanes(widest), channels))
+
+    def _room(self, operands: int) -> Room:
+        # CUDA allows 16 bindings. Vulkan allows 32 words of constants, of which a tensor's offset may take two.
+        tensors, number_bytes = (13, 96) if self._unit.is_cuda else (9, 40)
+        return Room(max(2, tensors - operands), number_bytes)
 
     def _launch(self, launch: Launch) -> Operation:
         kernel, inputs = launch.kernel, launch.inputs

@@ -21,7 +21,7 @@ _MOST_UNROLLED = 9
 class _Pooling(ThreadKernel):
     geometry: Geometry
     batch: Size
-    channels: int
+    channels: Size
     lanes: int
 
     @property

@@ -50,8 +50,8 @@ class GpuMemoryOps(MemoryOps):
         return found and hlo.convert(resample(self.unit, *found, y.size(3))[0], y.dtype)
 
     def pass_back(self, image: Image, x: Tensor, dy: Tensor) -> Tensor:
-        lanes = common_lanes(min(4, self.unit.lanes(x.dtype), self.unit.lanes(dy.dtype)), image.channels)
-        layer = image.geometry, image.batch, image.channels, lanes
+        lanes = common_lanes(min(4, self.unit.lanes(x.dtype), self.unit.lanes(dy.dtype)), x.shape[-1])
+        layer = image.geometry, image.batch, x.shape[-1], lanes
         return call(MaxGradient(*layer), [call(Winners(*layer), [x], dy.shape, INT32), dy], x.shape, dy.dtype)
 
     def copy_kernel(self, view: View) -> Copy | Transpose:
