@@ -14,7 +14,7 @@ from opkiln.runtime.files import FilePath, replacing
 from opkiln.runtime.memory import aligned_empty
 from opkiln.signature import Array, TensorSpec
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _MAGIC = b"\nopkiln\n"
 _SIZES = struct.Struct("<QI")  # The manifest's length and the format version.
 _SEAL = struct.Struct("<32s8s")  # The SHA-256 of all that precedes it, and the magic.

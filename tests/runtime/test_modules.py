@@ -77,6 +77,17 @@ def test_format_4_still_opens():
         module(np.ones((1, 1, 2, 2), np.float32))
 
 
+def test_format_5_still_opens():
+    """Nor this one."""
+    path = ROOT / "tests/data/format5.vmfb"
+    assert module_file.read(path).version == 5
+    if processor.machine() != "x86_64":
+        pytest.skip("the stored module holds x86-64 code")
+    module = opkiln.load(path)
+    assert [spec.ignored for spec in module.inputs] == [False, True]
+    assert module({"x": np.float32([[1, -2]])})["y"].tolist() == [[-1, 2]]
+
+
 def test_a_workspace_grows_with_the_batch():
     def layers(ops, x):
         return ops.MatMul(a=ops.Tanh(x=ops.MatMul(a=x, b=normal(8, 300))), b=normal(300, 5))
