@@ -53,6 +53,7 @@ def _plan(manifest: "Manifest") -> Report:
         "inputs": [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in manifest.inputs],
         "outputs": [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in manifest.outputs],
         "layers": [dict(vars(layer)) for layer in manifest.layers],
+        "kernels": Counter(name.rpartition("_")[0] for name, nodes in manifest.executables.items() for _ in nodes),
     }
 
 
@@ -128,7 +129,7 @@ def _show_module(report: Report) -> None:
         *_lines("Input", report["inputs"]),
         *_lines("Output", report["outputs"]),
     )
-    _show_layers(report["layers"])
+    _show_layers(report)
 
 
 def _show_model(report: Report) -> None:
@@ -143,15 +144,17 @@ def _show_model(report: Report) -> None:
     if plan := report["plan"]:
         tensors = [", ".join(map(_describe, plan[side])) or "nothing" for side in ("inputs", "outputs")]
         options.show(f"Planned for {plan['arch']}, from {tensors[0]} to {tensors[1]}")
-        _show_layers(plan["layers"])
+        _show_layers(plan)
     else:
         options.show(f"Cannot plan its layers: {report['problem']}")
 
 
-def _show_layers(layers: Sequence[Report]) -> None:
-    if layers:
+def _show_layers(plan: Report) -> None:
+    if layers := plan["layers"]:
         rows = [(x["node"], x["kind"], x["kernel"] or "IREE", x["shapes"], x["detail"]) for x in layers]
         options.show("", options.table(["Node", "Kind", "Kernel", "Shapes", "Detail"], rows), "")
     for kind, count in Counter(layer["kind"] for layer in layers).items():
         generated = sum(layer["kind"] == kind and layer["kernel"] is not None for layer in layers)
         options.show(f"{generated} of {count} {kind}s on generated kernels")
+    if kernels := plan["kernels"]:
+        options.show(f"Generated kernels in all: {', '.join(f'{n} {name}' for name, n in kernels.most_common())}")

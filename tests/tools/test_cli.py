@@ -37,6 +37,7 @@ def test_compile_inspect_run(meaning):
     for source in ("m.vmfb", "my model.pb"):
         shown = opkiln("inspect", source)
         assert "Input: x float32[?, 6, 6, 2]" in shown and "1 of 1 convolutions on generated kernels" in shown
+        assert "Generated kernels in all: 1 direct" in shown
         opkiln("run", source, "--input", "x:0=x.npy", "--output", "y", "-o", "y.npz")
         assert_close(np.load("y.npz")["y"], meaning(X))
     assert "y: float32[2, 6, 6, 4]" in opkiln("run", "m.vmfb", "--input", "x=x.npy", "-o", "y.npy")
