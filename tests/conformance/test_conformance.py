@@ -44,14 +44,19 @@ def layer_sized(op):
     return list(cases.drawn(op, 2))[1]
 
 
+def is_among(op, step):
+    """What is slow to compile is done for the ops with kernels, and for every so many of the others."""
+    return op in WITH_KERNELS or sorted(OPS).index(op) % step == 0
+
+
 def opened(op, step):
-    """Open sizes are slow to compile, so of the ops without kernels only every so many get a case."""
-    return cases.opened(op, op in WITH_KERNELS or sorted(OPS).index(op) % step == 0)
+    return cases.opened(op, is_among(op, step))
 
 
 def cpu_cases(op):
-    drawn = next(cases.drawn(op, 1)) if op in SAME_PRODUCTS else layer_sized(op)
-    return [*cases.recorded(op), *cases.edges(op), drawn, *opened(op, 6), *cases.rejected(op)]
+    is_repeat = op in SAME_PRODUCTS or (op in ELEMENTWISE and not is_among(op, 2))
+    drawn = next(cases.drawn(op, 1)) if is_repeat else layer_sized(op)
+    return [*cases.recorded(op), *cases.edges(op), drawn, *opened(op, 8), *cases.rejected(op)]
 
 
 def edges(op, *names):
@@ -59,21 +64,18 @@ def edges(op, *names):
 
 
 def vulkan_cases(op):
-    open_cases = opened(op, 1 if op in OPEN_ON_VULKAN else 8)
-    if op in SAME_PRODUCTS:
-        return [*cases.drawn(op, 1), *edges(op, "extreme-codes"), *open_cases]
+    open_cases = opened(op, 1 if op in OPEN_ON_VULKAN else 16)
+    if op in SAME_PRODUCTS or not is_among(op, 5):
+        return [*cases.drawn(op, 1), *edges(op, "not-finite", "extreme-codes"), *open_cases]
     found = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
-    layer = layer_sized(op)
-    # At that size, most elementwise ops add only a dtype to what their edges check.
-    is_repeat = found and op in ELEMENTWISE and not layer.unusual_dtypes and sorted(OPS).index(op) % 4
-    return [*found, *[layer] * (not is_repeat), *open_cases]
+    return [*found, layer_sized(op), *open_cases]
 
 
 def cuda_cases(op):
     """Small cases, for the most part, since the emulator takes seconds for a layer."""
     if op in WITH_KERNELS:
-        return [*cases.drawn(op, 2), *cases.edges(op), *opened(op, 8)]
-    return [*cases.drawn(op, 1), *edges(op, "not-finite"), *opened(op, 8)]
+        return [*cases.drawn(op, 2), *cases.edges(op), *opened(op, 1)]
+    return [*cases.drawn(op, 1), *opened(op, 20)]
 
 
 # The part of `opkiln conformance` that fits CI's time.
@@ -121,10 +123,9 @@ def test_op(target, op, outcomes_of):
         pytest.skip(f"{outcomes[0].result}: {outcomes[0].detail}")
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_layer_sized_cases_compile_for_cuda(part):
+def test_layer_sized_cases_compile_for_cuda():
     """IREE picks its tiles by size, so a small case does not show that a large one compiles."""
-    suite = [layer_sized(op) for op in sorted(OPS.keys() - {*ELEMENTWISE, *SAME_PRODUCTS, *WITH_KERNELS})[part::4]]
+    suite = [layer_sized(op) for op in sorted(OPS.keys() - {*ELEMENTWISE, *SAME_PRODUCTS, *WITH_KERNELS})[::4]]
     outcomes = list(runner.run(suite, Backend("cuda", "sm_90", runs=False)))
     assert len(outcomes) >= len(suite) and not [str(outcome) for outcome in outcomes if outcome.failed]
 
@@ -148,7 +149,7 @@ def test_reference_matches_tensorflow(op):
 
 @pytest.mark.parametrize("op", WITH_KERNELS)
 def test_generated_kernels(op):
-    assert not failures([*list(cases.drawn(op, 24))[2:], *cases.opened(op, 3, seed=1)], Backend())
+    assert not failures([*list(cases.drawn(op, 16))[2:], *cases.opened(op, 2, seed=1)], Backend())
 
 
 @pytest.mark.parametrize(

@@ -217,10 +217,13 @@ def test_declarations_agree_with_tensorflows():
 
     differences = []
     for name, op in OPS.items():
-        theirs = getattr(tf.raw_ops, name, None) or getattr(gen_xla_ops, name)
-        keywords = [key for key in inspect.signature(theirs).parameters if key != "name"]
         inputs = [key for key, parameter in op.parameters.items() if parameter.is_input]
         definition = op_def_registry.get(name)
+        if name.startswith("_"):  # Only graphs hold these, so TensorFlow has no function for them.
+            keywords = [arg.name for arg in definition.input_arg] + [key for key in op.parameters if key not in inputs]
+        else:
+            theirs = getattr(tf.raw_ops, name, None) or getattr(gen_xla_ops, name)
+            keywords = [key for key in inspect.signature(theirs).parameters if key != "name"]
         attributes = {parameter.graph_name for parameter in op.parameters.values() if not parameter.is_input}
         if inputs != keywords[: len(definition.input_arg)] or set(keywords) != set(op.parameters):
             differences.append((name, keywords, list(op.parameters)))

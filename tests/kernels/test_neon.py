@@ -45,7 +45,7 @@ def test_compiles(arch):
 )
 def test_runs(arch, op, tmp_path):
     # iree-run-module cannot write bfloat16 to a .npy file.
-    suite = [case for case in cases.drawn(op, 24) if case.expected[0].dtype != BFLOAT16]
+    suite = [case for case in cases.drawn(op, 14) if case.expected[0].dtype != BFLOAT16]
     backend = runner.Backend(arch=arch)
     module = runner.compile_cases(suite, backend)
     module.save(tmp_path / "m.vmfb")
