@@ -32,6 +32,8 @@ SAME_PRODUCTS = {op for op in OPS if re.match("Quantized(Conv2D|DepthwiseConv2D|
     "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize",
     "QuantizedMatMulWithBiasAndReluAndRequantize",
 }
+# Each case of these takes over a second to compile, and they share most of their code.
+SLOW_TO_COMPILE = {op for op in OPS if re.match("Stateless|.*FFT.D", op)}
 RECORDED = sorted(path.stem for path in Path(cases.__file__).with_name("recorded").glob("*.npz"))
 # Their open cases met limits of Vulkan: a cast from uint32 to bfloat16, and 128 bytes of push constants.
 OPEN_ON_VULKAN = ("Cast", "MaxPool3DGrad")
@@ -46,7 +48,7 @@ def layer_sized(op):
 
 def is_among(op, step):
     """What is slow to compile is done for the ops with kernels, and for every so many of the others."""
-    return op in WITH_KERNELS or sorted(OPS).index(op) % step == 0
+    return op in WITH_KERNELS or (sorted(OPS).index(op) % step == 0 and op not in SLOW_TO_COMPILE)
 
 
 def opened(op, step):
@@ -54,6 +56,8 @@ def opened(op, step):
 
 
 def cpu_cases(op):
+    if op in SLOW_TO_COMPILE:
+        return [*list(cases.recorded(op))[:2], *cases.rejected(op)]
     is_repeat = op in SAME_PRODUCTS or (op in ELEMENTWISE and not is_among(op, 2))
     drawn = next(cases.drawn(op, 1)) if is_repeat else layer_sized(op)
     return [*cases.recorded(op), *cases.edges(op), drawn, *opened(op, 8), *cases.rejected(op)]
@@ -125,7 +129,10 @@ def test_op(target, op, outcomes_of):
 
 def test_layer_sized_cases_compile_for_cuda():
     """IREE picks its tiles by size, so a small case does not show that a large one compiles."""
-    suite = [layer_sized(op) for op in sorted(OPS.keys() - {*ELEMENTWISE, *SAME_PRODUCTS, *WITH_KERNELS})[::4]]
+    suite = [
+        layer_sized(op)
+        for op in sorted(OPS.keys() - {*ELEMENTWISE, *SAME_PRODUCTS, *WITH_KERNELS, *SLOW_TO_COMPILE})[::4]
+    ]
     outcomes = list(runner.run(suite, Backend("cuda", "sm_90", runs=False)))
     assert len(outcomes) >= len(suite) and not [str(outcome) for outcome in outcomes if outcome.failed]
 

@@ -220,12 +220,16 @@ def test_declarations_agree_with_tensorflows():
         inputs = [key for key, parameter in op.parameters.items() if parameter.is_input]
         definition = op_def_registry.get(name)
         if name.startswith("_"):  # Only graphs hold these, so TensorFlow has no function for them.
-            keywords = [arg.name for arg in definition.input_arg] + [key for key in op.parameters if key not in inputs]
+            # `host_args` is empty but for int8, which is refused, and it comes last.
+            keywords = [arg.name for arg in definition.input_arg if arg.name != "host_args"]
+            keywords += [key for key in op.parameters if key not in inputs]
         else:
             theirs = getattr(tf.raw_ops, name, None) or getattr(gen_xla_ops, name)
             keywords = [key for key in inspect.signature(theirs).parameters if key != "name"]
         attributes = {parameter.graph_name for parameter in op.parameters.values() if not parameter.is_input}
-        if inputs != keywords[: len(definition.input_arg)] or set(keywords) != set(op.parameters):
+        if inputs != keywords[: sum(arg.name != "host_args" for arg in definition.input_arg)] or set(keywords) != set(
+            op.parameters
+        ):
             differences.append((name, keywords, list(op.parameters)))
         assert attributes <= {attr.name for attr in definition.attr}, name
     assert not differences

@@ -1,18 +1,20 @@
 """The counter-based generator Philox 4x32-10, and the distributions that TensorFlow's CPU kernels make of its words."""
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opkiln.dialects.stablehlo import hlo, indexing
+from opkiln.dialects.stablehlo import hlo, indexing, regions
 from opkiln.dialects.stablehlo.attributes import DotDimensions
 from opkiln.dialects.stablehlo.sizes import Range, Shape, Size, product
 from opkiln.dialects.stablehlo.tensor import Tensor, check_size
 from opkiln.dialects.tensorflow.ops.rules import FLOAT32, FLOAT64, float_limits
 from opkiln.signature import DType, dtypes, sum_dtype
 
-UINT32, UINT64 = dtypes("uint32 uint64")
+INT32, UINT32, UINT64 = dtypes("int32 uint32 uint64")
 _ROUNDS, _MULTIPLIERS, _KEY_STEPS = 10, (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 _SEEDING_KEY = 0x02461E29_3EC8F720
 _LEAST_UNIFORM = 1e-7
@@ -49,19 +51,30 @@ class Stream(NamedTuple):
         """The four words of the block at each offset from the counter."""
         low = self.low + offsets
         high = self.high + hlo.convert(hlo.compare(low, "LT", offsets), UINT64)
-        (a, b), (c, d), keys = _halves(low), _halves(high), _halves(self.key)
-        for turn in range(_ROUNDS):
-            first, second = (key + turn * step % 2**32 for key, step in zip(keys, _KEY_STEPS, strict=True))
-            (a_low, a_high), (c_low, c_high) = (
-                _halves(hlo.convert(x, UINT64) * factor) for x, factor in zip((a, c), _MULTIPLIERS, strict=True)
-            )
-            a, b, c, d = _xor(c_high, b, first), c_low, _xor(a_high, d, second), a_low
-        return [a, b, c, d]
+        state = [*_halves(low), *_halves(high), *_halves(self.key)]
+        if all(x.array is not None for x in state):
+            return functools.reduce(lambda state, _: _round(state), range(_ROUNDS), state)[:4]
+        # Written out, each round's words would be fused into both of their readers, and IREE would take minutes.
+        return regions.loop(
+            [hlo.constant(0, INT32), *state],
+            lambda state: [hlo.compare(state[0], "LT", _ROUNDS)],
+            lambda state: [state[0] + 1, *_round(state[1:])],
+        )[1:5]
 
     def blocks(self, shape: Shape, dtype: DType) -> list[Tensor]:
         """Enough words for values of that shape and dtype."""
         check_size(shape, dtype)
         return self.words(indexing.count(_groups(shape, dtype), UINT64))
+
+
+def _round(state: Sequence[Tensor]) -> list[Tensor]:
+    """From four words and the two halves of the key, the next ones."""
+    a, b, c, d, *keys = state
+    (a_low, a_high), (c_low, c_high) = (
+        _halves(hlo.convert(x, UINT64) * factor) for x, factor in zip((a, c), _MULTIPLIERS, strict=True)
+    )
+    stepped = [key + step for key, step in zip(keys, _KEY_STEPS, strict=True)]
+    return [_xor(c_high, b, keys[0]), c_low, _xor(a_high, d, keys[1]), a_low, *stepped]
 
 
 def _xor(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
