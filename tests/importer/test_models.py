@@ -220,7 +220,7 @@ def test_declarations_agree_with_tensorflows():
         inputs = [key for key, parameter in op.parameters.items() if parameter.is_input]
         definition = op_def_registry.get(name)
         if name.startswith("_"):  # Only graphs hold these, so TensorFlow has no function for them.
-            # `host_args` is empty but for int8, which is refused, and it comes last.
+            # `host_args` comes last, and is empty for the float types that are taken.
             keywords = [arg.name for arg in definition.input_arg if arg.name != "host_args"]
             keywords += [key for key in op.parameters if key not in inputs]
         else:
