@@ -46,10 +46,10 @@ def _copied(value: Value, shape: Shape) -> Any:
 
 def _held(xs: Sequence[Tensor], shapes: Sequence[Shape], placings: Sequence[_Placing]) -> list[Value]:
     """IREE finishes these tensors, and afterwards knows nothing of where they came from."""
-    signless = (hlo.bitcast(x, mlir.signed(x.dtype)).value for x in xs)
-    values = [place(value, shape) for place, value, shape in zip(placings, signless, shapes, strict=True)]
     held = []
-    for placed, shape, x in zip(values, shapes, xs, strict=True):
+    # Each is placed only after the barrier of the one before, or else they would share a buffer.
+    for place, shape, x in zip(placings, shapes, xs, strict=True):
+        placed = place(hlo.bitcast(x, mlir.signed(x.dtype)).value, shape)
         value = adopt(mlir.create("util.optimization_barrier", placed.type, placed), shape).value
         own = open_sizes.open_dimensions(shape)
         held.append(hlo.bitcast(adopt(flow.tensor_tie_shape(value, own), shape) if own else Tensor.of(value), x.dtype))
