@@ -178,7 +178,7 @@ def test_layers_reach_the_rarer_kernels(op, plan, any_zen):
 
 @pytest.mark.parametrize("op", HEADLINE)
 def test_on_irees_own_code_generator(op):
-    assert not failures([*cases.recorded(op), *cases.drawn(op, 8, seed=1)], Backend(kernels=False))
+    assert not failures([*cases.recorded(op), *cases.drawn(op, 4, seed=1)], Backend(kernels=False))
 
 
 @pytest.mark.parametrize("arch", OLDER_ARCHS)

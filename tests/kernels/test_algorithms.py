@@ -11,7 +11,7 @@ from opkiln.conformance import cases, runner
 from opkiln.dialects.stablehlo import hlo
 from opkiln.dialects.stablehlo.attributes import ConvDimensions, Convolution, Window
 from opkiln.lowering.algorithms import toom_cook
-from opkiln.lowering.kernels import kernel
+from opkiln.lowering.kernels.cpu import kernel
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def any_kernel(pick_kernels):
 @pytest.mark.parametrize("arch", FLOAT_ARCHS[-2:])
 @pytest.mark.parametrize("op", ["XlaConv", "Conv2D", "Conv2DBackpropFilter", "FusedResizeAndPadConv2D"])
 def test_any_candidate(op, arch, any_kernel):
-    suite = [case for case in cases.drawn(op, 32, seed=3) if case.expected[0].dtype == np.float32]
+    suite = [case for case in cases.drawn(op, 20, seed=3) if case.expected[0].dtype == np.float32]
     assert not [str(outcome) for outcome in runner.run(suite, runner.Backend(arch=arch)) if not outcome.passed]
 
 

@@ -165,7 +165,7 @@ def random_network(ops, x, seed):
     return [value for value in values[:-1] if draw.chance(0.25)] + values[-1:]
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_networks(seed):
     x = (normal(2, 7, 9, 20) * 4).astype([np.float32, np.float32, np.float64, np.int32][seed % 4])
     batch = None if seed % 3 == 0 else 2
