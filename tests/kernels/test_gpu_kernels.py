@@ -245,6 +245,6 @@ def test_emulated():
     if gpus.arch_of("cuda"):
         pytest.skip("the other tests have had a device")
     # The first command fails if there is no device, for lack of which the tests would only be skipped.
-    script = "import sys, pytest, opkiln; opkiln.runtime.gpus.present('cuda'); sys.exit(pytest.main(sys.argv[1:]))"
+    script = "import sys, pytest, opkiln.runtime.gpus as g; g.present('cuda'); sys.exit(pytest.main(sys.argv[1:]))"
     with cuda_for_children():
         python(script, "-q", "-p", "no:cacheprovider", __file__, "-k", "cuda")
