@@ -127,7 +127,7 @@ class Module:
             names = ", ".join(str(spec.name) for spec in specs)
             raise InvalidTypeError(f"the module takes {len(specs)} arguments ({names}), got {len(arguments)}")
         arrays = {}
-        for array, spec in zip(arguments, specs, strict=True):
+        for i, (array, spec) in enumerate(zip(arguments, specs, strict=True)):
             if spec.ignored:
                 continue
             with blame(f"input {spec.name!r}"):
@@ -137,10 +137,10 @@ class Module:
                     array = as_array(array, natural=spec.dtype)
                 if array.dtype != spec.dtype:
                     raise InvalidTypeError(f"expected dtype {spec.dtype}, got {array.dtype}")
-            arrays[spec] = array
-        known = [(spec.shape, array) for spec, array in arrays.items()]
+            arrays[i] = array
+        known = [(specs[i].shape, array) for i, array in arrays.items()]
         self._stand_ins = stand_ins = {i: stand_in(spec, known) for i, spec in enumerate(specs) if spec.ignored}
-        return tuple(stand_ins[i] if spec.ignored else arrays[spec] for i, spec in enumerate(specs))
+        return tuple(stand_ins[i] if spec.ignored else arrays[i] for i, spec in enumerate(specs))
 
     def _in_a_session(self, method: str, arrays: Sequence[Any], shapes: Shapes) -> Any:
         try:

@@ -66,7 +66,7 @@ def test_another_version_of_irees_bytecode(monkeypatch):
 
     module = opkiln.compile(reshaped, X)
     module.manifest = dataclasses.replace(module.manifest, versions={"opkiln": "0.1.0", "iree": "3.9.0"})
-    monkeypatch.setattr(session, "_loaded", refuse)
+    monkeypatch.setattr(session, "loaded", refuse)
     with pytest.raises(UnsupportedError, match=r"IREE 3\.9\.0 compiled .* compile it again"):
         module(X)
 
