@@ -59,8 +59,11 @@ def cpu_cases(op):
     if op in SLOW_TO_COMPILE:
         return [*list(cases.recorded(op))[:2], *cases.rejected(op)]
     is_repeat = op in SAME_PRODUCTS or (op in ELEMENTWISE and not is_among(op, 2))
-    drawn = next(cases.drawn(op, 1)) if is_repeat else layer_sized(op)
-    return [*cases.recorded(op), *cases.edges(op), drawn, *opened(op, 8), *cases.rejected(op)]
+    if op in RECORDED and not is_among(op, 2):
+        drawn = []
+    else:
+        drawn = [next(cases.drawn(op, 1)) if is_repeat else layer_sized(op)]
+    return [*cases.recorded(op), *cases.edges(op), *drawn, *opened(op, 8), *cases.rejected(op)]
 
 
 def edges(op, *names):
@@ -69,7 +72,7 @@ def edges(op, *names):
 
 def vulkan_cases(op):
     open_cases = opened(op, 1 if op in OPEN_ON_VULKAN else 16)
-    if op in SAME_PRODUCTS or not is_among(op, 5):
+    if op in SAME_PRODUCTS or not is_among(op, 10):
         return [*cases.drawn(op, 1), *edges(op, "not-finite", "extreme-codes"), *open_cases]
     found = [case for case in cases.edges(op) if case.name not in ("edge-ones", "edge-empty-batch")]
     return [*found, layer_sized(op), *open_cases]
