@@ -118,6 +118,8 @@ def outcomes_of(request):
         pytest.param(target, op, marks=pytest.mark.xdist_group(f"{target}{group}"))
         for target in SUITES
         for op, group in GROUPS.items()
+        # Lavapipe is slow to compile shaders, and the emulator runs the same kernels.
+        if target != "vulkan" or group % 2 == 0 or op in (*WITH_KERNELS, *OPEN_ON_VULKAN)
     ],
 )
 def test_op(target, op, outcomes_of):
